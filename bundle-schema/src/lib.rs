@@ -1,1 +1,21 @@
-//! bundle-schema
+//! The `operators.coreos.com` API types, and a reader for OLM bundles.
+//!
+//! [`api`] holds the types, from which [`crds`] and [`editor_schemas`] are generated. [`Bundle::read`] reads a
+//! bundle through [`yaml`], and describes whatever is wrong with its files as [`Finding`]s.
+
+pub mod api;
+mod bundle;
+pub mod conform;
+mod crd;
+mod finding;
+pub mod kinds;
+mod schema;
+mod version;
+pub mod yaml;
+
+pub use bundle::{Annotations, Bundle, Constraint, Dependency, Layout, Manifest, Origin, Property, Reading, Source};
+pub use crd::crds;
+pub use finding::{Finding, Severity};
+pub use schema::editor_schemas;
+pub use semver::Version;
+pub use version::{Range, RangeError, parse_version};

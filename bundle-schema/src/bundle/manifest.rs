@@ -1,0 +1,77 @@
+//! Objects, and the places in files that they came from.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::Finding;
+use crate::yaml::{self, Position};
+
+/// A file's text, kept so that lines can be looked up later.
+#[derive(Debug)]
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+/// Where an object was written.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    source: Arc<Source>,
+    start: Position,
+    /// The path to the object in its document, such as `items[2].` in a List.
+    prefix: String,
+}
+
+impl Origin {
+    pub(super) fn new(source: Arc<Source>, start: Position) -> Self {
+        Self { source, start, prefix: String::new() }
+    }
+
+    pub(super) fn list_item(&self, index: usize) -> Self {
+        Self { prefix: format!("{}items[{index}].", self.prefix), ..self.clone() }
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.source.path
+    }
+
+    /// Gives findings about this object their file and line. This parses the document again, so pass all at once.
+    pub fn place(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
+        if findings.is_empty() {
+            return findings;
+        }
+        let fields: Vec<_> = findings.iter().map(|finding| format!("{}{}", self.prefix, finding.field)).collect();
+        for (finding, line) in findings.iter_mut().zip(yaml::lines_of(&self.source.text, self.start, &fields)) {
+            finding.file = Some(self.source.path.clone());
+            finding.line = Some(line);
+        }
+        findings
+    }
+}
+
+/// One Kubernetes object, as its author wrote it.
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    pub value: Value,
+    pub origin: Origin,
+}
+
+impl Manifest {
+    pub fn kind(&self) -> &str {
+        self.value["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn api_version(&self) -> &str {
+        self.value["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.value["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn file(&self) -> &Path {
+        self.origin.file()
+    }
+}

@@ -1,0 +1,134 @@
+//! The files of `metadata/`, which are recognised by their top-level key.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{Dependency, Origin};
+use crate::Finding;
+
+pub(super) const KEYS: [&str; 3] = ["annotations", "dependencies", "properties"];
+
+/// The content of `annotations.yaml`. Unquoted booleans and numbers are read as text.
+#[derive(Clone, Debug)]
+pub struct Annotations {
+    pub values: BTreeMap<String, String>,
+    pub origin: Origin,
+}
+
+impl Annotations {
+    pub const MEDIA_TYPE: &str = "operators.operatorframework.io.bundle.mediatype.v1";
+    pub const MANIFESTS: &str = "operators.operatorframework.io.bundle.manifests.v1";
+    pub const METADATA: &str = "operators.operatorframework.io.bundle.metadata.v1";
+    pub const PACKAGE: &str = "operators.operatorframework.io.bundle.package.v1";
+    pub const CHANNELS: &str = "operators.operatorframework.io.bundle.channels.v1";
+    pub const DEFAULT_CHANNEL: &str = "operators.operatorframework.io.bundle.channel.default.v1";
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.values.get(key).map(String::as_str)
+    }
+}
+
+/// A typed fact about a bundle, which others' constraints can test.
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+pub struct Property {
+    #[serde(rename = "type")]
+    pub type_: String,
+    #[serde(default)]
+    pub value: Value,
+}
+
+#[derive(Default)]
+pub(super) struct Metadata {
+    pub annotations: Option<Annotations>,
+    pub dependencies: Option<Vec<Dependency>>,
+    pub properties: Option<Vec<Property>>,
+    /// Those that properties state.
+    pub requirements: Vec<Dependency>,
+}
+
+impl Metadata {
+    /// Takes what a document holds. Of several documents with one key, the first counts.
+    pub fn add(&mut self, document: &Value, origin: &Origin) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if self.annotations.is_none()
+            && let Some(values) = document["annotations"].as_object()
+        {
+            let values = values.iter().map(|(key, value)| (key.clone(), as_text(value))).collect();
+            self.annotations = Some(Annotations { values, origin: origin.clone() });
+        }
+        if self.dependencies.is_none() && !document["dependencies"].is_null() {
+            let entries = entries(document, "dependencies", &mut findings);
+            let parse = |(field, entry): &(String, Property)| dependency(field, entry, &mut findings);
+            self.dependencies = Some(entries.iter().filter_map(parse).collect());
+        }
+        if self.properties.is_none() && !document["properties"].is_null() {
+            for (field, property) in entries(document, "properties", &mut findings) {
+                findings.extend(self.add_property(&field, property));
+            }
+        }
+        origin.place(findings)
+    }
+
+    /// Takes the JSON list in a ClusterServiceVersion's `olm.properties` annotation.
+    pub fn add_annotated_properties(&mut self, json: &str) -> Vec<Finding> {
+        let field = "metadata.annotations.olm.properties";
+        match serde_json::from_str::<Vec<Property>>(json) {
+            Ok(properties) => properties.into_iter().flat_map(|property| self.add_property(field, property)).collect(),
+            Err(error) => vec![
+                Finding::warning("invalid-properties", field, format!("the properties are ignored: {error}"))
+                    .fix("write a JSON list of objects with a type and a value"),
+            ],
+        }
+    }
+
+    fn add_property(&mut self, field: &str, property: Property) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if let "olm.package.required" | "olm.gvk.required" | "olm.label.required" | "olm.constraint" = &*property.type_
+        {
+            self.requirements.extend(dependency(field, &property, &mut findings));
+        }
+        self.properties.get_or_insert_default().push(property);
+        findings
+    }
+}
+
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}
+
+/// The `{type, value}` entries of the list under `key`, each with its field.
+fn entries(document: &Value, key: &str, findings: &mut Vec<Finding>) -> Vec<(String, Property)> {
+    let malformed = |field: &str, message| {
+        Finding::error("invalid-metadata", field, message).fix(format!("write {key} as a list of {{type, value}}"))
+    };
+    let Some(list) = document[key].as_array() else {
+        findings.push(malformed(key, "this is not a list"));
+        return Vec::new();
+    };
+    let mut entries = Vec::new();
+    for (index, entry) in list.iter().enumerate() {
+        let field = format!("{key}[{index}]");
+        match entry["type"].as_str() {
+            Some(type_) => entries.push((field, Property { type_: type_.to_owned(), value: entry["value"].clone() })),
+            None => findings.push(malformed(&field, "the entry has no type")),
+        }
+    }
+    entries
+}
+
+fn dependency(field: &str, entry: &Property, findings: &mut Vec<Finding>) -> Option<Dependency> {
+    let type_ = &entry.type_;
+    findings.push(match Dependency::parse(type_, &entry.value) {
+        Some(Ok(dependency)) => return Some(dependency),
+        Some(Err(problem)) => Finding::error("invalid-dependency", format!("{field}.value"), problem)
+            .fix(format!("correct the {type_} dependency, or remove it")),
+        None => Finding::warning("unknown-dependency", format!("{field}.type"), format!("{type_:?} is ignored"))
+            .fix("use olm.package, olm.gvk, olm.label or olm.constraint"),
+    });
+    None
+}

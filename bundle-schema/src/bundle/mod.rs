@@ -1,0 +1,81 @@
+//! An operator's bundle, read from a folder or a file.
+
+mod dependency;
+mod manifest;
+mod metadata;
+mod read;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use dependency::{Constraint, Dependency};
+pub use manifest::{Manifest, Origin, Source};
+pub use metadata::{Annotations, Property};
+
+use crate::api::ClusterServiceVersion;
+use crate::{Finding, kinds};
+
+/// One version of an operator, with everything that is installed along with it.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    /// The folder or file that was read.
+    pub path: PathBuf,
+    pub layout: Layout,
+    /// Without the status that its file may have.
+    pub csv: ClusterServiceVersion,
+    pub csv_origin: Origin,
+    /// Every object but the ClusterServiceVersion, in the order of their files' names.
+    pub manifests: Vec<Manifest>,
+    pub annotations: Option<Annotations>,
+    /// From `dependencies.yaml`, and from the properties that state a requirement.
+    pub dependencies: Vec<Dependency>,
+    /// From `properties.yaml` and the ClusterServiceVersion's `olm.properties` annotation.
+    pub properties: Vec<Property>,
+    /// The files that hold the manifests.
+    pub sources: Vec<Arc<Source>>,
+}
+
+/// How a bundle's files are arranged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// `manifests/` and `metadata/`.
+    RegistryV1,
+    /// One folder of manifests.
+    Flat,
+    /// One file that holds a ClusterServiceVersion, and perhaps more.
+    File,
+}
+
+/// All that could be read from a path, and all that was wrong with it.
+#[derive(Debug)]
+pub struct Reading {
+    /// The bundle or, where no ClusterServiceVersion could be read, the other objects.
+    pub bundle: Result<Bundle, Vec<Manifest>>,
+    pub findings: Vec<Finding>,
+}
+
+impl Reading {
+    /// Reads a registry+v1 folder, a flat folder or a file. A flaw in one file does not stop the others being read.
+    pub fn of(path: &Path) -> Self {
+        read::read(path)
+    }
+}
+
+impl Bundle {
+    /// Reads a bundle, or returns the errors that keep it from being read whole. [`Reading::of`] gives warnings too.
+    pub fn read(path: &Path) -> Result<Self, Vec<Finding>> {
+        let Reading { bundle, mut findings } = Reading::of(path);
+        findings.retain(Finding::is_error);
+        bundle.ok().filter(|_| findings.is_empty()).ok_or(findings)
+    }
+
+    /// The package's name, which only `annotations.yaml` gives.
+    pub fn package(&self) -> Option<&str> {
+        self.annotations.as_ref()?.get(Annotations::PACKAGE).filter(|name| !name.is_empty())
+    }
+
+    /// The bundled CustomResourceDefinitions.
+    pub fn crds(&self) -> impl Iterator<Item = &Manifest> {
+        self.manifests.iter().filter(|manifest| manifest.kind() == kinds::CRD)
+    }
+}

@@ -1,0 +1,209 @@
+//! Finds a bundle's files and sorts their documents into objects and metadata.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::metadata::{self, Metadata};
+use super::{Bundle, Layout, Manifest, Origin, Reading, Source};
+use crate::api::ClusterServiceVersion;
+use crate::{Finding, Severity, conform, kinds, yaml};
+
+pub(super) fn read(path: &Path) -> Reading {
+    let mut reader = Reader::default();
+    let layout = if path.join("manifests").is_dir() {
+        reader.manifests_folder(&path.join("manifests"));
+        Layout::RegistryV1
+    } else if path.is_dir() {
+        reader.flat_folder(path);
+        Layout::Flat
+    } else {
+        reader.manifest_file(path, Severity::Error, Layout::File);
+        Layout::File
+    };
+    if path.join("metadata").is_dir() {
+        reader.metadata_folder(&path.join("metadata"));
+    }
+    reader.finish(path, layout)
+}
+
+#[derive(Default)]
+struct Reader {
+    manifests: Vec<Manifest>,
+    sources: Vec<Arc<Source>>,
+    metadata: Metadata,
+    findings: Vec<Finding>,
+    /// Whether an unreadable file may be hiding the ClusterServiceVersion.
+    lost_manifests: bool,
+}
+
+impl Reader {
+    fn manifests_folder(&mut self, folder: &Path) {
+        for path in self.list(folder) {
+            if is_hidden(&path) || path.is_dir() {
+                let what = if path.is_dir() { "a folder" } else { "a hidden file" };
+                let finding = Finding::warning("stray-file", "", format!("{what} in manifests/ is not installed"));
+                self.findings.push(finding.fix("keep only manifest files there, side by side").in_file(path));
+            } else {
+                let severity = if has_manifest_extension(&path) { Severity::Error } else { Severity::Warning };
+                self.manifest_file(&path, severity, Layout::RegistryV1);
+            }
+        }
+    }
+
+    fn flat_folder(&mut self, folder: &Path) {
+        for path in self.list(folder) {
+            if has_manifest_extension(&path) && !is_hidden(&path) && !path.is_dir() {
+                self.manifest_file(&path, Severity::Error, Layout::Flat);
+            }
+        }
+    }
+
+    fn metadata_folder(&mut self, folder: &Path) {
+        for path in self.list(folder).into_iter().filter(|path| !is_hidden(path) && !path.is_dir()) {
+            let is_needed = metadata::KEYS.iter().any(|key| path.file_stem() == Some(OsStr::new(key)));
+            match parse_file(&path) {
+                Ok((_, documents)) => {
+                    for document in documents {
+                        self.findings.extend(self.metadata.add(&document.value, &document.origin));
+                    }
+                }
+                Err(error) if is_needed => self.findings.push(unreadable(&path, &error, Severity::Error)),
+                Err(error) => self.findings.push(unreadable(&path, &error, Severity::Warning)),
+            }
+        }
+    }
+
+    fn list(&mut self, folder: &Path) -> Vec<PathBuf> {
+        let listed = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut paths: Vec<_> = listed.unwrap_or_else(|error| {
+            self.findings.push(unreadable(folder, &error.into(), Severity::Error));
+            Vec::new()
+        });
+        paths.sort();
+        paths
+    }
+
+    fn manifest_file(&mut self, path: &Path, if_unreadable: Severity, layout: Layout) {
+        match parse_file(path) {
+            Ok((source, documents)) => {
+                self.sources.push(source);
+                documents.into_iter().for_each(|document| self.document(document, layout));
+            }
+            Err(error) => {
+                let finding = unreadable(path, &error, if_unreadable);
+                self.lost_manifests |= finding.is_error();
+                self.findings.push(finding);
+            }
+        }
+    }
+
+    fn document(&mut self, mut document: Manifest, layout: Layout) {
+        let has = |key: &&str| document.value.get(key).is_some();
+        if document.kind().ends_with("List") && has(&"items") {
+            if let Value::Array(items) = document.value["items"].take() {
+                for (index, value) in items.into_iter().enumerate() {
+                    self.document(Manifest { value, origin: document.origin.list_item(index) }, layout);
+                }
+            }
+        } else if !document.kind().is_empty() {
+            self.manifests.push(document);
+        } else if layout == Layout::Flat && metadata::KEYS.iter().chain(&["packageName"]).any(has) {
+            self.findings.extend(self.metadata.add(&document.value, &document.origin));
+        } else {
+            let finding = Finding::warning("not-an-object", "kind", "a document without a kind is not installed");
+            self.findings.extend(document.origin.place(vec![finding.fix("add apiVersion and kind, or remove it")]));
+        }
+    }
+
+    fn finish(mut self, path: &Path, layout: Layout) -> Reading {
+        let csvs: Vec<_> = self.manifests.extract_if(.., |manifest| manifest.kind() == kinds::CSV).collect();
+        let mut csvs = csvs.into_iter();
+        let Some(Manifest { value, origin }) = csvs.next() else {
+            if !self.lost_manifests {
+                let finding = Finding::error("missing-csv", "", "there is no ClusterServiceVersion");
+                let fix = "give the folder of one version of an operator, or its ClusterServiceVersion file";
+                self.findings.push(finding.fix(fix).in_file(path));
+            }
+            return Reading { bundle: Err(self.manifests), findings: self.findings };
+        };
+        for extra in csvs {
+            let message = format!("there is already a ClusterServiceVersion in {}", origin.file().display());
+            let finding = Finding::error("several-csvs", "kind", message).fix("keep one in each bundle");
+            self.findings.extend(extra.origin.place(vec![finding]));
+        }
+        let (csv, mut findings) = decode_csv(value);
+        if let Some(json) = csv.as_ref().and_then(|csv| csv.metadata.annotations.as_ref()?.get("olm.properties")) {
+            findings.extend(self.metadata.add_annotated_properties(json));
+        }
+        self.findings.extend(origin.place(findings));
+        let Some(csv) = csv else { return Reading { bundle: Err(self.manifests), findings: self.findings } };
+        let Metadata { annotations, dependencies, properties, requirements } = self.metadata;
+        let bundle = Bundle {
+            path: path.to_owned(),
+            layout,
+            csv,
+            csv_origin: origin,
+            manifests: self.manifests,
+            annotations,
+            dependencies: dependencies.into_iter().flatten().chain(requirements).collect(),
+            properties: properties.unwrap_or_default(),
+            sources: self.sources,
+        };
+        Reading { bundle: Ok(bundle), findings: self.findings }
+    }
+}
+
+fn decode_csv(mut value: Value) -> (Option<ClusterServiceVersion>, Vec<Finding>) {
+    if let Some(fields) = value.as_object_mut() {
+        fields.remove("status");
+    }
+    let mut findings = conform::csv(&mut value);
+    let api_version = <ClusterServiceVersion as k8s_openapi::Resource>::API_VERSION;
+    if value["apiVersion"] != api_version {
+        let message = format!("the apiVersion of a ClusterServiceVersion is not {}", value["apiVersion"]);
+        findings.push(Finding::warning("api-version", "apiVersion", message).fix(format!("write {api_version}")));
+    }
+    let csv = serde_json::from_value(value).inspect_err(|error| {
+        let message = format!("the ClusterServiceVersion cannot be decoded: {error}");
+        findings.push(Finding::error(conform::WRONG_TYPE, "", message).fix("correct that value"));
+    });
+    (csv.ok(), findings)
+}
+
+fn parse_file(path: &Path) -> Result<(Arc<Source>, Vec<Manifest>), yaml::Error> {
+    let source = Arc::new(Source { path: path.to_owned(), text: yaml::read_text(path)? });
+    let documents = yaml::parse(&source.text)?.into_iter();
+    let documents = documents
+        .map(|document| Manifest { value: document.value, origin: Origin::new(Arc::clone(&source), document.start) })
+        .collect();
+    Ok((source, documents))
+}
+
+/// `severity` applies to a file that is merely not YAML; one that passes a limit is always refused.
+fn unreadable(path: &Path, error: &yaml::Error, severity: Severity) -> Finding {
+    use yaml::Error::{AliasBomb, Encoding, Io, NotAFile, Syntax, TooDeep, TooLarge};
+    let message = format!("{} {error}", path.file_name().unwrap_or(path.as_os_str()).display());
+    let finding = match error {
+        Io(_) | NotAFile => Finding::error("unreadable", "", message).fix("check the path and its permissions"),
+        Encoding { .. } => Finding::error("syntax", "", message).fix("save it as UTF-8"),
+        Syntax { .. } => Finding::error("syntax", "", message).fix("correct the text at or above this line"),
+        TooLarge => Finding::error("file-too-large", "", message).fix("make it smaller"),
+        TooDeep { .. } => Finding::error("too-deep", "", message).fix("flatten it"),
+        AliasBomb { .. } => Finding::error("alias-bomb", "", message).fix("use fewer or smaller aliases"),
+    };
+    let severity =
+        if matches!(error, TooLarge | TooDeep { .. } | AliasBomb { .. }) { Severity::Error } else { severity };
+    Finding { severity, line: error.line(), ..finding.in_file(path) }
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn has_manifest_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
+}

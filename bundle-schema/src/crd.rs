@@ -1,0 +1,154 @@
+//! The CustomResourceDefinitions of the API types.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceColumnDefinition, CustomResourceDefinition, CustomResourceDefinitionNames,
+    CustomResourceDefinitionSpec, CustomResourceDefinitionVersion, CustomResourceSubresourceStatus,
+    CustomResourceSubresources, CustomResourceValidation,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use schemars::JsonSchema;
+use serde_json::{Value, json};
+
+use crate::api::{
+    CatalogSource, ClusterServiceVersion, GROUP, InstallPlan, OlmConfig, Operator, OperatorCondition, OperatorGroup,
+    Subscription,
+};
+use crate::schema::{PRESERVE_UNKNOWN, for_each_node, structural};
+
+/// The eight CRDs, ordered by name. Each lists its storage version first.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    let definitions = [
+        Definition::of::<CatalogSource>(&["catsrc"])
+            .column("Display", "string", ".spec.displayName")
+            .column("Type", "string", ".spec.sourceType")
+            .column("Publisher", "string", ".spec.publisher")
+            .column("Age", "date", ".metadata.creationTimestamp"),
+        Definition::of::<ClusterServiceVersion>(&["csv", "csvs"])
+            .keeping_unknown_spec_fields()
+            .column("Display", "string", ".spec.displayName")
+            .column("Version", "string", ".spec.version")
+            .column("Release", "string", ".spec.release")
+            .column("Replaces", "string", ".spec.replaces")
+            .column("Phase", "string", ".status.phase"),
+        Definition::of::<InstallPlan>(&["ip"])
+            .column("CSV", "string", ".spec.clusterServiceVersionNames[0]")
+            .column("Approval", "string", ".spec.approval")
+            .column("Approved", "boolean", ".spec.approved"),
+        Definition::of::<OlmConfig>(&[]).cluster_scoped().requiring(&["metadata"]),
+        Definition::of::<OperatorCondition>(&["condition"])
+            .requiring(&["metadata"])
+            .also_serving("v1", &[("/properties/spec/properties", "conditions")]),
+        Definition::of::<OperatorGroup>(&["og"]).requiring(&["metadata"]).also_serving(
+            "v1alpha2",
+            &[
+                ("/properties/spec", "default"),
+                ("/properties/spec/properties", "upgradeStrategy"),
+                ("/properties/spec/properties/targetNamespaces", "x-kubernetes-list-type"),
+                ("/properties/status/properties", "conditions"),
+                ("/properties/status/properties/namespaces", "x-kubernetes-list-type"),
+            ],
+        ),
+        Definition::of::<Operator>(&[]).cluster_scoped().requiring(&[]),
+        Definition::of::<Subscription>(&["sub", "subs"])
+            .column("Package", "string", ".spec.name")
+            .column("Source", "string", ".spec.source")
+            .column("Channel", "string", ".spec.channel"),
+    ];
+    definitions.into_iter().map(Definition::build).collect()
+}
+
+struct Definition {
+    names: CustomResourceDefinitionNames,
+    scope: &'static str,
+    version: &'static str,
+    schema: Value,
+    older_version: Option<(&'static str, Value)>,
+    columns: Vec<CustomResourceColumnDefinition>,
+}
+
+impl Definition {
+    fn of<K: k8s_openapi::Resource + JsonSchema>(short_names: &[&str]) -> Self {
+        let mut schema = structural::<K>();
+        schema["properties"]["apiVersion"] = json!({ "type": "string" });
+        schema["properties"]["kind"] = json!({ "type": "string" });
+        schema["properties"]["metadata"] = json!({ "type": "object" });
+        let names = CustomResourceDefinitionNames {
+            categories: Some(vec!["olm".to_owned()]),
+            kind: K::KIND.to_owned(),
+            list_kind: Some(format!("{}List", K::KIND)),
+            plural: K::URL_PATH_SEGMENT.to_owned(),
+            short_names: (!short_names.is_empty()).then(|| short_names.iter().map(ToString::to_string).collect()),
+            singular: Some(K::KIND.to_lowercase()),
+        };
+        Self { names, scope: "Namespaced", version: K::VERSION, schema, older_version: None, columns: Vec::new() }
+    }
+
+    fn cluster_scoped(self) -> Self {
+        Self { scope: "Cluster", ..self }
+    }
+
+    fn requiring(mut self, fields: &[&str]) -> Self {
+        self.schema["required"] = json!(fields);
+        self
+    }
+
+    /// Published bundles have stray fields, which server-side apply would otherwise refuse.
+    fn keeping_unknown_spec_fields(mut self) -> Self {
+        for_each_node(&mut self.schema["properties"]["spec"], &|node| {
+            if node.contains_key("properties") {
+                node.insert(PRESERVE_UNKNOWN.to_owned(), true.into());
+            }
+        });
+        self
+    }
+
+    /// Adds a version whose schema lacks some keys, each given with the JSON pointer to its parent.
+    fn also_serving(self, version: &'static str, lacking: &[(&str, &str)]) -> Self {
+        let mut schema = self.schema.clone();
+        for (parent, key) in lacking {
+            if let Some(Value::Object(parent)) = schema.pointer_mut(parent) {
+                parent.remove(*key);
+            }
+        }
+        Self { older_version: Some((version, schema)), ..self }
+    }
+
+    fn column(mut self, name: &str, type_: &str, json_path: &str) -> Self {
+        self.columns.push(CustomResourceColumnDefinition {
+            name: name.to_owned(),
+            type_: type_.to_owned(),
+            json_path: json_path.to_owned(),
+            ..Default::default()
+        });
+        self
+    }
+
+    fn build(self) -> CustomResourceDefinition {
+        let versions = [(self.version, self.schema)].into_iter().chain(self.older_version).map(|(name, schema)| {
+            let schema = serde_json::from_value(schema).expect("a structural schema is a JSONSchemaProps");
+            CustomResourceDefinitionVersion {
+                name: name.to_owned(),
+                served: true,
+                storage: name == self.version,
+                schema: Some(CustomResourceValidation { open_api_v3_schema: Some(schema) }),
+                subresources: Some(CustomResourceSubresources {
+                    status: Some(CustomResourceSubresourceStatus(json!({}))),
+                    scale: None,
+                }),
+                additional_printer_columns: (!self.columns.is_empty()).then(|| self.columns.clone()),
+                ..Default::default()
+            }
+        });
+        CustomResourceDefinition {
+            metadata: ObjectMeta { name: Some(format!("{}.{GROUP}", self.names.plural)), ..Default::default() },
+            spec: CustomResourceDefinitionSpec {
+                group: GROUP.to_owned(),
+                names: self.names,
+                scope: self.scope.to_owned(),
+                versions: versions.collect(),
+                ..Default::default()
+            },
+            status: None,
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Versions and ranges in the language of Go's blang/semver, which differs from Cargo's.
+
+use std::cmp::Ordering::{self, Equal, Greater, Less};
+use std::fmt;
+use std::str::FromStr;
+
+use semver::Version;
+
+/// Parses a version that may have a leading `v`, leading zeros, or no minor or patch number.
+pub fn parse_version(text: &str) -> Result<Version, semver::Error> {
+    let text = text.trim();
+    let text = text.strip_prefix('v').unwrap_or(text);
+    let (core, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
+    let without_zeros = |part: &str| part.parse::<u64>().map_or_else(|_| part.to_owned(), |number| number.to_string());
+    let mut parts: Vec<_> = core.split('.').map(without_zeros).collect();
+    if suffix.is_empty() && parts.len() < 3 {
+        parts.resize(3, "0".to_owned());
+    }
+    Version::parse(&(parts.join(".") + suffix))
+}
+
+/// A set of versions, such as `>=1.2.0 <2.0.0 || 3.1.x`. It displays as it was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Range {
+    text: String,
+    alternatives: Vec<Vec<Comparison>>,
+}
+
+/// Why a text is not a range.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RangeError {
+    #[error("a version is missing")]
+    MissingVersion,
+    #[error("{0:?} is not one of <, <=, >, >=, =, ==, ! and !=")]
+    Operator(String),
+    #[error("{0:?} is not a version such as 1.2.3 or 1.2.x")]
+    Version(String),
+}
+
+/// Holds for versions whose order against `version` is one of `accepted`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Comparison {
+    accepted: &'static [Ordering],
+    version: Version,
+}
+
+impl Range {
+    /// Pre-releases match by plain precedence, and build metadata is ignored.
+    pub fn contains(&self, version: &Version) -> bool {
+        let holds =
+            |comparison: &Comparison| comparison.accepted.contains(&version.cmp_precedence(&comparison.version));
+        self.alternatives.iter().any(|comparisons| comparisons.iter().all(holds))
+    }
+}
+
+impl FromStr for Range {
+    type Err = RangeError;
+
+    fn from_str(text: &str) -> Result<Self, RangeError> {
+        let alternatives = text.split("||").map(parse_alternative).collect::<Result<_, _>>()?;
+        Ok(Self { text: text.to_owned(), alternatives })
+    }
+}
+
+impl fmt::Display for Range {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.text)
+    }
+}
+
+fn parse_alternative(text: &str) -> Result<Vec<Comparison>, RangeError> {
+    let mut comparisons = Vec::new();
+    let mut words = text.split_whitespace();
+    while let Some(word) = words.next() {
+        let (operator, version) = match word.find(char::is_alphanumeric) {
+            Some(start) => word.split_at(start),
+            None => (word, words.next().ok_or(RangeError::MissingVersion)?),
+        };
+        comparisons.extend(parse_term(operator, version)?);
+    }
+    if comparisons.is_empty() { Err(RangeError::MissingVersion) } else { Ok(comparisons) }
+}
+
+fn parse_term(operator: &str, version: &str) -> Result<Vec<Comparison>, RangeError> {
+    let accepted: &[Ordering] = match operator {
+        "" | "=" | "==" => &[Equal],
+        "!" | "!=" => &[Less, Greater],
+        "<" => &[Less],
+        "<=" => &[Less, Equal],
+        ">" => &[Greater],
+        ">=" => &[Greater, Equal],
+        _ => return Err(RangeError::Operator(operator.to_owned())),
+    };
+    if let Ok(version) = Version::parse(version) {
+        return Ok(vec![Comparison { accepted, version }]);
+    }
+    let (first, next) = wildcard_bounds(version).ok_or_else(|| RangeError::Version(version.to_owned()))?;
+    let below = |version| Comparison { accepted: &[Less], version };
+    let from = |version| Comparison { accepted: &[Greater, Equal], version };
+    Ok(match accepted {
+        [Less] => vec![below(first)],
+        [Less, Equal] => vec![below(next)],
+        [Greater] => vec![from(next)],
+        [Greater, Equal] => vec![from(first)],
+        // blang/semver joins the two halves with AND, so that nothing matches.
+        [Less, Greater] => vec![below(first), from(next)],
+        _ => vec![from(first), below(next)],
+    })
+}
+
+/// The first version that a wildcard covers, and the first after it.
+fn wildcard_bounds(version: &str) -> Option<(Version, Version)> {
+    let parts: Vec<_> = version.split('.').collect();
+    let major: u64 = parts.first()?.parse().ok()?;
+    let minor: u64 = match parts[1..] {
+        ["x"] => return Some((Version::new(major, 0, 0), Version::new(major.checked_add(1)?, 0, 0))),
+        // blang/semver reads 1.x.x as 1.0.x.
+        ["x", "x"] => 0,
+        [minor, "x"] => minor.parse().ok()?,
+        _ => return None,
+    };
+    Some((Version::new(major, minor, 0), Version::new(major, minor.checked_add(1)?, 0)))
+}
