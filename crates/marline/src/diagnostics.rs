@@ -1,0 +1,61 @@
+//! Shows findings to people.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Context;
+use bundle_schema::{Bundle, Finding, Severity};
+use clap::builder::styling::{AnsiColor, Style};
+use marline_plan::validate;
+
+/// Reads and checks a bundle. Its findings go to standard error, and an error among them fails the call.
+pub fn load_valid(path: &Path) -> anyhow::Result<Bundle> {
+    let report = validate::path(path);
+    // With standard error gone there is nobody to tell, and the verdict stands.
+    _ = write_findings(&mut anstream::stderr().lock(), &report.findings);
+    report.bundle.with_context(|| format!("{} cannot be installed: {}", shown(path), tally(&report.findings)))
+}
+
+/// Writes each finding as `file:line: severity[code]: field: message`, with the fix on a second line.
+pub fn write_findings(out: &mut impl Write, findings: &[Finding]) -> io::Result<()> {
+    let bold = Style::new().bold();
+    for finding in findings {
+        let (severity, colour) = match finding.severity {
+            Severity::Error => ("error", AnsiColor::Red.on_default().bold()),
+            Severity::Warning => ("warning", AnsiColor::Yellow.on_default().bold()),
+        };
+        let file = finding.file.as_deref().map(shown).unwrap_or_default();
+        let line = finding.line.map(|line| format!(":{line}")).unwrap_or_default();
+        write!(out, "{bold}{file}{line}:{bold:#} {colour}{severity}[{}]{colour:#}: ", finding.code)?;
+        if !finding.field.is_empty() {
+            write!(out, "{}: ", printable(&finding.field))?;
+        }
+        writeln!(out, "{}\n    {bold}fix:{bold:#} {}", printable(&finding.message), printable(&finding.fix))?;
+    }
+    Ok(())
+}
+
+/// Such as `1 error, 2 warnings`.
+pub fn tally(findings: &[Finding]) -> String {
+    let counted = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let errors = findings.iter().filter(|finding| finding.is_error()).count();
+    format!("{}, {}", counted(errors, "error"), counted(findings.len() - errors, "warning"))
+}
+
+/// A path that is safe to print.
+pub fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+/// Escapes control characters, so that text from a bundle cannot steer the terminal.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
