@@ -1,1 +1,41 @@
-//! e2e
+//! A real Kubernetes control plane on loopback, and what tests need in order to work with it.
+//!
+//! ```text
+//! test ──> kube-apiserver ──CONNECT──> tunnel ──> sample operator (a process per pod)
+//!            ├── etcd                                  ^
+//!            ├── kube-controller-manager               │ starts, probes, stops
+//!            └── stand-in kubelet ─────────────────────┘
+//! ```
+//!
+//! Start at [`Cluster`]. `docs/testing.md` describes the parts.
+
+mod audit;
+mod cluster;
+mod control_plane;
+mod dump;
+pub mod kind;
+mod manifests;
+mod marline_process;
+mod node;
+mod objects;
+mod probe;
+mod process;
+mod programs;
+mod sample_bundle;
+pub mod sample_operator;
+mod serving_cert;
+pub mod supervisor;
+mod traffic;
+mod wait;
+mod workdir;
+
+pub use audit::{Audit, Mark, Request};
+pub use cluster::{Cluster, Options};
+pub use control_plane::{ControllerIdentity, MARLINE_USER};
+pub use kind::Kind;
+pub use marline_process::{Marline, Output};
+pub use objects::{Objects, has_condition};
+pub use sample_bundle::{BundleDir, MISSING_IMAGE, SampleBundle};
+pub use serving_cert::ServingCert;
+pub use traffic::{Tally, Traffic};
+pub use wait::{Attempt, eventually, wait_for};

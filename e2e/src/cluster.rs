@@ -1,0 +1,168 @@
+//! A whole local cluster, as a test holds it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::control_plane::{ControlPlane, ControllerIdentity};
+use crate::marline_process::{self, Marline, Output};
+use crate::node::Node;
+use crate::programs::Programs;
+use crate::workdir::Workdir;
+use crate::{Audit, Kind, Objects, dump, objects};
+
+/// Clusters that compete for the CPU would miss the deadlines that tests assert.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How many API servers share the one etcd.
+    pub api_servers: usize,
+    pub controller_identity: ControllerIdentity,
+    /// Seeds the node's delays and restarts. `E2E_SEED` overrides it.
+    pub seed: u64,
+    /// The longest that the node takes to see a change to a Secret, a ConfigMap, a Service or its pods.
+    ///
+    /// Keep it below marline's `--settle`, and below the second that the sample operator serves after SIGTERM.
+    pub max_lag: Duration,
+    /// Restarts each container of the sample operator about this often, where that drops no request.
+    pub restart_every: Option<Duration>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            api_servers: 1,
+            controller_identity: ControllerIdentity::ServiceAccounts,
+            seed: 0,
+            max_lag: Duration::from_millis(400),
+            restart_every: None,
+        }
+    }
+}
+
+/// A control plane and one node. Dropping it ends their processes and removes their files.
+///
+/// When it is dropped by a panic, it first prints the cluster's state.
+pub struct Cluster {
+    clients: Vec<Client>,
+    kubeconfig: PathBuf,
+    marline_kubeconfig: PathBuf,
+    seed: u64,
+    // These are dropped in order.
+    _node: Node,
+    control_plane: ControlPlane,
+    dir: Workdir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Cluster {
+    pub async fn start() -> Result<Self> {
+        Self::start_with(Options::default()).await
+    }
+
+    /// Waits until no other cluster of this process is running, and starts one.
+    pub async fn start_with(mut options: Options) -> Result<Self> {
+        ensure!(options.api_servers > 0, "a cluster needs an API server");
+        if let Ok(seed) = env::var("E2E_SEED") {
+            options.seed = seed.parse().context("E2E_SEED must be a whole number")?;
+        }
+        let turn = Self::take_turn().await;
+        let programs = tokio::task::spawn_blocking(Programs::find_or_install).await??;
+
+        let dir = Workdir::create()?;
+        let control_plane = ControlPlane::start(&programs, &dir, &options).await?;
+        let node = Node::start(control_plane.admin(), &dir, &options).await?;
+
+        let clients = try_join_all(control_plane.api_servers.iter().map(|server| server.admin.client())).await?;
+        let kubeconfig = dir.path().join("admin.kubeconfig");
+        control_plane.admin().write_kubeconfig(&kubeconfig)?;
+        let marline_kubeconfig = dir.path().join("marline.kubeconfig");
+        control_plane.marline.write_kubeconfig(&marline_kubeconfig)?;
+
+        let seed = options.seed;
+        Ok(Self { clients, kubeconfig, marline_kubeconfig, seed, _node: node, control_plane, dir, _turn: turn })
+    }
+
+    /// Keeps this process from running a cluster while the guard lives, for a test that starts one in another.
+    pub async fn take_turn() -> MutexGuard<'static, ()> {
+        ONE_AT_A_TIME.lock().await
+    }
+
+    /// The administrator's client of the first API server. It does not retry.
+    pub fn client(&self) -> &Client {
+        &self.clients[0]
+    }
+
+    /// The administrator's client of each API server.
+    pub fn clients(&self) -> &[Client] {
+        &self.clients
+    }
+
+    /// A client with only the rights of [`crate::MARLINE_USER`], whose requests are audited.
+    pub async fn marline_client(&self) -> Result<Client> {
+        self.control_plane.marline.client().await
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// The kubeconfig of [`crate::MARLINE_USER`].
+    pub fn marline_kubeconfig(&self) -> &Path {
+        &self.marline_kubeconfig
+    }
+
+    /// The folder with the cluster's files. Every program's output is under `logs`.
+    pub fn folder(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn audit(&self) -> Audit {
+        Audit::new(self.control_plane.api_servers.iter().map(|server| server.audit_log.clone()).collect())
+    }
+
+    /// The objects of a cluster-scoped kind, or those of all namespaces.
+    pub fn all(&self, kind: Kind) -> Objects {
+        Objects::new(self.client(), &kind, None)
+    }
+
+    pub fn namespaced(&self, kind: Kind, namespace: &str) -> Objects {
+        Objects::new(self.client(), &kind, Some(namespace))
+    }
+
+    /// Applies a manifest of any kind, as `kubectl apply --server-side --force-conflicts` does.
+    pub async fn apply(&self, manifest: &Value) -> Result<Value> {
+        objects::apply_manifest(self.client(), manifest).await
+    }
+
+    pub async fn create_namespace(&self, name: &str) -> Result<Value> {
+        self.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await
+    }
+
+    /// Starts `marline controller` with these flags, as [`crate::MARLINE_USER`].
+    pub fn start_controller(&self, flags: &[&str]) -> Result<Marline> {
+        Marline::start(flags, &self.marline_kubeconfig, &self.dir)
+    }
+
+    /// Runs a marline command to its end, as the administrator.
+    pub async fn marline(&self, arguments: &[&str]) -> Result<Output> {
+        marline_process::run(arguments, &self.kubeconfig, &self.dir).await
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("The cluster (seed {}) when the test failed:", self.seed);
+            eprintln!("{}", dump::describe(self.control_plane.admin(), &self.dir));
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! One program of the control plane, from its start until it is ready.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use crate::process::{Process, log_tail, read_log, supervised};
+use crate::wait::{Attempt, wait_for};
+
+const START_TIMEOUT: Duration = Duration::from_secs(90);
+const PORT_ATTEMPTS: usize = 5;
+
+/// Killed when dropped.
+pub(super) struct Daemon {
+    process: Process,
+}
+
+impl Daemon {
+    /// Starts `program`, and returns once `is_ready` succeeds.
+    pub async fn start<A: Attempt>(
+        program: &Path,
+        flags: &[String],
+        log: &Path,
+        is_ready: impl AsyncFnMut() -> A,
+    ) -> Result<Self> {
+        let mut command = supervised(program)?;
+        // An inherited proxy or ETCD_* variable would change how the program behaves.
+        command.args(flags).env_clear();
+        // Collecting garbage less often shortens the start.
+        command.env("GOGC", "200");
+        let mut daemon = Self { process: Process::spawn_logged(&mut command, log)? };
+        let readiness = daemon.become_ready(is_ready).await;
+        readiness.with_context(|| format!("{} did not start:\n{}", program.display(), log_tail(log, 15)))?;
+        Ok(daemon)
+    }
+
+    /// Like [`Daemon::start`], for a program that listens on a port, which is returned.
+    pub async fn listen<A: Attempt>(
+        program: &Path,
+        flags: impl Fn(u16) -> Vec<String>,
+        log: &Path,
+        is_ready: impl AsyncFn(u16) -> A,
+    ) -> Result<(Self, u16)> {
+        for _ in 0..PORT_ATTEMPTS {
+            let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+            match Self::start(program, &flags(port), log, async || is_ready(port).await).await {
+                // Another program took the port between our look and the daemon's bind.
+                Err(_) if read_log(log).contains(&format!(":{port}: bind: address already in use")) => {}
+                started => return Ok((started?, port)),
+            }
+        }
+        bail!("{} found its port taken {PORT_ATTEMPTS} times in a row", program.display())
+    }
+
+    async fn become_ready<A: Attempt>(&mut self, is_ready: impl AsyncFnMut() -> A) -> Result<()> {
+        tokio::select! {
+            status = self.process.exited() => bail!("it ended with {status}"),
+            ready = wait_for("it to be ready", START_TIMEOUT, is_ready) => ready.map(drop),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What a reader of a failed test wants to know about its cluster.
+
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+
+use crate::control_plane::Access;
+use crate::marline_process::LOG_PREFIX;
+use crate::process::log_tail;
+use crate::workdir::Workdir;
+use crate::{Objects, has_condition, kind};
+
+pub(crate) fn describe(admin: &Access, dir: &Workdir) -> String {
+    // The test's own runtime is unwinding, and a thread cannot run two.
+    let objects = thread::scope(|scope| scope.spawn(|| block_on_objects(admin)).join());
+    let objects = objects.unwrap_or_else(|_| Err(anyhow!("the reader panicked")));
+    let mut lines = objects.unwrap_or_else(|error| vec![format!("cannot read the objects: {error:#}")]);
+    lines.extend(log_tails(dir));
+    lines.join("\n")
+}
+
+fn block_on_objects(admin: &Access) -> Result<Vec<String>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async { tokio::time::timeout(Duration::from_secs(5), objects(admin)).await? })
+}
+
+async fn objects(admin: &Access) -> Result<Vec<String>> {
+    let client = admin.client().await?;
+    let sections = [
+        ("ClusterServiceVersions", kind::CSV, csv_state as fn(&Value) -> String),
+        ("Deployments", kind::DEPLOYMENT, deployment_state),
+        ("Pods", kind::POD, pod_state),
+    ];
+    let mut lines = Vec::new();
+    for (title, kind, state) in sections {
+        lines.push(format!("--- {title}"));
+        for object in Objects::new(&client, &kind, None).list().await? {
+            let metadata = &object["metadata"];
+            let deleting = if metadata["deletionTimestamp"].is_null() { "" } else { " (being deleted)" };
+            let (namespace, name) = (text(&metadata["namespace"]), text(&metadata["name"]));
+            lines.push(format!("{namespace}/{name}{deleting}: {}", state(&object)));
+        }
+    }
+    Ok(lines)
+}
+
+fn csv_state(csv: &Value) -> String {
+    ["phase", "reason", "message"].map(|field| text(&csv["status"][field])).join(", ")
+}
+
+fn deployment_state(deployment: &Value) -> String {
+    let conditions = deployment["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.map(|condition| text(&condition["message"])).collect::<Vec<_>>().join(" ")
+}
+
+fn pod_state(pod: &Value) -> String {
+    let readiness = if has_condition(pod, "Ready") { "ready" } else { "not ready" };
+    format!("{readiness}, {}", pod["status"]["containerStatuses"][0]["state"])
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or("-")
+}
+
+fn log_tails(dir: &Workdir) -> Vec<String> {
+    let mut logs: Vec<_> = fs::read_dir(dir.logs()).into_iter().flatten().flatten().collect();
+    logs.sort_by_key(fs::DirEntry::file_name);
+    logs.iter()
+        .filter_map(|log| {
+            let name = log.file_name().display().to_string();
+            let tail = log_tail(&log.path(), if name.starts_with(LOG_PREFIX) { 60 } else { 5 });
+            (!tail.is_empty()).then(|| format!("--- {name}\n{tail}"))
+        })
+        .collect()
+}

@@ -1,0 +1,52 @@
+//! One binary for every program of the local cluster, so that building it builds them all.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use e2e::{Cluster, Options, sample_operator, supervisor};
+
+/// A real Kubernetes control plane on loopback.
+#[derive(Parser)]
+enum Command {
+    /// Start a cluster, print the path of its kubeconfig, and stay until Ctrl-C
+    Up {
+        /// How many API servers share the one etcd
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=2))]
+        api_servers: u8,
+    },
+    /// Run the sample operator, as the cluster's pods do
+    SampleOperator(sample_operator::Args),
+    /// Run a program until it ends or standard input closes
+    #[command(hide = true)]
+    Supervise(supervisor::Args),
+    /// Remove a folder once standard input closes
+    #[command(hide = true)]
+    Sweep { folder: PathBuf },
+}
+
+fn main() -> Result<ExitCode> {
+    match Command::parse() {
+        Command::Up { api_servers } => block_on(up(api_servers.into()))??,
+        Command::SampleOperator(args) => block_on(sample_operator::run(args))??,
+        Command::Supervise(args) => return block_on(supervisor::supervise(args))?,
+        Command::Sweep { folder } => supervisor::sweep(&folder)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // Dropping the runtime would wait for a pending read of standard input.
+    runtime.shutdown_background();
+    Ok(outcome)
+}
+
+async fn up(api_servers: usize) -> Result<()> {
+    let cluster = Cluster::start_with(Options { api_servers, ..Options::default() }).await?;
+    println!("{}", cluster.kubeconfig().display());
+    eprintln!("The cluster is up. Ctrl-C removes it.");
+    Ok(tokio::signal::ctrl_c().await?)
+}

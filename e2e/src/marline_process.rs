@@ -1,0 +1,98 @@
+//! Runs marline: `$MARLINE_BIN` if that is set, else the copy inside the `e2e` binary.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+use tokio::time::timeout;
+
+use crate::process::{Process, e2e_binary, read_log, supervised};
+use crate::workdir::Workdir;
+
+pub(crate) const LOG_PREFIX: &str = "marline-controller";
+
+/// A running `marline controller`. Dropping it kills the process.
+pub struct Marline {
+    process: Process,
+    command: Command,
+    log: PathBuf,
+}
+
+impl Marline {
+    pub(crate) fn start(flags: &[&str], kubeconfig: &Path, dir: &Workdir) -> Result<Self> {
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let log = dir.log(&format!("{LOG_PREFIX}-{}", STARTED.fetch_add(1, Ordering::Relaxed)));
+        let mut command = command(kubeconfig)?;
+        command.arg("controller").args(flags);
+        Ok(Self { process: Process::spawn_logged(&mut command, &log)?, command, log })
+    }
+
+    /// Sends SIGKILL, and returns when the process is gone.
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// Sends SIGTERM, and waits for the process to end.
+    pub async fn terminate(&mut self) -> Result<ExitStatus> {
+        self.process.terminate();
+        timeout(Duration::from_secs(30), self.process.exited()).await.context("marline outlived SIGTERM by 30 s")
+    }
+
+    /// Kills the process if it still runs, and starts another with the same flags and log.
+    pub fn restart(&mut self) -> Result<()> {
+        self.kill();
+        self.process = Process::spawn_logged(&mut self.command, &self.log)?;
+        Ok(())
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.exit_status().is_none()
+    }
+
+    /// All that it has printed, across restarts.
+    pub fn log(&self) -> String {
+        read_log(&self.log)
+    }
+}
+
+/// How a marline command ended.
+#[derive(Debug)]
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// The output of a command that succeeded, or an error with all that it printed.
+    pub fn succeeded(self) -> Result<Self> {
+        ensure!(self.status.success(), "marline ended with {}:\n{}{}", self.status, self.stdout, self.stderr);
+        Ok(self)
+    }
+}
+
+pub(crate) async fn run(arguments: &[&str], kubeconfig: &Path, dir: &Workdir) -> Result<Output> {
+    let (stdout, stderr) = (NamedTempFile::new_in(dir.path())?, NamedTempFile::new_in(dir.path())?);
+    let mut command = command(kubeconfig)?;
+    command.args(arguments).stdout(stdout.reopen()?).stderr(stderr.reopen()?);
+    let status = Process::spawn(&mut command)?.exited().await;
+    Ok(Output { status, stdout: read_log(stdout.path()), stderr: read_log(stderr.path()) })
+}
+
+fn command(kubeconfig: &Path) -> Result<Command> {
+    let (program, subcommand) = match env::var_os("MARLINE_BIN") {
+        Some(program) => (program.into(), None),
+        None => (e2e_binary()?, Some("marline")),
+    };
+    let mut command = supervised(program)?;
+    command.args(subcommand).env("KUBECONFIG", kubeconfig);
+    // Neither a proxy nor the cluster that these tests may be running in is the way to the local one.
+    for variable in ["HTTPS_PROXY", "https_proxy", "KUBERNETES_SERVICE_HOST"] {
+        command.env_remove(variable);
+    }
+    Ok(command)
+}

@@ -1,0 +1,84 @@
+//! A container of the sample image: a process of the sample operator.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{Container, Pod, Probe};
+use tokio::time::{sleep, timeout};
+
+use super::{environment, network};
+use crate::probe;
+use crate::process::{Process, e2e_binary, supervised};
+use crate::sample_operator::{PORT_MAP_FILE, PortMap, ROOT_VARIABLE};
+
+/// The file in a container's root folder that holds its service account's kubeconfig.
+pub(super) const KUBECONFIG: &str = "kubeconfig";
+
+/// Far shorter than a probe's own period, which would only make tests slow.
+const PROBE_INTERVAL: Duration = Duration::from_millis(25);
+
+pub(super) struct RunningContainer {
+    process: Process,
+    port_map: PathBuf,
+}
+
+impl RunningContainer {
+    pub fn start(pod: &Pod, ip: Ipv4Addr, container: &Container, root: &Path, log: &Path) -> Result<Self> {
+        let port_map = root.join(PORT_MAP_FILE);
+        // The ports of the run before a restart must not be taken for this one's.
+        fs::write(&port_map, "")?;
+
+        let variables = environment::variables(pod, ip, container);
+        let arguments = container.args.iter().flatten().map(|argument| environment::expand(argument, &variables));
+        let mut command = supervised(e2e_binary()?)?;
+        command.arg("sample-operator").args(arguments).env_clear().envs(&variables);
+        command.env(ROOT_VARIABLE, root).env("KUBECONFIG", root.join(KUBECONFIG));
+        Ok(Self { process: Process::spawn_logged(&mut command, log)?, port_map })
+    }
+
+    /// Waits until the readiness probe passes, and returns the ports. `None` if the process ends first.
+    pub async fn ready(&mut self, pod: &Pod, container: &Container) -> Option<PortMap> {
+        let probe = container.readiness_probe.clone().unwrap_or_default();
+        sleep(Duration::from_secs(probe.initial_delay_seconds.unwrap_or(0).unsigned_abs().into())).await;
+        while self.process.exit_status().is_none() {
+            if let Ok(ports) = check(&self.port_map, pod, &probe).await {
+                return Some(ports);
+            }
+            sleep(PROBE_INTERVAL).await;
+        }
+        None
+    }
+
+    pub async fn exited(&mut self) {
+        self.process.exited().await;
+    }
+
+    /// Sends SIGTERM, and SIGKILL after `grace`.
+    pub async fn terminate(&mut self, grace: Duration) {
+        self.process.terminate();
+        if timeout(grace, self.process.exited()).await.is_err() {
+            self.process.kill();
+        }
+    }
+}
+
+/// Runs an HTTP or TCP probe. One over HTTPS passes when it can connect, and other kinds always do.
+async fn check(port_map: &Path, pod: &Pod, probe: &Probe) -> Result<PortMap> {
+    let ports: PortMap = serde_json::from_slice(&fs::read(port_map)?)?;
+    let loopback_port = |port| {
+        let mapped = network::container_port(pod, port).and_then(|port| ports.get(&port).copied());
+        mapped.context("nothing listens on the probe's port")
+    };
+    match (&probe.http_get, &probe.tcp_socket) {
+        (Some(get), _) if get.scheme.as_deref() == Some("HTTPS") => {
+            drop(probe::connect(loopback_port(&get.port)?).await?)
+        }
+        (Some(get), _) => probe::http_get(loopback_port(&get.port)?, get.path.as_deref().unwrap_or("/")).await?,
+        (None, Some(socket)) => drop(probe::connect(loopback_port(&socket.port)?).await?),
+        (None, None) => {}
+    }
+    Ok(ports)
+}

@@ -1,0 +1,146 @@
+//! Finds the three programs of a control plane, and installs them if need be.
+
+mod release;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+const KUBERNETES_MINOR: &str = "1.34";
+const CONDA_INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
+
+#[derive(Debug)]
+pub(crate) struct Programs {
+    pub etcd: PathBuf,
+    pub api_server: PathBuf,
+    pub controller_manager: PathBuf,
+}
+
+impl Programs {
+    /// Looks in `KUBEBUILDER_ASSETS`, on `PATH` and in the cache, and fills the cache as a last resort.
+    pub fn find_or_install() -> Result<Self> {
+        let assets = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
+        let path = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
+        if let Some(programs) = Self::find_in(assets.as_slice()).or_else(|| Self::find_in(&path)) {
+            return Ok(programs);
+        }
+        Self::cached(&cache_folder()?, |prefix| {
+            eprintln!("Installing etcd and Kubernetes {KUBERNETES_MINOR}, once. This takes a minute or so.");
+            match CONDA_INSTALLERS.iter().find_map(|name| find(name, &path)) {
+                Some(installer) => install_from_conda_forge(&installer, prefix),
+                None => release::Releases::official()?.download(&prefix.join("bin")),
+            }
+        })
+        .context(
+            "cannot install etcd, kube-apiserver and kube-controller-manager: name their folder in KUBEBUILDER_ASSETS",
+        )
+    }
+
+    fn find_in(folders: &[PathBuf]) -> Option<Self> {
+        Some(Self {
+            etcd: find("etcd", folders)?,
+            api_server: find("kube-apiserver", folders)?,
+            controller_manager: find("kube-controller-manager", folders)?,
+        })
+    }
+
+    /// The programs in `cache`. If there are none, `install` must put them in `bin` under the path it is given.
+    fn cached(cache: &Path, install: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
+        fs::create_dir_all(cache).with_context(|| format!("cannot create {}", cache.display()))?;
+        let lock = File::create(cache.join("install.lock"))?;
+        lock.lock()?;
+
+        let installed = cache.join(format!("kubernetes-{KUBERNETES_MINOR}"));
+        let bin = [installed.join("bin")];
+        if let Some(programs) = Self::find_in(&bin) {
+            return Ok(programs);
+        }
+
+        // Only the final rename makes an install visible, so an interrupted one is never used.
+        let staging = cache.join("staging");
+        for leftover in [&staging, &installed].into_iter().filter(|folder| folder.exists()) {
+            fs::remove_dir_all(leftover).with_context(|| format!("cannot remove {}", leftover.display()))?;
+        }
+        install(&staging)?;
+        fs::rename(&staging, &installed)?;
+        Self::find_in(&bin).context("the install lacks one of the programs")
+    }
+}
+
+fn find(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+    folders.iter().map(|folder| folder.join(name)).find(|file| file.is_file())
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let base = configured.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("marline"))
+}
+
+fn install_from_conda_forge(installer: &Path, prefix: &Path) -> Result<()> {
+    run(Command::new(installer)
+        .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix)
+        .args([&format!("kubernetes-server={KUBERNETES_MINOR}"), "etcd"]))?;
+    Ok(())
+}
+
+/// Runs a tool to its end and returns its standard output.
+fn run(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
+    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(output.stdout)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::thread;
+
+    use anyhow::bail;
+
+    use super::*;
+
+    fn install_files(prefix: &Path, content: &str) -> Result<()> {
+        fs::create_dir_all(prefix.join("bin"))?;
+        for name in ["etcd", "kube-apiserver", "kube-controller-manager"] {
+            fs::write(prefix.join("bin").join(name), content)?;
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn an_interrupted_install_is_done_again() {
+        let cache = tempfile::tempdir().unwrap();
+        Programs::cached(cache.path(), |prefix| {
+            install_files(prefix, "half")?;
+            bail!("interrupted")
+        })
+        .unwrap_err();
+
+        let programs = Programs::cached(cache.path(), |prefix| install_files(prefix, "whole")).unwrap();
+
+        assert_eq!(fs::read_to_string(programs.etcd).unwrap(), "whole");
+    }
+
+    #[test]
+    fn concurrent_first_runs_install_once() {
+        let cache = tempfile::tempdir().unwrap();
+        let installs = AtomicUsize::new(0);
+        let install = |prefix: &Path| {
+            installs.fetch_add(1, Ordering::Relaxed);
+            install_files(prefix, "whole")
+        };
+
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| Programs::cached(cache.path(), install).unwrap());
+            }
+        });
+
+        assert_eq!(installs.into_inner(), 1);
+    }
+}

@@ -1,0 +1,33 @@
+//! Certificates for the control plane, and for tests that wire a webhook by hand.
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+/// A certificate, its key and the fresh CA that signed it, all as PEM.
+pub struct ServingCert {
+    pub ca: String,
+    pub cert: String,
+    pub key: String,
+}
+
+impl ServingCert {
+    /// Issues a certificate for `name`, a DNS name or an IP address. It also serves as a client's.
+    pub fn issue(name: &str) -> Result<Self> {
+        let mut ca = CertificateParams::default();
+        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        ca.distinguished_name.push(DnType::CommonName, format!("CA of {name}"));
+        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+
+        let key = KeyPair::generate()?;
+        let mut leaf = CertificateParams::new([name.to_owned()])?;
+        leaf.distinguished_name.push(DnType::CommonName, name);
+        Ok(Self { ca: ca.pem(), cert: leaf.signed_by(&key, &ca)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// The CA as the value of a `caBundle` field.
+    pub fn ca_bundle(&self) -> String {
+        BASE64_STANDARD.encode(&self.ca)
+    }
+}

@@ -1,0 +1,65 @@
+//! Waiting for a cluster to get somewhere.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::{Instant, sleep, timeout_at};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// What one look at a condition returns: `true`, `Some` or `Ok` ends the wait.
+///
+/// Prefer a `Result`, since the last error becomes part of the message on a timeout.
+pub trait Attempt {
+    type Value;
+
+    fn into_result(self) -> Result<Self::Value>;
+}
+
+impl Attempt for bool {
+    type Value = ();
+
+    fn into_result(self) -> Result<()> {
+        self.then_some(()).into_result()
+    }
+}
+
+impl<T> Attempt for Option<T> {
+    type Value = T;
+
+    fn into_result(self) -> Result<T> {
+        self.ok_or_else(|| anyhow!("the condition never held"))
+    }
+}
+
+impl<T, E: Into<anyhow::Error>> Attempt for Result<T, E> {
+    type Value = T;
+
+    fn into_result(self) -> Result<T> {
+        self.map_err(Into::into)
+    }
+}
+
+/// Repeats `attempt` until it succeeds or `timeout` has passed.
+pub async fn wait_for<A: Attempt>(
+    what: &str,
+    timeout: Duration,
+    mut attempt: impl AsyncFnMut() -> A,
+) -> Result<A::Value> {
+    let deadline = Instant::now() + timeout;
+    let mut last_error = anyhow!("the first attempt never returned");
+    while Instant::now() < deadline {
+        match timeout_at(deadline, attempt()).await.map(A::into_result) {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => last_error = error,
+            Err(_) => break,
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    Err(last_error.context(format!("waited {timeout:?} for {what}")))
+}
+
+/// [`wait_for`] as an assertion: it panics on a timeout.
+pub async fn eventually<A: Attempt>(what: &str, timeout: Duration, attempt: impl AsyncFnMut() -> A) -> A::Value {
+    wait_for(what, timeout, attempt).await.unwrap_or_else(|error| panic!("{error:#}"))
+}
