@@ -1,6 +1,6 @@
 //! What a bundle needs from other bundles.
 
-use std::fmt;
+use std::{fmt, thread};
 
 use serde_json::Value;
 
@@ -8,6 +8,7 @@ use crate::Range;
 use crate::api::GroupVersionKind;
 
 const MAX_CONSTRAINT_BYTES: usize = 128 << 10;
+const CEL_STACK_BYTES: usize = 512 << 20;
 
 /// A test that some other installed bundle must pass.
 #[derive(Clone, Debug, PartialEq)]
@@ -91,7 +92,17 @@ impl Constraint {
 }
 
 fn compiled(rule: String) -> Result<String, String> {
-    Ok(rule)
+    let first_error =
+        || cel::parser::Parser::new().parse(&rule).err()?.errors.into_iter().next().map(|error| error.msg);
+    // The parser recurses once for each operator in a chain, which an ordinary stack does not survive.
+    let outcome = thread::scope(|scope| {
+        thread::Builder::new().stack_size(CEL_STACK_BYTES).spawn_scoped(scope, first_error).ok()?.join().ok()
+    });
+    match outcome {
+        Some(None) => Ok(rule),
+        Some(Some(problem)) => Err(format!("the CEL rule does not compile: {problem}")),
+        None => Err("the CEL rule could not be compiled".to_owned()),
+    }
 }
 
 fn package(value: &Value, range_key: &str) -> Result<(String, Range), String> {
