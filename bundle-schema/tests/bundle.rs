@@ -69,6 +69,7 @@ fn one_bad_file_hides_nothing_in_the_others() {
         ("manifests/.hidden", ""),
         ("manifests/a.yaml", "a: 1\nb: c: d"),
         ("manifests/csv.yaml", &csv),
+        ("manifests/empty.yaml", "---"),
         ("manifests/notes.txt", "just words"),
         ("manifests/second.yaml", CSV),
         ("metadata/properties.yaml", "properties: 3"),
@@ -76,6 +77,7 @@ fn one_bad_file_hides_nothing_in_the_others() {
     let expected = [
         "stray-file .hidden:0",
         "syntax a.yaml:2",
+        "not-an-object empty.yaml:0",
         "not-an-object notes.txt:1",
         "invalid-metadata properties.yaml:1",
         "several-csvs second.yaml:2",
@@ -135,6 +137,7 @@ fn malformed_dependencies_are_errors() {
         "{type: olm.constraint, value: {colour: red}}",
         &cel("properties.exists(p, "),
         &cel(&"(".repeat(500)),
+        &cel(&("1+".repeat(5000) + "1")),
     ];
     for entry in entries {
         assert_eq!(

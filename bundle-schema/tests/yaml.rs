@@ -31,6 +31,7 @@ fn scalars_mean_what_they_mean_to_go() {
         ("1_000", json!(1000)),
         ("1e3", json!(1000)),
         (".5", json!(0.5)),
+        ("._5", json!("._5")),
         ("1e999", json!("1e999")),
         ("-inf", json!("-inf")),
         ("1.2.3", json!("1.2.3")),
@@ -55,6 +56,7 @@ fn structures_are_read_as_go_reads_them() {
         ("a:\t1\t# note\r\nb: |\r\n  x\ty\r\n", json!([{ "a": 1, "b": "x\ty\n" }])),
         ("---\n# nothing\n---\na: 1\n...\n---\nb: 2\n---\n", json!([{ "a": 1 }, { "b": 2 }])),
         ("{\n\t\"a\": \"\\ud83d\\ude00\"\n}{\"b\": 2}\n", json!([{ "a": "😀" }, { "b": 2 }])),
+        ("{\"a\": [443.0, 0.5]}", json!([{ "a": [443, 0.5] }])),
         ("{a: yes}", json!([{ "a": true }])),
         ("", json!([])),
     ];

@@ -94,7 +94,7 @@ impl Constraint {
 fn compiled(rule: String) -> Result<String, String> {
     let first_error =
         || cel::parser::Parser::new().parse(&rule).err()?.errors.into_iter().next().map(|error| error.msg);
-    // The parser recurses once for each operator in a chain, which an ordinary stack does not survive.
+    // The parser is recursive and the rule is untrusted, so it gets a stack that the longest rule cannot overflow.
     let outcome = thread::scope(|scope| {
         thread::Builder::new().stack_size(CEL_STACK_BYTES).spawn_scoped(scope, first_error).ok()?.join().ok()
     });

@@ -89,6 +89,10 @@ impl Reader {
 
     fn manifest_file(&mut self, path: &Path, if_unreadable: Severity, layout: Layout) {
         match parse_file(path) {
+            Ok((_, documents)) if documents.is_empty() => {
+                let finding = Finding::warning("not-an-object", "", "the file is empty");
+                self.findings.push(finding.fix("restore its content, or remove it").in_file(path));
+            }
             Ok((source, documents)) => {
                 self.sources.push(source);
                 documents.into_iter().for_each(|document| self.document(document, layout));

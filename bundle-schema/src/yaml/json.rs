@@ -2,7 +2,7 @@
 
 use serde_json::{Deserializer, Value};
 
-use super::{Document, Error, MAX_DEPTH, Position};
+use super::{Document, Error, MAX_DEPTH, Position, scalar};
 
 pub(super) fn documents(text: &str) -> Result<Vec<Document>, Error> {
     check_depth(text)?;
@@ -16,12 +16,28 @@ pub(super) fn documents(text: &str) -> Result<Vec<Document>, Error> {
         let offset = text.len() - text[stream.byte_offset()..].trim_start().len();
         start = Position { offset, line: start.line + text[start.offset..offset].matches('\n').count() };
         match stream.next() {
-            Some(Ok(value)) => documents.push(Document { value, start }),
+            Some(Ok(mut value)) => {
+                make_whole_numbers_integers(&mut value);
+                documents.push(Document { value, start });
+            }
             Some(Err(error)) => {
                 return Err(Error::Syntax { format: "JSON", line: error.line(), problem: error.to_string() });
             }
             None => return Ok(documents),
         }
+    }
+}
+
+fn make_whole_numbers_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers_integers),
+        Value::Object(map) => map.values_mut().for_each(make_whole_numbers_integers),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().and_then(scalar::whole) {
+                *number = whole.into();
+            }
+        }
+        _ => {}
     }
 }
 

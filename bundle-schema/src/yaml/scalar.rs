@@ -19,7 +19,7 @@ fn without_sign(text: &str) -> &str {
 }
 
 fn number(text: &str) -> Option<Value> {
-    if !text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) {
+    if text.starts_with("._") || !text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) {
         return None;
     }
     let digits = text.replace('_', "");
@@ -44,7 +44,10 @@ fn integer(text: &str) -> Option<Value> {
 
 fn float(text: &str) -> Option<Value> {
     let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
-    // Go writes 1.0 as 1, so the API server sees an integer.
-    let is_whole = float.fract() == 0.0 && float.abs() < i64::MAX as f64;
-    Some(if is_whole { (float as i64).into() } else { float.into() })
+    Some(whole(float).map_or(float.into(), Value::from))
+}
+
+/// Go writes 1.0 as 1, so the API server sees an integer.
+pub(super) fn whole(float: f64) -> Option<i64> {
+    (float.fract() == 0.0 && float.abs() < i64::MAX as f64).then_some(float as i64)
 }

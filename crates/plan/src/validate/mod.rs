@@ -42,8 +42,7 @@ const CSV_RULES: &[&[CsvRule]] = &[
 const CSV_IN_BUNDLE_RULES: &[CsvInBundleRule] =
     &[crds::owned_are_bundled, objects::mounted_secrets_are_bundled, packaging::release_name];
 const MANIFEST_RULES: &[ManifestRule] = &[objects::kind, objects::metadata, objects::size, crds::definition];
-const MANIFEST_IN_BUNDLE_RULES: &[ManifestInBundleRule] =
-    &[objects::repeated, objects::collisions, crds::unowned, conversion::undeclared];
+const MANIFEST_IN_BUNDLE_RULES: &[ManifestInBundleRule] = &[objects::collisions, crds::unowned, conversion::undeclared];
 
 /// The outcome of reading and checking a path.
 #[derive(Debug)]
@@ -64,6 +63,7 @@ pub fn bundle(bundle: &Bundle) -> Vec<Finding> {
     let about_csv = csv(&bundle.csv).into_iter().chain(CSV_IN_BUNDLE_RULES.iter().flat_map(|rule| rule(bundle)));
     let mut findings = bundle.csv_origin.place(about_csv.collect());
     findings.extend(bundle.manifests.iter().flat_map(|each| manifest(each, Some(bundle))));
+    findings.extend(objects::repeated(bundle));
     findings.extend(packaging::annotations(bundle));
     findings.extend(packaging::size(bundle));
     findings

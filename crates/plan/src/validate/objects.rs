@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::deployments::is_certificate_mount;
 use super::labels;
 use super::names::{DNS_1035_LABEL, PATH_SEGMENT, SUBDOMAIN};
-use super::view::{At, deployments, pod_spec, serves, service_name, serving_deployments, text};
+use super::view::{At, deployments, pod_spec, repeats, serves, service_name, serving_deployments, text};
 
 /// The API server's limit on the body of a request.
 const MAX_REQUEST_BYTES: usize = 3 << 20;
@@ -58,18 +58,11 @@ pub fn size(object: &Manifest) -> Vec<Finding> {
     vec![Finding::error("object-too-large", "", message).fix("make it smaller")]
 }
 
-pub fn repeated(object: &Manifest, bundle: &Bundle) -> Vec<Finding> {
-    bundle
-        .manifests
-        .iter()
-        .find(|other| other.name() == object.name() && other.kind() == object.kind())
-        .filter(|first| !std::ptr::eq(*first, object))
-        .map(|first| {
-            let message = format!("{} {:?} is also in {}", object.kind(), object.name(), first.file().display());
-            Finding::warning("duplicate-object", "metadata.name", message).fix("keep one of the two")
-        })
-        .into_iter()
-        .collect()
+pub fn repeated(bundle: &Bundle) -> impl Iterator<Item = Finding> {
+    repeats(bundle.manifests.iter(), |object| (object.kind(), object.name())).flat_map(|object| {
+        let message = format!("the bundle already holds the {} {:?}", object.kind(), object.name());
+        object.origin.place(vec![Finding::warning("duplicate-object", "metadata.name", message).fix("keep only one")])
+    })
 }
 
 /// Objects that marline makes too.

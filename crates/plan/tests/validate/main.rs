@@ -43,7 +43,8 @@ fn a_csv_from_the_cluster_has_its_deployments_types_checked() {
 
 /// The first argument of every call that makes a finding, and every constant that is passed as one.
 fn codes_in(folder: &Path) -> BTreeSet<String> {
-    let markers = ["::error(", "warning(", "check(", "one_of(", "letcode=", "INVALID:&str=", "MIXED:&str=", "TYPE:&str="];
+    let markers =
+        ["::error(", "warning(", "check(", "one_of(", "letcode=", "INVALID:&str=", "MIXED:&str=", "TYPE:&str="];
     let mut codes = BTreeSet::new();
     for path in fs::read_dir(folder).expect("a folder").map(|entry| entry.expect("an entry").path()) {
         if path.is_dir() {
