@@ -1,1 +1,16 @@
-//! crates/pki
+//! Webhook certificates, and the next step of a rotation.
+//!
+//! Nothing here reads a clock or a cluster. [`advance`] takes what a Secret holds ([`Store`]) and what was seen
+//! around it ([`Seen`]), and says what to write next.
+
+mod authority;
+mod generation;
+mod policy;
+mod rotation;
+pub mod store;
+
+pub use authority::Authority;
+pub use generation::{Generation, IssueError, ServiceName};
+pub use policy::{Policy, PolicyError};
+pub use rotation::{Change, Next, Published, Seen, advance};
+pub use store::{SecretContent, Step, Store};

@@ -1,0 +1,54 @@
+//! CA certificates, as they stand in a `caBundle`.
+
+use k8s_openapi::jiff::Timestamp;
+use pem::{EncodeConfig, LineEnding, Pem};
+use sha2::{Digest, Sha256};
+use x509_parser::parse_x509_certificate;
+
+/// The certificate of a CA. Its key signed once and is gone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Authority {
+    pub(crate) der: Vec<u8>,
+    pub(crate) not_after: Timestamp,
+    hash: String,
+}
+
+impl Authority {
+    pub(crate) fn from_der(der: &[u8]) -> Option<Self> {
+        let (_, certificate) = parse_x509_certificate(der).ok()?;
+        let not_after = Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()?;
+        let hash = format!("{:x}", Sha256::digest(encode_pem("CERTIFICATE", der)));
+        Some(Self { der: der.to_vec(), not_after, hash })
+    }
+
+    /// Every certificate of a PEM bundle. Like the API server, this passes over blocks that it cannot read.
+    pub fn parse_bundle(bundle: &[u8]) -> Vec<Self> {
+        String::from_utf8_lossy(bundle)
+            .split_inclusive("-----END CERTIFICATE-----")
+            .filter_map(|text| pem::parse(&text[text.rfind("-----BEGIN CERTIFICATE-----")?..]).ok())
+            .filter_map(|block| Self::from_der(block.contents()))
+            .collect()
+    }
+
+    pub fn bundle(authorities: &[Self]) -> String {
+        authorities.iter().map(Self::pem).collect()
+    }
+
+    pub fn pem(&self) -> String {
+        encode_pem("CERTIFICATE", &self.der)
+    }
+
+    pub fn not_after(&self) -> Timestamp {
+        self.not_after
+    }
+
+    /// The value of the `olmcahash` annotation: the SHA-256 of the PEM text, in hex.
+    pub fn hash(&self) -> &str {
+        &self.hash
+    }
+}
+
+/// Writes PEM as Go does, so that a CA issued by OLM keeps its hash.
+pub(crate) fn encode_pem(tag: &str, der: &[u8]) -> String {
+    pem::encode_config(&Pem::new(tag, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
+}

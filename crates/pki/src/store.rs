@@ -1,0 +1,128 @@
+//! The state of a rotation, as a Secret holds it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::{Authority, Generation, ServiceName};
+
+pub const CERTIFICATE: &str = "tls.crt";
+pub const KEY: &str = "tls.key";
+/// OLM's name. It holds the CA's certificate, not its key.
+pub const AUTHORITY: &str = "olmCAKey";
+pub const NEXT_CERTIFICATE: &str = "next.crt";
+pub const NEXT_KEY: &str = "next.key";
+pub const NEXT_AUTHORITY: &str = "next-ca.crt";
+pub const PREVIOUS_AUTHORITIES: &str = "previous-ca.crt";
+
+/// The hash of the serving CA, on the Secret and on the pod template.
+pub const HASH_ANNOTATION: &str = "olmcahash";
+pub const TRUSTED_SINCE: &str = "marline/trusted-since";
+pub const SERVED_SINCE: &str = "marline/served-since";
+/// Set by an admin, with any value, to start a rotation.
+pub const ROTATE_REQUEST: &str = "marline/rotate";
+
+/// The keys and annotations that exist only during a rotation.
+pub const TRANSIENT_KEYS: [&str; 4] = [NEXT_CERTIFICATE, NEXT_KEY, NEXT_AUTHORITY, PREVIOUS_AUTHORITIES];
+pub const TRANSIENT_ANNOTATIONS: [&str; 3] = [TRUSTED_SINCE, SERVED_SINCE, ROTATE_REQUEST];
+
+/// A Secret's data, decoded, and its annotations. It holds private keys, so it has no `Debug`.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct SecretContent {
+    pub data: BTreeMap<String, Vec<u8>>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Store {
+    /// What pods mount. `None` when it is missing or damaged.
+    pub serving: Option<Generation>,
+    pub staged: Option<Generation>,
+    /// CAs of certificates that an older pod may still serve, oldest first.
+    pub previous: Vec<Authority>,
+    /// Since when every `caBundle` has held the staged CA.
+    pub trusted_since: Option<Timestamp>,
+    /// Since when `serving` has been in the Secret, while older CAs remain.
+    pub served_since: Option<Timestamp>,
+    pub requested: bool,
+}
+
+/// How far a rotation has come, as far as its Secret tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Settled,
+    Stage,
+    Trust,
+    Serve,
+    Roll,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+impl Store {
+    /// Whatever cannot be read is absent, so that any damage leads to the same recovery.
+    pub fn read(secret: &SecretContent, service: ServiceName) -> Self {
+        let data = |key: &str| secret.data.get(key).map_or(&[][..], Vec::as_slice);
+        let time = |key: &str| secret.annotations.get(key)?.parse().ok();
+        Self {
+            serving: Generation::read(data(AUTHORITY), data(CERTIFICATE), data(KEY), service),
+            staged: Generation::read(data(NEXT_AUTHORITY), data(NEXT_CERTIFICATE), data(NEXT_KEY), service),
+            previous: Authority::parse_bundle(data(PREVIOUS_AUTHORITIES)),
+            trusted_since: time(TRUSTED_SINCE),
+            served_since: time(SERVED_SINCE),
+            requested: secret.annotations.contains_key(ROTATE_REQUEST),
+        }
+    }
+
+    pub fn content(&self) -> SecretContent {
+        let mut secret = SecretContent::default();
+        let slots = [
+            (&self.serving, [AUTHORITY, CERTIFICATE, KEY]),
+            (&self.staged, [NEXT_AUTHORITY, NEXT_CERTIFICATE, NEXT_KEY]),
+        ];
+        for (generation, keys) in slots {
+            if let Some(Generation { authority, certificate, key, .. }) = generation {
+                let values = [authority.pem().into_bytes(), certificate.clone(), key.clone()];
+                secret.data.extend(keys.map(String::from).into_iter().zip(values));
+            }
+        }
+        if !self.previous.is_empty() {
+            secret.data.insert(PREVIOUS_AUTHORITIES.into(), Authority::bundle(&self.previous).into_bytes());
+        }
+        let annotations = [
+            (HASH_ANNOTATION, self.serving.as_ref().map(|serving| serving.authority.hash().to_owned())),
+            (TRUSTED_SINCE, self.trusted_since.map(|time| time.to_string())),
+            (SERVED_SINCE, self.served_since.map(|time| time.to_string())),
+            (ROTATE_REQUEST, self.requested.then(|| "now".to_owned())),
+        ];
+        secret.annotations.extend(annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+        secret
+    }
+
+    /// Every CA that a `caBundle` must hold, oldest first.
+    pub fn authorities(&self) -> Vec<Authority> {
+        let current = self.serving.iter().chain(&self.staged).map(|generation| &generation.authority);
+        self.previous.iter().chain(current).cloned().collect()
+    }
+
+    /// Whether the CA with this `olmcahash` is one of [`Self::authorities`].
+    pub fn knows(&self, hash: &str) -> bool {
+        self.authorities().iter().any(|authority| authority.hash() == hash)
+    }
+
+    /// `rolling` says whether the pod template already carries the serving CA's hash.
+    pub fn step(&self, rolling: bool) -> Step {
+        match (&self.staged, self.previous.is_empty()) {
+            (Some(_), _) => Step::Trust,
+            (None, _) if self.serving.is_none() || self.requested => Step::Stage,
+            (None, true) => Step::Settled,
+            (None, false) if rolling => Step::Roll,
+            (None, false) => Step::Serve,
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Drives the rotation through crashes, delays, damage and clock jumps, in a model of API servers and kubelets that
+//! see each change late. After every write, each `caBundle` must hold the CA of all that a live pod may serve.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_pki::{Authority, Change, Policy, Seen, ServiceName, Step, Store, advance};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+const SERVICE: ServiceName = ServiceName { name: "widgets-service", namespace: "widgets" };
+const SETTLE: SignedDuration = SignedDuration::from_secs(30);
+const VALIDITY: SignedDuration = SignedDuration::from_hours(30 * 24);
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+/// A value, and the earlier ones that a reader up to `SETTLE` behind may still see.
+struct Lagging<T>(Vec<(Timestamp, T)>);
+
+impl<T> Lagging<T> {
+    fn latest(&self) -> &T {
+        &self.0[self.0.len() - 1].1
+    }
+
+    fn visible(&self, now: Timestamp) -> impl Iterator<Item = &T> {
+        let first = self.0.iter().rposition(|(written, _)| *written + SETTLE <= now).unwrap_or(0);
+        self.0[first..].iter().map(|(_, value)| value)
+    }
+}
+
+struct Pod {
+    hash: String,
+    /// It may serve any certificate that its kubelet has delivered since it started.
+    may_serve: Vec<Authority>,
+}
+
+struct Model {
+    now: Timestamp,
+    /// How far marline's clock is behind.
+    skew: SignedDuration,
+    store: Store,
+    remembered: Option<Store>,
+    mounted: Lagging<Option<Authority>>,
+    bundles: Vec<Lagging<Vec<Authority>>>,
+    template: String,
+    pods: Vec<Pod>,
+    changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug)]
+enum Event {
+    /// marline makes one of the writes that are due, and may be killed right after it.
+    Write(usize),
+    Crash,
+    Wait(i64),
+    ClockBack(i64),
+    StartPod,
+    StopPod(usize),
+    Request,
+    LoseSecret,
+    GarbleCertificate,
+    GarbleStaged,
+    GarblePrevious,
+}
+
+impl Model {
+    fn installed() -> Self {
+        let seen = Seen { service: SERVICE, bundles: &[], template: None, pods: &|| None, remembered: None };
+        let first = advance(&Store::default(), &seen, &policy(), START).expect("it can issue");
+        let (change, store) = first.write.expect("a first install waits for nothing");
+        let authority = store.authorities().remove(0);
+        let mut model = Self {
+            now: START,
+            skew: SignedDuration::ZERO,
+            remembered: Some(store.clone()),
+            store,
+            mounted: Lagging(vec![(START, Some(authority.clone()))]),
+            bundles: (0..3).map(|_| Lagging(vec![(START, vec![authority.clone()])])).collect(),
+            template: authority.hash().to_owned(),
+            pods: Vec::new(),
+            changes: vec![change],
+        };
+        model.happen(&Event::StartPod);
+        model
+    }
+
+    fn happen(&mut self, event: &Event) {
+        match *event {
+            Event::Write(choice) => drop(self.write(choice)),
+            Event::Crash => self.remembered = None,
+            Event::Wait(seconds) => self.now += SignedDuration::from_secs(seconds),
+            Event::ClockBack(seconds) => self.skew += SignedDuration::from_secs(seconds),
+            Event::StartPod => self.pods.push(Pod { hash: self.template.clone(), may_serve: Vec::new() }),
+            Event::StopPod(index) if self.pods.len() > 1 => drop(self.pods.remove(index % self.pods.len())),
+            Event::StopPod(_) => {}
+            Event::Request => self.store.requested = true,
+            Event::LoseSecret => self.store = Store::default(),
+            Event::GarbleCertificate => self.store.serving = None,
+            Event::GarbleStaged => self.store.staged = None,
+            Event::GarblePrevious => self.store.previous.clear(),
+        }
+        for pod in &mut self.pods {
+            for authority in self.mounted.visible(self.now).flatten() {
+                if !pod.may_serve.contains(authority) {
+                    pod.may_serve.push(authority.clone());
+                }
+            }
+        }
+    }
+
+    /// Makes one due write. False if there is none.
+    fn write(&mut self, choice: usize) -> bool {
+        let bundles: Vec<_> = self.bundles.iter().map(|bundle| bundle.latest().clone()).collect();
+        let hashes: Vec<_> = self.pods.iter().map(|pod| pod.hash.clone()).collect();
+        let seen = Seen {
+            service: SERVICE,
+            bundles: &bundles,
+            template: Some(&self.template),
+            pods: &|| Some(hashes.clone()),
+            remembered: self.remembered.as_ref(),
+        };
+        let next = advance(&self.store, &seen, &policy(), self.now - self.skew).expect("it can issue");
+
+        let slots = bundles.len() + 2;
+        for slot in (0..slots).map(|offset| (choice + offset) % slots) {
+            match (slot, &next.write, &next.published) {
+                (0, Some((change, store)), _) => {
+                    self.changes.push(*change);
+                    self.store = Store::read(&store.content(), SERVICE);
+                    let mounted = store.serving.as_ref().map(|serving| serving.authority.clone());
+                    self.remembered = mounted.as_ref().map(|_| store.clone()).or(self.remembered.take());
+                    self.mounted.0.push((self.now, mounted));
+                }
+                (1, _, Some(wanted)) if wanted.pod_hash != self.template => self.template = wanted.pod_hash.clone(),
+                (2.., _, Some(wanted)) if wanted.authorities != bundles[slot - 2] => {
+                    self.bundles[slot - 2].0.push((self.now, wanted.authorities.clone()));
+                }
+                _ => continue,
+            }
+            return true;
+        }
+        false
+    }
+
+    fn assert_trusted(&self) {
+        // An expired CA verifies nothing, so whether it is listed makes no difference.
+        let is_live = |authority: &&Authority| authority.not_after() > self.now - self.skew;
+        for served in self.pods.iter().flat_map(|pod| &pod.may_serve).filter(is_live) {
+            for bundle in self.bundles.iter().flat_map(|bundle| bundle.visible(self.now)) {
+                assert!(bundle.contains(served), "a pod may serve an untrusted certificate after {:?}", self.changes);
+            }
+        }
+    }
+
+    /// Lets marline and the Deployment controller work undisturbed. `rolls` says whether old pods ever go.
+    fn run(&mut self, rounds: usize, rolls: bool) {
+        for _ in 0..rounds {
+            for writes in 0.. {
+                assert!(writes < 50, "marline keeps writing: {:?}", self.changes);
+                if !self.write(0) {
+                    break;
+                }
+                self.happen(&Event::Wait(0));
+                self.assert_trusted();
+            }
+            if rolls {
+                self.happen(&Event::StartPod);
+                self.pods.retain(|pod| pod.hash == self.template);
+            }
+            self.happen(&Event::Wait(SETTLE.as_secs()));
+        }
+    }
+
+    fn assert_settled(&self) {
+        let serving = self.store.serving.as_ref().expect("a certificate is served");
+        assert_eq!(self.store.step(true), Step::Settled);
+        assert!(serving.not_after > self.now - self.skew + VALIDITY / 4);
+        assert_eq!(self.template, serving.authority.hash());
+        assert!(self.bundles.iter().all(|bundle| *bundle.latest() == self.store.authorities()));
+    }
+}
+
+fn policy() -> Policy {
+    Policy::new(VALIDITY, SETTLE).expect("there is time to rotate")
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    prop_oneof![
+        40 => (0..5usize).prop_map(Event::Write),
+        4 => Just(Event::Crash),
+        14 => (1..45i64).prop_map(Event::Wait),
+        1 => (0..40 * 86_400i64).prop_map(Event::Wait),
+        1 => (1..3600i64).prop_map(Event::ClockBack),
+        6 => Just(Event::StartPod),
+        10 => (0..8usize).prop_map(Event::StopPod),
+        3 => Just(Event::Request),
+        3 => prop::sample::select(vec![
+            Event::LoseSecret, Event::GarbleCertificate, Event::GarbleStaged, Event::GarblePrevious,
+        ]),
+    ]
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn trust_never_lags_and_the_rotation_ends(events in prop::collection::vec(event(), 50..200)) {
+        let mut model = Model::installed();
+        for event in &events {
+            model.happen(event);
+            model.assert_trusted();
+        }
+        model.run(10, true);
+        model.assert_settled();
+    }
+}
+
+#[test]
+fn a_rotation_writes_the_secret_four_times() {
+    let mut model = Model::installed();
+    model.run(3, true);
+    assert_eq!(model.changes, [Change::Issue], "nothing is due yet");
+    model.happen(&Event::Wait(VALIDITY.as_secs() * 2 / 3));
+    model.run(5, true);
+    assert_eq!(model.changes[1..], [Change::Stage, Change::StartClock, Change::Serve, Change::Retire]);
+    model.assert_settled();
+}
+
+#[test]
+fn a_repaired_bundle_starts_the_wait_again() {
+    let mut model = Model::installed();
+    let old = model.store.authorities();
+    model.happen(&Event::Request);
+    model.run(1, true);
+    model.bundles[0].0.push((model.now, old));
+    model.run(1, true);
+    assert_eq!(model.changes[1..], [Change::Stage, Change::StartClock, Change::StopClock, Change::StartClock]);
+}
+
+#[test]
+fn a_foreign_ca_is_removed_and_not_remembered() {
+    let mut model = Model::installed();
+    let both = [model.store.authorities(), Model::installed().store.authorities()].concat();
+    model.bundles[1].0.push((model.now, both));
+    model.run(1, true);
+    assert_eq!(model.changes, [Change::Issue]);
+    model.assert_settled();
+}
+
+#[test]
+fn a_lost_secret_gets_its_last_certificate_back_while_the_next_is_staged() {
+    let mut model = Model::installed();
+    let last = model.store.serving.clone();
+    model.happen(&Event::LoseSecret);
+    model.happen(&Event::Write(0));
+    assert_eq!(model.store.serving, last);
+    model.run(5, true);
+    assert_ne!(model.store.serving, last);
+    model.assert_settled();
+}
+
+#[test]
+fn a_rollout_that_never_ends_holds_up_no_rotation_and_keeps_bundles_small() {
+    let mut model = Model::installed();
+    for _ in 0..20 {
+        model.happen(&Event::Wait(VALIDITY.as_secs() * 2 / 3));
+        model.run(3, false);
+    }
+    assert_eq!(model.changes.iter().filter(|change| **change == Change::Serve).count(), 20);
+    assert!(!model.changes.contains(&Change::Retire));
+    assert!(model.store.authorities().len() <= 10, "{} CAs", model.store.authorities().len());
+}
