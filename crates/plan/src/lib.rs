@@ -1,1 +1,24 @@
-//! crates/plan
+//! What marline writes for an operator, and in which order.
+//!
+//! Nothing here has a client or a clock. [`plan`] takes a [`model::View`] of what was seen and the time, and returns
+//! the writes to make, the status to show and when to look again. [`validate`] and [`render`] need no cluster at all.
+
+mod csv;
+pub mod drift;
+pub mod group;
+pub mod install;
+pub mod json;
+pub mod managed_fields;
+pub mod model;
+pub mod names;
+mod operator;
+mod quantity;
+pub mod render;
+pub mod secret;
+pub mod status;
+pub mod stray_fields;
+mod subject;
+pub mod validate;
+
+pub use csv::lineage::Lineage;
+pub use subject::{Subject, plan};

@@ -1,0 +1,168 @@
+//! What the controller changes in a CRD: its conversion settings, and which versions it serves and stores.
+//!
+//! These are patches, since a CRD's schemas are not held in memory.
+
+use serde_json::{Value, json};
+
+use super::Pass;
+use super::certificates::Certificates;
+use super::rollout::Rollout;
+use crate::install::crd::FinalForm;
+use crate::install::inventory;
+use crate::json::Json;
+use crate::model::{Action, Kind, Object, Tag, Write};
+use crate::render::{Release, apis};
+use crate::{names, secret};
+
+impl<'a> Pass<'a, '_> {
+    /// The CRDs whose conversion is the lineage's to keep. One that no CSV declares stays as its author wrote it.
+    pub(super) fn converted_crds(&self) -> Vec<&'a Object> {
+        let is_declared = |crd: &Object| {
+            let mut webhooks = self.lineage.members.iter().flat_map(|csv| csv["spec"]["webhookdefinitions"].items());
+            webhooks.any(|webhook| {
+                webhook["type"] == "ConversionWebhook"
+                    && webhook["conversionCRDs"].texts().any(|name| name == crd.name())
+                    && service_of(crd) == names::service(webhook["deploymentName"].text())
+            })
+        };
+        let secret = |crd: &Object| self.view.get(&Kind::SECRET.key(self.namespace(), &names::secret(service_of(crd))));
+        let mut crds = self.view.tagged(Kind::CRD, Tag::ConvertedIn(self.namespace().into()));
+        crds.retain(|crd| match secret(crd) {
+            Some(secret) if self.lineage.owns(secret) => is_declared(crd) || is_marked(crd),
+            Some(secret) => {
+                is_declared(crd) && super::ownership::foreign_owner(secret, &self.lineage, self.view).is_none()
+            }
+            None => is_declared(crd),
+        });
+        crds
+    }
+
+    /// True once every conversion that the release declares is wired in, to its own Service or the old release's.
+    pub(super) fn wire_conversions(
+        &mut self,
+        release: &Release,
+        older: Option<&Release>,
+        certificates: &Certificates,
+    ) -> bool {
+        let older = older.map(Release::conversions).unwrap_or_default();
+        let mut is_wired = true;
+        for (name, own) in release.conversions() {
+            let webhook = older.iter().find(|(crd, _)| *crd == name).map_or(own, |(_, old)| old);
+            let service = names::service(&webhook.deployment_name);
+            let crd = self.view.get(&Kind::CRD.named(name));
+            let ca_bundle = certificates.get(&service).and_then(|certificate| certificate.ca_bundle());
+            let has_service = self.view.get(&Kind::SERVICE.key(self.namespace(), &service)).is_some();
+            let (Some(crd), Some(ca_bundle), true) = (crd, ca_bundle, has_service) else {
+                is_wired = false;
+                continue;
+            };
+
+            let mut wanted = apis::conversion(self.namespace(), webhook);
+            wanted["webhook"]["clientConfig"]["caBundle"] = ca_bundle;
+            let mark = format!("{}/{service}", self.namespace());
+            let unserved = crd.annotation(names::UNSERVED_VERSIONS);
+            if crd["spec"]["conversion"] == wanted
+                && crd.annotation(names::CONVERSION) == Some(&mark)
+                && unserved.is_none()
+            {
+                continue;
+            }
+            is_wired = false;
+            let live_bundle = &crd["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"];
+            let field = if *live_bundle == wanted["webhook"]["clientConfig"]["caBundle"] {
+                "spec.conversion"
+            } else {
+                "spec.conversion's caBundle"
+            };
+            let mut operations = vec![Action::set("/spec/conversion", wanted)];
+            operations.extend(Action::set_annotations(
+                crd,
+                &[(names::CONVERSION, Some(&mark)), (names::UNSERVED_VERSIONS, None)],
+            ));
+            let returning = versions(crd)
+                .filter(|(_, name)| unserved.is_some_and(|off| off.split(',').any(|version| version == *name)));
+            operations.extend(returning.map(|(index, _)| Action::set(&format!("/spec/versions/{index}/served"), true)));
+            self.write([Write::to(crd, Action::Patch(operations)).about(field)]);
+        }
+        is_wired
+    }
+
+    /// Once the old pods are gone, each CRD takes the form that this release gives it. True when all have.
+    pub(super) fn finish_crds(&mut self, release: &Release, rollout: &Rollout) -> bool {
+        let declared = release.conversions();
+        let mut due = Vec::new();
+        let bundled = inventory::of(self.csv).unwrap_or_default();
+        for crd in bundled.iter().filter(|key| key.kind == Kind::CRD).filter_map(|key| self.view.get(key)) {
+            // A version that was skipped may have left the same form waiting.
+            let is_ours = |form: &FinalForm| {
+                self.lineage.before(self.csv).into_iter().chain([self.csv]).any(|csv| form.is_for(&csv.key))
+            };
+            due.extend(FinalForm::of(crd).filter(is_ours).map(|form| form.write(crd)));
+        }
+        for crd in self.converted_crds() {
+            if declared.iter().all(|(name, _)| *name != crd.name()) && due.iter().all(|write| write.key != crd.key) {
+                match switch_off(crd) {
+                    Ok(write) => due.push(write),
+                    Err(why) => self.notices.push(why),
+                }
+            }
+        }
+        let is_finished = due.is_empty();
+        if rollout.are_old_pods_gone {
+            due.retain(|write| !self.plan.touches(&write.key));
+            self.write(due);
+        }
+        is_finished
+    }
+}
+
+pub fn service_of(crd: &Object) -> &str {
+    crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["name"].text()
+}
+
+/// Why a conversion that is not marline's cannot work yet. The operator's pods start all the same, since it may be they
+/// that inject the `caBundle`.
+pub fn awaited_ca_bundle(crd: &Object) -> Option<String> {
+    let config = &crd["spec"]["conversion"]["webhook"]["clientConfig"];
+    let is_expected = crd.annotation(names::AWAITS_CA_BUNDLE).is_some() || !crd.holds("Established");
+    (is_expected && !config.is_null() && secret::authorities(&config["caBundle"]).is_empty()).then(|| {
+        format!(
+            "{} has a conversion webhook that the CSV does not declare, and only a placeholder for its caBundle; \
+             inject a real one or, if no conversion is needed, remove the placeholder and the annotation {}",
+            crd.key,
+            names::AWAITS_CA_BUNDLE,
+        )
+    })
+}
+
+/// Whether marline wired in the conversion that a CRD has now.
+pub fn is_marked(crd: &Object) -> bool {
+    let namespace = crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["namespace"].text();
+    crd.annotation(names::CONVERSION) == Some(&format!("{namespace}/{}", service_of(crd)))
+}
+
+fn versions(crd: &Object) -> impl Iterator<Item = (usize, &str)> {
+    crd["spec"]["versions"].items().iter().map(|version| version["name"].text()).enumerate()
+}
+
+/// Takes a CRD off its conversion webhook. The versions that would then show objects in the wrong shape stop being
+/// served. With objects stored in several versions there is no right shape, so the conversion has to stay.
+pub fn switch_off(crd: &Object) -> Result<Write, String> {
+    let stored = &crd["status"]["storedVersions"];
+    if stored.items().len() > 1 {
+        return Err(format!(
+            "{} keeps its conversion webhook, since its objects may be stored as {}; with the operator installed, run marline migrate {}",
+            crd.key,
+            names::listing(stored.texts()),
+            crd.name(),
+        ));
+    }
+    let needs_conversion = |version: &Value| version["served"] == true && version["storage"] != true;
+    let off: Vec<_> = versions(crd).filter(|(index, _)| needs_conversion(&crd["spec"]["versions"][index])).collect();
+    let listed = off.iter().map(|(_, name)| *name).collect::<Vec<_>>().join(",");
+    let mut operations = vec![Action::set("/spec/conversion", json!({ "strategy": "None" }))];
+    operations.extend(off.iter().map(|(index, _)| Action::set(&format!("/spec/versions/{index}/served"), false)));
+    let unserved = Some(listed.as_str()).filter(|listed| !listed.is_empty());
+    operations.extend(Action::set_annotations(crd, &[(names::CONVERSION, None), (names::UNSERVED_VERSIONS, unserved)]));
+    Ok(Write::to(crd, Action::Patch(operations)).about("spec.conversion"))
+}

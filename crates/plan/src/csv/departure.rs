@@ -1,0 +1,239 @@
+//! A CSV that is being deleted. With a relative left it hands its objects over; else it is an uninstall.
+
+use k8s_openapi::jiff::SignedDuration;
+use serde_json::json;
+
+use super::lineage::{self, is_owned_by};
+use super::standing::Standing;
+use super::{Pass, conversion, ownership, pods};
+use crate::install::{inventory, rollback};
+use crate::json::Json;
+use crate::model::{Key, Kind, Object, Plan, Question, Tag, View, Write};
+use crate::render::Owner;
+use crate::render::backend::Parts;
+use crate::status::{self, Phase, Reason, Report, Verdict};
+use crate::{group, names};
+
+/// Pods keep their permissions while they shut down, but one on a dead node must not hold the CSV for ever.
+const SHUTDOWN_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+
+const REGISTRATIONS: [Kind; 3] = [Kind::MUTATING, Kind::VALIDATING, Kind::API_SERVICE];
+const WORKLOADS: [Kind; 2] = [Kind::DEPLOYMENT, Kind::REPLICA_SET];
+
+impl<'a> Pass<'a, '_> {
+    pub(super) fn depart(&mut self) -> Option<Report> {
+        if !self.csv.has_finalizer(names::FINALIZER) {
+            return None;
+        }
+        let verdict = match self.heir() {
+            Some(heir) => self.bequeath(heir),
+            None => self.uninstall(),
+        };
+        Some(verdict.into())
+    }
+
+    /// The relative that carries on. A newer CSV that never could run is none.
+    fn heir(&self) -> Option<&'a Object> {
+        let heir = self.lineage.active(self.view, None).filter(|_| !self.is_namespace_terminating())?;
+        let can_run =
+            || lineage::has_started(heir, self.view) || Standing::of(heir, &self.lineage, self.view).block.is_none();
+        (self.lineage.is_newer(self.csv, heir) || can_run()).then_some(heir)
+    }
+
+    fn bequeath(&mut self, heir: &'a Object) -> Verdict {
+        let is_rollback = self.lineage.is_newer(self.csv, heir);
+        let message = if is_rollback {
+            format!("rolling back to {}", heir.name())
+        } else {
+            format!("has been replaced by {}", heir.name())
+        };
+        let verdict = Verdict::new(Phase::Deleting, Reason::Replaced, message);
+        let is_link = |member: &&Object| !member.is_deleting() && self.lineage.is_newer(member, self.csv);
+        if !self.lineage.before(self.csv).is_empty() && self.lineage.members.iter().any(is_link) {
+            return Verdict { message: "stays until the upgrade that it is a part of has ended".into(), ..verdict };
+        }
+
+        if is_rollback {
+            let account = group::scoped_user(self.namespace(), self.view);
+            let restores = rollback::restores(self.csv, self.view, rollback::is_restored_by_controller);
+            self.write(restores.into_iter().map(|write| Write { account: account.clone(), ..write }));
+        }
+        // A CSV that was applied by hand has no accounts and RBAC but the ones that it found.
+        let listed = inventory::of(heir);
+        let inherits = |object: &Object| match &listed {
+            _ if self.is_made_by_controller(object) || is_owned_by(object, heir) => true,
+            Some(listed) => listed.contains(&object.key),
+            None => !is_rollback,
+        };
+        let owner = self.lineage.owner(heir);
+        let (kept, dropped): (Vec<_>, Vec<_>) = self.belongings().into_iter().partition(|object| inherits(object));
+        self.write(kept.into_iter().filter_map(|object| ownership::hand_over(object, &owner)));
+        if self.plan.writes.is_empty() {
+            self.dispose(&dropped);
+        }
+        if self.plan.writes.is_empty() && self.csv["status"]["phase"] == "Deleting" {
+            self.release(None);
+        }
+        verdict
+    }
+
+    fn uninstall(&mut self) -> Verdict {
+        let waiting = |message: &str| Verdict::new(Phase::Deleting, Reason::WaitingOnCleanup, message);
+        let warning = self.unregister();
+        if !self.plan.writes.is_empty() {
+            return waiting("removing the operator's webhooks");
+        }
+
+        let workloads = WORKLOADS.map(|kind| self.lineage.objects(kind, self.view)).concat();
+        self.write(workloads.into_iter().filter_map(Write::delete));
+        let is_ours = |pod: &&Object| {
+            pod.controller().is_some()
+                && self.lineage.members.iter().any(|member| member.name() == pods::release_of(pod))
+        };
+        let has_pods = pods::running(self.namespace(), self.view).is_none_or(|pods| pods.iter().any(is_ours));
+        let deadline = self.csv["metadata"]["deletionTimestamp"].time().unwrap_or_default() + SHUTDOWN_PATIENCE;
+        if !self.plan.writes.is_empty() || has_pods && !self.plan.has_come(deadline, self.now) {
+            return waiting("waiting for the operator's pods to stop");
+        }
+
+        let (secrets, mut others): (Vec<_>, Vec<_>) =
+            self.belongings().into_iter().partition(|object| object.key.kind == Kind::SECRET);
+        // OLM's binding in kube-system has no owner, and is found through the Secret.
+        others.extend(
+            self.live_services()
+                .iter()
+                .flat_map(|service| self.olm_bindings(service))
+                .filter(|binding| !is_owned_by(binding, self.csv)),
+        );
+        self.dispose(&others);
+        if self.plan.writes.is_empty() {
+            self.dispose(&secrets);
+        }
+        if self.plan.writes.is_empty() {
+            self.release(warning);
+        }
+        waiting("removing the operator's objects")
+    }
+
+    /// Takes the operator out of the API server's path. Returns why a conversion has to stay, if one does.
+    pub(super) fn unregister(&mut self) -> Option<Object> {
+        self.write(self.registrations().into_iter().filter_map(Write::delete));
+        let mut warning = None;
+        if self.plan.writes.is_empty() {
+            for crd in self.converted_crds() {
+                // No Event can be made in a namespace that is terminating.
+                let about = if self.is_namespace_terminating() { crd } else { self.csv };
+                match conversion::switch_off(crd) {
+                    Ok(write) => self.write([write]),
+                    Err(why) => warning = Some(status::event(about, true, "ConversionKept", &why, self.now)),
+                }
+            }
+        }
+        if !self.plan.writes.is_empty() {
+            self.pause();
+        }
+        warning
+    }
+
+    /// All that is cached of what this CSV owns.
+    fn belongings(&self) -> Vec<&'a Object> {
+        let local =
+            [Kind::SERVICE, Kind::SECRET, Kind::CONFIG_MAP, Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING];
+        let mut objects: Vec<_> =
+            WORKLOADS.iter().chain(&local).flat_map(|kind| self.view.within(*kind, self.namespace())).collect();
+        objects.retain(|object| is_owned_by(object, self.csv));
+        let elsewhere =
+            REGISTRATIONS.iter().chain(&Kind::RBAC).flat_map(|kind| self.view.labelled(*kind, &self.csv.key));
+        objects.extend(elsewhere.filter(|object| object.namespace() != self.namespace()));
+        objects
+    }
+
+    fn is_made_by_controller(&self, object: &Object) -> bool {
+        let is_part = |service: &String| {
+            let Parts { service: key, secret, role, role_binding, delegator, reader } =
+                Parts::of(self.namespace(), service);
+            [key, secret, role, role_binding, delegator, reader].contains(&object.key)
+                || Parts::olm_bindings(service).contains(&object.key)
+        };
+        REGISTRATIONS.contains(&object.key.kind)
+            || WORKLOADS.contains(&object.key.kind)
+            || self.live_services().iter().any(is_part)
+    }
+
+    /// Deletes objects, and those of the inventory that no cache holds and no garbage collector would remove. One that
+    /// another operator uses too becomes that one's.
+    fn dispose(&mut self, objects: &[&Object]) {
+        let unwatched = inventory::of(self.csv)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|key| !key.kind.namespaced && !inventory::is_watched(key.kind));
+        let read = unwatched.filter_map(|key| {
+            Some(self.view.ask(Question::Whole(key.clone())))
+                .filter(|live| !live.is_null())
+                .map(|live| Object::new(key.kind, live.clone()))
+        });
+        let read: Vec<_> = read.filter(|live| is_owned_by(live, self.csv)).collect();
+
+        let others = self.view.all(Kind::CSV).into_iter().filter(|other| !other.is_deleting());
+        let others: Vec<_> = others.map(|other| (other, inventory::of(other).unwrap_or_default())).collect();
+        for object in objects.iter().copied().chain(&read) {
+            let user = others.iter().find(|(other, listed)| listed.contains(&object.key) || is_owned_by(object, other));
+            self.write(match user {
+                Some((other, _)) => ownership::hand_over(object, &Owner::of(other)),
+                None => Write::delete(object),
+            });
+        }
+    }
+
+    fn release(&mut self, event: Option<Object>) {
+        let others: Vec<_> =
+            self.csv["metadata"]["finalizers"].texts().filter(|finalizer| *finalizer != names::FINALIZER).collect();
+        self.write([Write {
+            event,
+            ..Write::merge(self.csv, json!({ "metadata": { "finalizers": others } })).about("finalizer")
+        }]);
+    }
+}
+
+/// A CSV that went without its finalizer leaves webhooks that point at nothing.
+pub fn after_the_fact(csv: &Key, view: &View) -> Plan {
+    let mut plan = Plan::default();
+    let mut left: Vec<_> = REGISTRATIONS.iter().flat_map(|kind| view.labelled(*kind, csv)).collect();
+    // An installer makes its RBAC before the CSV, so of the bindings only the controller's own can be told to be left.
+    let bindings =
+        [Kind::CLUSTER_ROLE_BINDING, Kind::ROLE_BINDING].into_iter().flat_map(|kind| view.labelled(kind, csv));
+    left.extend(bindings.filter(|binding| {
+        binding.name().contains("-service-") && binding.name().ends_with(&format!(":{}", csv.namespace))
+    }));
+    if left.is_empty() {
+        return plan;
+    }
+    view.confirm(csv);
+    // A relative takes them over instead.
+    let is_relative = |other: &&Object| {
+        other["spec"]["replaces"] == csv.name
+            || view
+                .within(Kind::DEPLOYMENT, &csv.namespace)
+                .iter()
+                .any(|live| live.labelled_owner().as_ref() == Some(csv) && is_owned_by(live, other))
+    };
+    let others = view.within(Kind::CSV, &csv.namespace);
+    if others.iter().any(is_relative) {
+        return plan;
+    }
+    let is_declared = |crd: &Object| {
+        others
+            .iter()
+            .flat_map(|other| other["spec"]["webhookdefinitions"].items())
+            .any(|webhook| webhook["conversionCRDs"].texts().any(|name| name == crd.name()))
+    };
+    let crds = view.tagged(Kind::CRD, Tag::ConvertedIn(csv.namespace.clone())).into_iter();
+    plan.writes.extend(
+        crds.filter(|crd| conversion::is_marked(crd) && !is_declared(crd))
+            .filter_map(|crd| conversion::switch_off(crd).ok()),
+    );
+    if plan.writes.is_empty() {
+        plan.writes.extend(left.into_iter().filter_map(Write::delete));
+    }
+    plan
+}

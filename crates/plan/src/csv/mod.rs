@@ -1,0 +1,158 @@
+//! The plan for one ClusterServiceVersion.
+//!
+//! CSVs that replace one another form a [`Lineage`], and one of them is *active*: it writes all the operator's
+//! objects, and takes them from the others in place. An install, a repair, an upgrade and a rollback are all the same
+//! thing, the active CSV converging.
+
+mod access;
+mod admission;
+mod certificates;
+mod companions;
+mod converge;
+mod conversion;
+mod departure;
+mod grants;
+mod leftovers;
+pub mod lineage;
+mod ownership;
+mod pods;
+pub mod requirements;
+mod rollout;
+mod services;
+pub mod standing;
+mod workloads;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_pki::Policy;
+use serde_json::json;
+
+use self::lineage::Lineage;
+use self::standing::Standing;
+use crate::json::Json;
+use crate::model::{Key, Kind, Object, Plan, View, Write};
+use crate::render::Owner;
+use crate::status::{Phase, Reason, Report, Verdict};
+use crate::{group, names};
+
+/// An installer writes the CSV last, but watches are not ordered across kinds. A new CSV gets this long for the rest
+/// to be seen before anything is reported missing.
+const GRACE: SignedDuration = SignedDuration::from_secs(2);
+
+/// The longest that marline holds still so that API servers see a webhook go before its pods do.
+const MAX_PAUSE: SignedDuration = SignedDuration::from_secs(1);
+
+/// One look at one CSV.
+struct Pass<'a, 'v> {
+    view: &'v View<'a>,
+    policy: &'v Policy,
+    now: Timestamp,
+    csv: &'a Object,
+    lineage: Lineage<'a>,
+    /// This CSV, and the ones that it is replacing.
+    owner: Owner,
+    plan: Plan,
+    notices: Vec<String>,
+}
+
+pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
+    let Some(csv) = view.get(key) else { return departure::after_the_fact(key, view) };
+    if let Some(source) = csv
+        .annotation(names::OPERATOR_NAMESPACE)
+        .filter(|source| *source != key.namespace && csv["status"]["reason"] == "Copied")
+    {
+        // A copy that has lost its label must not be installed.
+        let write = Write::merge(csv, json!({ "metadata": { "labels": { names::COPIED_FROM: source } } }));
+        return Plan { writes: vec![write.about("metadata.labels")], ..Plan::default() };
+    }
+    let lineage = Lineage::of(csv, view);
+    let owner = lineage.owner(csv);
+    let mut pass = Pass { view, policy, now, csv, lineage, owner, plan: Plan::default(), notices: Vec::new() };
+
+    let report = if csv.is_deleting() {
+        pass.depart()
+    } else if pass.is_namespace_terminating() {
+        pass.unregister();
+        None
+    } else {
+        pass.live()
+    };
+    let Pass { mut plan, notices, .. } = pass;
+    plan.report = report.filter(|_| !view.awaits_pods(&key.namespace)).map(|report| Report { notices, ..report });
+    plan
+}
+
+impl Pass<'_, '_> {
+    fn live(&mut self) -> Option<Report> {
+        let standing = Standing::of(self.csv, &self.lineage, self.view);
+        if let Some(write) = self.enrol(&standing) {
+            self.plan.writes.push(write);
+            // Without the finalizer, nothing may be made that only it would remove.
+            if !self.csv.has_finalizer(names::FINALIZER) {
+                return Some(
+                    Verdict::new(Phase::Pending, Reason::RequirementsNotMet, "the finalizer is not set yet").into(),
+                );
+            }
+        }
+        let enrolment = self.plan.writes.len();
+        if standing.needs_polling {
+            self.plan.wake(self.now + SignedDuration::from_secs(10));
+        }
+
+        let active = self.lineage.active(self.view, Some((self.csv, &standing)))?;
+        self.keep_condition(&standing);
+        let mut report = match &standing.block {
+            _ if active.key == self.csv.key => self.converge(&standing),
+            Some(block) if self.lineage.is_newer(self.csv, active) => block.clone().into(),
+            _ => Verdict::new(
+                Phase::Replacing,
+                Reason::BeingReplaced,
+                format!("being replaced by csv: {}", active.name()),
+            )
+            .into(),
+        };
+        self.restore_planned_access(&standing);
+
+        let account = group::scoped_user(self.namespace(), self.view);
+        for write in &mut self.plan.writes[enrolment..] {
+            write.account.clone_from(&account);
+            write.rehearse.iter_mut().for_each(|rehearsal| rehearsal.account.clone_from(&account));
+        }
+
+        let age = self.now.duration_since(self.csv.created());
+        if standing.block.is_some() && self.csv["status"]["phase"].is_null() && age.abs() < GRACE {
+            self.plan.wake(self.csv.created() + GRACE);
+            return None;
+        }
+        report.requirements = standing.requirements;
+        Some(report)
+    }
+
+    /// The finalizer, and the annotations that name the CSV's group.
+    fn enrol(&self, standing: &Standing) -> Option<Write> {
+        let mut metadata = json!({});
+        if !self.csv.has_finalizer(names::FINALIZER) {
+            metadata["finalizers"] = self.csv["metadata"]["finalizers"].texts().chain([names::FINALIZER]).collect();
+        }
+        let annotations = standing.membership.as_ref().map(group::Membership::annotations);
+        if let Some(annotations) = annotations.filter(|wanted| !self.csv["metadata"]["annotations"].includes(wanted)) {
+            metadata["annotations"] = annotations;
+        }
+        (metadata != json!({})).then(|| Write::merge(self.csv, json!({ "metadata": metadata })).about("metadata"))
+    }
+
+    fn namespace(&self) -> &str {
+        self.csv.namespace()
+    }
+
+    fn is_namespace_terminating(&self) -> bool {
+        self.view.get(&Kind::NAMESPACE.named(self.namespace())).is_some_and(Object::is_deleting)
+    }
+
+    fn write(&mut self, writes: impl IntoIterator<Item = Write>) {
+        self.plan.writes.extend(writes);
+    }
+
+    fn pause(&mut self) {
+        self.plan.pause = self.policy.settle().min(MAX_PAUSE);
+    }
+}

@@ -1,0 +1,123 @@
+//! What an operator's pods are doing, and why one does not start.
+
+use k8s_openapi::jiff::SignedDuration;
+use marline_pki::store::HASH_ANNOTATION;
+use serde_json::Value;
+
+use super::Pass;
+use crate::json::Json;
+use crate::model::{Key, Kind, Object, Question, View};
+use crate::names;
+
+/// A kubelet reports a missing volume in Events alone. A pod that waits this long has its volumes looked up.
+const MOUNT_PATIENCE: SignedDuration = SignedDuration::from_secs(4);
+const READINESS_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+const RECHECK: SignedDuration = SignedDuration::from_secs(15);
+
+/// The pods of ReplicaSets that have not run to their end, terminating ones included.
+pub fn running<'a>(namespace: &str, view: &View<'a>) -> Option<Vec<&'a Object>> {
+    let mut pods = view.pods(namespace)?;
+    pods.retain(|pod| {
+        !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
+            && pod.controller().is_none_or(|owner| owner["kind"] == Kind::REPLICA_SET.name)
+            && !release_of(pod).is_empty()
+    });
+    Some(pods)
+}
+
+/// The name of the CSV that a pod was made for.
+pub fn release_of(pod: &Value) -> &str {
+    let variables = pod["spec"]["containers"]
+        .items()
+        .iter()
+        .map(|container| container["env"].find("name", names::CONDITION_VARIABLE));
+    variables.filter_map(|variable| variable["value"].as_str()).next().unwrap_or_default()
+}
+
+/// The certificate Secret of a pod or pod template, and the hash of its CA.
+pub fn certificate_of(pod: &Value) -> Option<(&str, &str)> {
+    let secret = pod["spec"]["volumes"].find("name", "webhook-cert")["secret"]["secretName"].as_str()?;
+    names::service_of_secret(secret)?;
+    Some((secret, pod["metadata"]["annotations"][HASH_ANNOTATION].text()))
+}
+
+pub fn serves(pod: &Value, service: &str) -> bool {
+    certificate_of(pod).is_some_and(|(secret, _)| names::service_of_secret(secret) == Some(service))
+}
+
+pub fn is_ready(pod: &Object) -> bool {
+    pod.holds("Ready") && !pod.is_deleting()
+}
+
+pub fn belongs_to(pod: &Object, deployment: &Object) -> bool {
+    deployment["spec"]["selector"].selects(pod.labels())
+        && pod.controller().is_some_and(|owner| owner["name"].text().starts_with(deployment.name()))
+}
+
+/// Whether a pod runs what `template` asks for, apart from its certificate.
+pub fn runs(pod: &Object, template: &Value) -> bool {
+    let has_image =
+        |wanted: &Value| pod["spec"]["containers"].find("name", wanted["name"].text())["image"] == wanted["image"];
+    release_of(pod) == release_of(template) && template["spec"]["containers"].items().iter().all(has_image)
+}
+
+/// What the scheduler or the kubelet says is wrong.
+pub fn fault(pod: &Object) -> Option<String> {
+    let scheduled = pod.condition("PodScheduled");
+    if scheduled["status"] == "False" {
+        return Some(format!("{}: {}", scheduled["reason"].text(), scheduled["message"].text()));
+    }
+    let statuses =
+        ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|list| pod["status"][list].items());
+    statuses.filter(|status| status["ready"] != true).find_map(|status| {
+        let (name, waiting, last) =
+            (status["name"].text(), &status["state"]["waiting"], &status["lastState"]["terminated"]);
+        match waiting["reason"].text() {
+            // A crashing container goes through several states, which must not each be a new message.
+            "" | "CrashLoopBackOff" if last["exitCode"].number() != 0 => Some(format!(
+                "CrashLoopBackOff: container {name} exits with code {} ({})",
+                last["exitCode"],
+                last["reason"].text()
+            )),
+            "" | "ContainerCreating" | "PodInitializing" => None,
+            reason => Some(format!("container {name}: {reason}: {}", waiting["message"].text())),
+        }
+    })
+}
+
+impl Pass<'_, '_> {
+    /// Why the first of these pods that is stuck is not ready.
+    pub(super) fn trouble(&mut self, pods: &[&Object]) -> Option<String> {
+        pods.iter().filter(|pod| !pod.holds("Ready") && !pod.is_deleting()).find_map(|pod| {
+            let cause = fault(pod).or_else(|| self.unexplained_wait(pod))?;
+            Some(format!("pod {} is not ready: {cause}", pod.name()))
+        })
+    }
+
+    fn unexplained_wait(&mut self, pod: &Object) -> Option<String> {
+        if pod["status"]["phase"] == "Running" {
+            let is_overdue = self.plan.has_come(pod.created() + READINESS_PATIENCE, self.now);
+            return is_overdue.then(|| "it runs, but fails its readiness probe; see its log".into());
+        }
+        if !self.plan.has_come(pod.created() + MOUNT_PATIENCE, self.now) {
+            return None;
+        }
+        self.plan.wake(self.now + RECHECK);
+        let missing = mounted(pod).into_iter().find(|key| *self.view.ask(Question::Exists(key.clone())) == false)?;
+        Some(format!("it mounts {missing}, which does not exist; create it"))
+    }
+}
+
+/// The Secrets and ConfigMaps that a pod cannot start without. The kubelet ignores a volume that nothing mounts.
+fn mounted(pod: &Object) -> Vec<Key> {
+    let containers = || ["containers", "initContainers"].into_iter().flat_map(|list| pod["spec"][list].items());
+    let is_mounted = |volume: &&Value| {
+        containers().any(|container| !container["volumeMounts"].find("name", volume["name"].text()).is_null())
+    };
+    let volumes = pod["spec"]["volumes"].items().iter().filter(is_mounted);
+    let sources = volumes.flat_map(|volume| {
+        [(Kind::SECRET, &volume["secret"], "secretName"), (Kind::CONFIG_MAP, &volume["configMap"], "name")]
+    });
+    let required = sources.filter(|(_, source, _)| source["optional"] != true);
+    required.filter_map(|(kind, source, field)| Some(kind.key(pod.namespace(), source[field].as_str()?))).collect()
+}

@@ -1,0 +1,157 @@
+//! How far the active release has come in taking the place of any other.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use super::{Pass, pods};
+use crate::json::Json;
+use crate::model::{Kind, Object};
+use crate::names;
+use crate::render::{Release, deployment};
+
+/// OLM's limit, which is shorter than a Deployment's default progress deadline.
+pub const INSTALL_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+
+pub struct Workload<'a> {
+    pub wanted: Object,
+    pub live: Option<&'a Object>,
+    /// The live Deployment was written for this release.
+    pub is_current: bool,
+    /// This release has come up on it. That stays so when pods are lost, or roll for a new certificate.
+    pub is_established: bool,
+    /// It has given up, or has no ready pod of this release and one that cannot start.
+    pub is_stalled: bool,
+    pub has_timed_out: bool,
+    pub trouble: Option<String>,
+}
+
+pub struct Rollout<'a> {
+    pub workloads: Vec<Workload<'a>>,
+    /// Deployments that only another release wanted, and ReplicaSets orphaned by a change of selector.
+    pub outgoing: Vec<&'a Object>,
+    /// Another release is, or may be, still running.
+    pub is_changing_release: bool,
+    /// Services may point at this release's pods: they are up, and every API server has had time to learn so.
+    pub can_switch: bool,
+    /// No pod of another release is behind this one's Services.
+    pub is_cut_over: bool,
+    /// No pod of another release is left at all, terminating ones included.
+    pub are_old_pods_gone: bool,
+}
+
+impl Rollout<'_> {
+    pub fn is_established(&self) -> bool {
+        self.workloads.iter().all(|workload| workload.is_established)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.workloads.iter().any(|workload| workload.is_stalled)
+    }
+}
+
+impl<'a> Pass<'a, '_> {
+    pub(super) fn rollout(&mut self, release: &Release) -> Rollout<'a> {
+        let workloads: Vec<_> =
+            release.deployments().iter().map(|spec| self.workload(deployment::render(release, spec))).collect();
+        let mut outgoing = self.lineage.objects(Kind::DEPLOYMENT, self.view);
+        outgoing.retain(|live| workloads.iter().all(|workload| workload.wanted.key != live.key));
+        outgoing.extend(
+            self.lineage.objects(Kind::REPLICA_SET, self.view).into_iter().filter(|set| set.controller().is_none()),
+        );
+
+        let is_changing_release = self.lineage.members.len() > 1 || !outgoing.is_empty();
+        let is_up = workloads.iter().all(|workload| {
+            workload.is_established && (!is_changing_release || workload.live.is_some_and(is_available))
+        });
+        let hands_over_traffic = outgoing.iter().any(|old| is_serving(old));
+        let up_since = workloads.iter().filter_map(|workload| progressed_at(workload.live?)).max().unwrap_or_default();
+        // The condition's time is cut to whole seconds.
+        let known_at = up_since + SignedDuration::from_secs(1) + self.policy.settle();
+        let can_switch = is_up && (!hands_over_traffic || self.plan.has_come(known_at, self.now));
+
+        let (mut is_cut_over, mut are_old_pods_gone) = (can_switch, can_switch);
+        if is_changing_release && can_switch {
+            let services: Vec<_> = release.backends().into_iter().map(|backend| backend.service_name).collect();
+            let is_behind_us = |pod: &&Object| {
+                services.iter().any(|service| pods::serves(pod, service))
+                    || workloads.iter().any(|workload| pods::belongs_to(pod, &workload.wanted))
+            };
+            let is_of_lineage =
+                |pod: &&Object| self.lineage.members.iter().any(|member| member.name() == pods::release_of(pod));
+            let others = pods::running(self.namespace(), self.view).map(|mut pods| {
+                pods.retain(|pod| pods::release_of(pod) != self.csv.name() && pod.controller().is_some());
+                pods
+            });
+            is_cut_over = others.as_ref().is_some_and(|others| !others.iter().any(is_behind_us));
+            are_old_pods_gone =
+                is_cut_over && outgoing.is_empty() && others.is_some_and(|others| !others.iter().any(is_of_lineage));
+        }
+        Rollout { workloads, outgoing, is_changing_release, can_switch, is_cut_over, are_old_pods_gone }
+    }
+
+    fn workload(&mut self, wanted: Object) -> Workload<'a> {
+        let live = self.view.get(&wanted.key);
+        let current = live.filter(|live| {
+            !live.is_deleting() && live.label(names::DEPLOYMENT_HASH) == wanted.label(names::DEPLOYMENT_HASH)
+        });
+        let mut workload = Workload {
+            wanted,
+            live,
+            is_current: current.is_some(),
+            is_established: false,
+            is_stalled: false,
+            has_timed_out: false,
+            trouble: None,
+        };
+        let Some(live) = current else { return workload };
+
+        let count = |field: &str| live["status"][field].number();
+        let is_observed = count("observedGeneration") >= live.generation();
+        let has_only_new_pods = is_observed && count("replicas") <= count("updatedReplicas");
+        let progress = live.condition("Progressing")["reason"].text();
+        let is_finished =
+            has_only_new_pods && count("updatedReplicas") >= live["spec"]["replicas"].number() && is_available(live);
+        workload.is_established = is_finished || has_only_new_pods && progress == "NewReplicaSetAvailable";
+        if is_finished {
+            return workload;
+        }
+
+        let mut own = pods::running(self.namespace(), self.view).unwrap_or_default();
+        own.retain(|pod| !pod.is_deleting() && pods::belongs_to(pod, live));
+        let template = &workload.wanted["spec"]["template"];
+        let has_ready_pod = own.iter().any(|pod| pods::is_ready(pod) && pods::runs(pod, template));
+        workload.is_established |=
+            live.generation() > 1 && has_ready_pod && own.iter().all(|pod| pods::runs(pod, template));
+
+        own.retain(|pod| pods::release_of(pod) == self.csv.name());
+        let refusal = live
+            .holds("ReplicaFailure")
+            .then(|| format!("its pods cannot be created: {}", live.condition("ReplicaFailure")["message"].text()));
+        let cannot_start = refusal.is_some() || own.iter().any(|pod| pods::fault(pod).is_some());
+        let paused = (live["spec"]["paused"] == true).then(|| "it is paused; resume it".to_owned());
+        workload.trouble = refusal.or_else(|| self.trouble(&own)).or(paused);
+
+        if let Some(since) = progressed_at(live).filter(|_| is_observed && progress != "NewReplicaSetAvailable") {
+            workload.has_timed_out =
+                progress == "ProgressDeadlineExceeded" || self.plan.has_come(since + INSTALL_TIMEOUT, self.now);
+            workload.is_stalled = !has_ready_pod
+                && (workload.has_timed_out
+                    || cannot_start && self.plan.has_come(since + self.policy.settle(), self.now));
+        }
+        workload
+    }
+}
+
+/// A Deployment that may lose its one pod is "Available" with none.
+pub fn is_available(deployment: &Object) -> bool {
+    deployment.holds("Available")
+        && (deployment["status"]["availableReplicas"].number() > 0 || deployment["spec"]["replicas"] == 0)
+}
+
+/// Whether a Deployment or ReplicaSet has pods that could answer the API server.
+pub fn is_serving(workload: &Object) -> bool {
+    workload["status"]["readyReplicas"].number() > 0 && pods::certificate_of(&workload["spec"]["template"]).is_some()
+}
+
+fn progressed_at(deployment: &Object) -> Option<Timestamp> {
+    deployment.condition("Progressing")["lastUpdateTime"].time()
+}

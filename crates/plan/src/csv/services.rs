@@ -1,0 +1,144 @@
+//! The Service in front of a webhook, and the bindings that come with its certificate.
+
+use serde_json::{Value, json};
+
+use super::rollout::{self, Rollout};
+use super::{Pass, ownership, pods};
+use crate::json::Json;
+use crate::model::{Action, Key, Object, Write};
+use crate::render::Backend;
+use crate::render::backend::Parts;
+use crate::{drift, names};
+
+impl<'a> Pass<'a, '_> {
+    /// True once every part exists.
+    pub(super) fn ensure_backend(&mut self, backend: &Backend, rollout: &Rollout) -> bool {
+        let mut exists = self.ensure_service(backend, rollout);
+        for mut wanted in backend.bindings() {
+            if let Some(adopted) =
+                self.olm_bindings(&backend.service_name).into_iter().find(|live| live["roleRef"] == wanted["roleRef"])
+            {
+                wanted = Object::at(adopted.key.clone(), wanted.value);
+            }
+            let live = self.view.get(&wanted.key);
+            exists &= live.is_some();
+            self.write(drift::ensure(wanted, live));
+        }
+        exists
+    }
+
+    /// The bindings under OLM's names, which another install of the same operator may have taken.
+    pub(super) fn olm_bindings(&self, service: &str) -> Vec<&'a Object> {
+        let is_ours = |live: &&Object| {
+            let subjects = live["subjects"].items();
+            live.label(names::MANAGED).is_some()
+                && !subjects.is_empty()
+                && subjects.iter().all(|subject| subject["namespace"] == self.namespace())
+                && ownership::foreign_owner(live, &self.lineage, self.view).is_none()
+        };
+        Parts::olm_bindings(service).iter().filter_map(|key| self.view.get(key)).filter(is_ours).collect()
+    }
+
+    /// The Service as this release wants it in the end.
+    pub(super) fn final_service(&self, backend: &Backend) -> Object {
+        let key: Key = backend.parts().service;
+        let plain = backend.service(&Value::Null);
+        let adopted = match self.view.get(&key) {
+            Some(live) if live.annotation(names::INTENT).is_none() => {
+                let ports = live["spec"]["ports"].items().iter().cloned().map(|mut port| {
+                    port.remove("nodePort");
+                    port
+                });
+                // A Service of ours that was stripped of its marks is drift; one that was there first is merged.
+                let was_first =
+                    !self.lineage.has_started(self.view) || live.managers.unmerged || self.lineage.owns(live);
+                if was_first {
+                    json!({ "ports": ports.collect::<Vec<_>>(), "selector": live["spec"]["selector"] })
+                } else {
+                    Value::Null
+                }
+            }
+            Some(live) => live
+                .annotation(names::ADOPTED_SPEC)
+                .and_then(|spec| serde_json::from_str(spec).ok())
+                .unwrap_or_default(),
+            None => Value::Null,
+        };
+        let mut merged = backend.service(&adopted);
+        if merged["spec"] != plain["spec"] {
+            merged.value["metadata"]["annotations"][names::ADOPTED_SPEC] = adopted.to_string().into();
+        }
+        merged
+    }
+
+    fn ensure_service(&mut self, backend: &Backend, rollout: &Rollout) -> bool {
+        let mut wanted = self.final_service(backend);
+        let live = self.view.get(&wanted.key);
+        let live_spec = live.map_or(&Value::Null, |live| &live["spec"]);
+        if !rollout.can_switch
+            && let Some(selector) =
+                selector_of_old_pods(backend, &wanted["spec"]["selector"], &live_spec["selector"], rollout)
+        {
+            wanted.value["spec"]["selector"] = selector;
+        }
+
+        let in_use: Vec<Value> =
+            self.holders(&backend.service_name).iter().map(|holder| holder.config["service"]["port"].clone()).collect();
+        for port in live_spec["ports"]
+            .items()
+            .iter()
+            .filter(|port| rollout.is_changing_release && in_use.contains(&port["port"]))
+        {
+            let ports = wanted.value["spec"]["ports"].list();
+            match ports.iter_mut().find(|wanted| wanted["port"] == port["port"]) {
+                None => ports.push(port.clone()),
+                Some(wanted)
+                    if wanted["targetPort"] != port["targetPort"] && !self.has_ready_pod(&backend.service_name) =>
+                {
+                    wanted["targetPort"] = port["targetPort"].clone();
+                }
+                Some(_) => {}
+            }
+        }
+
+        if live_spec["clusterIP"] == "None" {
+            // The field is immutable, and the API server cannot call a headless Service.
+            self.write(live.and_then(Write::delete));
+            return false;
+        }
+        let overwrite = ["ports", "selector", "type"]
+            .map(|field| Action::set(&format!("/spec/{field}"), wanted["spec"][field].clone()));
+        let fallback = live.map(|_| Action::Patch(overwrite.into()));
+        self.write(drift::ensure(wanted, live).map(|write| Write { fallback, ..write }));
+        live.is_some()
+    }
+
+    fn has_ready_pod(&self, service: &str) -> bool {
+        let is_ours = |pod: &&Object| {
+            pods::is_ready(pod) && pods::serves(pod, service) && pods::release_of(pod) == self.csv.name()
+        };
+        pods::running(self.namespace(), self.view).is_some_and(|pods| pods.iter().any(is_ours))
+    }
+}
+
+/// Where the wanted selector would miss the pods that serve now, the one that finds them.
+fn selector_of_old_pods(backend: &Backend, wanted: &Value, live: &Value, rollout: &Rollout) -> Option<Value> {
+    if live == wanted {
+        return None;
+    }
+    let replaced =
+        rollout.workloads.iter().filter(|workload| !workload.is_current).filter_map(|workload| workload.live);
+    let labels = |old: &Object| old["spec"]["template"]["metadata"]["labels"].clone();
+    let serving: Vec<&Object> = replaced
+        .chain(rollout.outgoing.iter().copied())
+        .filter(|old| {
+            rollout::is_serving(old)
+                && pods::serves(&old["spec"]["template"], &backend.service_name)
+                && !labels(old).includes(wanted)
+        })
+        .collect();
+    if !live.is_zero() && serving.iter().any(|old| labels(old).includes(live)) {
+        return Some(live.clone());
+    }
+    serving.first().map(|old| old["spec"]["selector"]["matchLabels"].clone())
+}

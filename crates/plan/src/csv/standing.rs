@@ -1,0 +1,109 @@
+//! Whether a CSV may run, and if not, why.
+
+use bundle_schema::Finding;
+use bundle_schema::api::{ClusterServiceVersion, RequirementStatus, SubscriptionConfig};
+use serde::Deserialize;
+
+use super::lineage::{self, Lineage};
+use super::{ownership, requirements};
+use crate::group::{Membership, provided};
+use crate::json::Json;
+use crate::model::{Kind, Object, View};
+use crate::render::Release;
+use crate::status::{Phase, Reason, Verdict};
+use crate::{names, validate};
+
+#[derive(Default)]
+pub struct Standing {
+    pub membership: Option<Membership>,
+    /// There when the CSV is valid and has a group, so that its objects can be worked out.
+    pub release: Option<Release>,
+    pub requirements: Vec<RequirementStatus>,
+    pub block: Option<Verdict>,
+    /// What blocks it may go away with no event that marline would see.
+    pub needs_polling: bool,
+}
+
+impl Standing {
+    pub fn of<'a>(csv: &'a Object, lineage: &Lineage<'a>, view: &View<'a>) -> Self {
+        let (membership, group_fault) = match Membership::of(csv, view) {
+            Ok(membership) => (Some(membership), None),
+            Err(fault) => (Membership::last(csv, view), Some(fault)),
+        };
+        let (typed, membership) = match (read(csv), membership) {
+            (Ok(typed), Some(membership)) => (typed, membership),
+            (typed, membership) => return Self { membership, block: typed.err().or(group_fault), ..Self::default() },
+        };
+
+        let config = subscription_config(csv, lineage, view);
+        let release = Release { csv: typed, owner: lineage.owner(csv), membership: membership.clone(), config };
+        let requirements = requirements::check(&release, view);
+        let has_started = lineage::has_started(csv, view);
+        let stranger = ownership::first_stranger(&release, lineage, has_started, view);
+        let unmet = (!requirements.unmet.is_empty()).then(|| {
+            let phase = if has_started { Phase::Failed } else { Phase::Pending };
+            Verdict::new(phase, Reason::RequirementsNotMet, requirements.unmet.join("; "))
+        });
+        let block = group_fault
+            .or_else(|| provided::conflict(csv, &membership, view))
+            .or_else(|| stranger.as_ref().map(|stranger| stranger.verdict.clone()))
+            .or_else(|| lineage.before(csv).last().filter(|_| !has_started).and_then(|older| held_back_by(older, view)))
+            .or(unmet);
+        Self {
+            membership: Some(membership),
+            release: Some(release),
+            requirements: requirements.entries,
+            block,
+            needs_polling: requirements.needs_polling || stranger.is_some_and(|stranger| !stranger.is_watched),
+        }
+    }
+}
+
+/// The same checks as `marline validate`.
+pub fn read(csv: &Object) -> Result<ClusterServiceVersion, Verdict> {
+    let typed = ClusterServiceVersion::deserialize(&csv.value).map_err(|error| {
+        Verdict::failed(Reason::InvalidInstallStrategy, format!("the spec cannot be read: {error}; correct it"))
+    })?;
+    if let Some(why) = csv.annotation(names::UNREADABLE) {
+        return Err(Verdict::failed(
+            Reason::InvalidInstallStrategy,
+            format!("the spec cannot be read: {why}; simplify it"),
+        ));
+    }
+    let errors: Vec<Finding> = validate::csv(&typed).into_iter().filter(Finding::is_error).collect();
+    let Some(first) = errors.first() else { return Ok(typed) };
+    let reason = match first.field.as_str() {
+        field if field.starts_with("spec.webhookdefinitions") => Reason::InvalidWebhookDescription,
+        field if field.starts_with("spec.installModes") => Reason::InvalidInstallModes,
+        _ => Reason::InvalidInstallStrategy,
+    };
+    let messages: Vec<_> = errors.iter().take(3).map(|error| format!("{}: {}", error.field, error.advice())).collect();
+    Err(Verdict::failed(reason, messages.join("; ")))
+}
+
+fn subscription_config(csv: &Object, lineage: &Lineage, view: &View) -> SubscriptionConfig {
+    let follows = |subscription: &&Object| {
+        let named = ["installedCSV", "currentCSV"].map(|field| subscription["status"][field].text());
+        lineage.members.iter().any(|member| named.contains(&member.name()))
+    };
+    let subscription = view.within(Kind::SUBSCRIPTION, csv.namespace()).into_iter().find(follows);
+    subscription.and_then(|found| SubscriptionConfig::deserialize(&found["spec"]["config"]).ok()).unwrap_or_default()
+}
+
+/// An admin's override wins over what the operator says.
+pub fn held_back_by(older: &Object, view: &View) -> Option<Verdict> {
+    let condition = view.get(&Kind::OPERATOR_CONDITION.key(older.namespace(), older.name()))?;
+    let entries = [&condition["spec"]["overrides"], &condition["spec"]["conditions"]];
+    let entry = entries.map(|list| list.find("type", "Upgradeable")).into_iter().find(|entry| !entry.is_null())?;
+    let is_overridden = !entries[0].find("type", "Upgradeable").is_null();
+    let holds_back = entry["status"] == "False" || is_overridden && entry["status"] != "True";
+    holds_back.then(|| {
+        let message = format!(
+            "{} is not upgradeable: {}; wait, or set Upgradeable to True in spec.overrides of {}",
+            older.name(),
+            entry["message"].text(),
+            condition.key,
+        );
+        Verdict::new(Phase::Pending, Reason::OperatorConditionNotUpgradeable, message)
+    })
+}

@@ -1,0 +1,151 @@
+//! The copy of a CSV in each of its target namespaces, which tells their users that the operator is there.
+//!
+//! Only a copy's metadata is held. An edit of its spec shows in its generation, and one of its status in its managers.
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Membership, Targets, provided, scoped_user};
+use crate::json::Json;
+use crate::model::{Action, Key, Kind, Object, Plan, Question, Tag, View, Write};
+use crate::{names, status};
+
+/// Copies are written a few at a time, so that other work gets its turn.
+const BATCH: usize = 25;
+const CONFIG: &str = "cluster";
+const DISABLED: &str = "DisabledCopiedCSVs";
+
+/// `source` is the CSV that is copied, which may be gone.
+pub fn plan(source: &Key, view: &View) -> Plan {
+    let copies = view.tagged(Kind::COPIED_CSV, Tag::CopyOf(source.namespace.clone(), source.name.clone()));
+    let csv = view.get(source).filter(|csv| !csv.is_deleting());
+    let mut plan = Plan::default();
+    let namespaces = match csv.map(|csv| wanted_in(csv, view)) {
+        Some(Some(namespaces)) => namespaces,
+        Some(None) => return plan,
+        None => Vec::new(),
+    };
+
+    let unwanted = copies.iter().filter(|copy| namespaces.binary_search(&copy.namespace()).is_err());
+    plan.writes.extend(unwanted.filter_map(|copy| Write::delete(copy)).take(BATCH));
+    let Some(csv) = csv else { return plan };
+
+    let template = Template::of(csv);
+    let account = scoped_user(&source.namespace, view);
+    let due = namespaces.iter().filter_map(|namespace| {
+        let key = Kind::COPIED_CSV.key(namespace, &source.name);
+        let live = view.get(&key);
+        // The name may be taken by a real CSV, or by the copy of another.
+        let is_taken = view.get(&Kind::CSV.key(namespace, &source.name)).is_some()
+            || live.is_some_and(|live| live.label(names::COPIED_FROM) != Some(&source.namespace) || live.is_deleting());
+        if is_taken { None } else { template.write(key, live, view) }
+    });
+    plan.writes.extend(due.take(BATCH).map(|write| Write { account: account.clone(), ..write }));
+    plan
+}
+
+/// The namespaces that get a copy, in order. `None` while existing copies should stay as they are.
+fn wanted_in<'a>(csv: &Object, view: &View<'a>) -> Option<Vec<&'a str>> {
+    let membership = Membership::of(csv, view).ok()?;
+    if provided::conflict(csv, &membership, view).is_some() || membership.targets == Targets::All && are_disabled(view)
+    {
+        return Some(Vec::new());
+    }
+    // An install passes through its first phases within seconds, and each would be one more write per namespace.
+    if matches!(csv["status"]["phase"].text(), "" | "Pending" | "Installing") {
+        return None;
+    }
+    let namespaces = match &membership.targets {
+        Targets::All => view.all(Kind::NAMESPACE),
+        Targets::Some(names) => names.iter().filter_map(|name| view.get(&Kind::NAMESPACE.named(name))).collect(),
+    };
+    let others =
+        namespaces.into_iter().filter(|namespace| !namespace.is_deleting() && namespace.name() != csv.namespace());
+    Some(others.map(Object::name).collect())
+}
+
+fn are_disabled(view: &View) -> bool {
+    view.get(&Kind::OLM_CONFIG.named(CONFIG))
+        .is_some_and(|config| config["spec"]["features"]["disableCopiedCSVs"] == true)
+}
+
+struct Template<'a> {
+    source: &'a Object,
+    labels: Value,
+    annotations: Value,
+    annotations_digest: String,
+    status: Value,
+    intent: String,
+}
+
+impl<'a> Template<'a> {
+    fn of(source: &'a Object) -> Self {
+        let labels = source.labels().entries().filter(|(key, _)| !key.starts_with(names::OPERATOR_PREFIX));
+        let mut labels = Value::Object(labels.map(|(key, value)| (key.to_owned(), value.clone())).collect());
+        labels[names::COPIED_FROM] = source.namespace().into();
+        let mut annotations = names::without_own_keys(&source["metadata"]["annotations"]);
+        annotations.remove(names::TARGET_NAMESPACES);
+        annotations.remove(names::LAST_APPLIED);
+
+        // The rest of the status changes with each rotation, which would rewrite every copy.
+        let mut status = source["status"].clone();
+        status.keep(&["phase", "lastTransitionTime"]);
+        status["reason"] = "Copied".into();
+        status["message"] =
+            format!("The operator is running in {} but is managing this namespace", source.namespace()).into();
+        let intent = names::digest(&json!([source.uid(), source.generation(), status["phase"]]));
+        Self { source, labels, annotations_digest: names::digest(&annotations), annotations, status, intent }
+    }
+
+    fn write(&self, key: Key, live: Option<&Object>, view: &View) -> Option<Write> {
+        let status = Action::Status(self.status.clone());
+        if let Some(live) = live.filter(|live| self.is_current(live)) {
+            let needs_status = !live.managers.has_status || live.managers.status_edited_by_other;
+            return needs_status.then(|| Write::to(live, status));
+        }
+
+        let mut annotations = self.annotations.clone();
+        annotations[names::INTENT] = json!(self.intent);
+        // If this write changes the spec, the generation moves on, and one more write records it.
+        annotations[names::COPY_GENERATION] = live.map_or(1, Object::generation).to_string().into();
+        let spec = &view.ask(Question::Whole(self.source.key.clone()))["spec"];
+        let copy =
+            Object::at(key, json!({ "metadata": { "labels": self.labels, "annotations": annotations }, "spec": spec }));
+        match live {
+            _ if spec.is_null() => None,
+            None => Some(Write { then: Some(status), ..Write::create(copy) }),
+            // The status goes first: the annotation that comes with the rest says that both are current.
+            Some(live) => Some(Write { then: Some(Action::Replace(copy.value)), ..Write::to(live, status) }),
+        }
+    }
+
+    fn is_current(&self, copy: &Object) -> bool {
+        copy.annotation(names::INTENT) == Some(&self.intent)
+            && copy.annotation(names::COPY_GENERATION) == Some(&copy.generation().to_string())
+            && copy.annotation(names::COPY_ANNOTATIONS) == Some(&self.annotations_digest)
+            && copy.labels().includes(&self.labels)
+    }
+}
+
+/// The condition with which the OLMConfig says whether the copies of global operators are gone.
+pub fn plan_config(key: &Key, view: &View, now: Timestamp) -> Plan {
+    let mut plan = Plan::default();
+    let Some(config) = view.get(key).filter(|config| config.name() == CONFIG) else { return plan };
+    let has_copies = |csv: &&Object| {
+        csv.annotation(names::TARGET_NAMESPACES) == Some("")
+            && !view.tagged(Kind::COPIED_CSV, Tag::CopyOf(csv.namespace().into(), csv.name().into())).is_empty()
+    };
+    let (holds, reason, message) = if !are_disabled(view) {
+        (false, "CopiedCSVsEnabled", "Copied CSVs are enabled and present across the cluster")
+    } else if view.all(Kind::CSV).iter().any(has_copies) {
+        (false, "CopiedCSVsDisabled", "Copied CSVs are disabled, and those of global operators are being removed")
+    } else {
+        (true, "CopiedCSVsDisabled", "Copied CSVs are disabled, and no global operator has one")
+    };
+    let old = config.condition(DISABLED);
+    if old["reason"] != reason || config.holds(DISABLED) != holds {
+        let conditions = [status::condition(config, DISABLED, holds, reason, message, now)];
+        plan.writes.push(Write::to(config, Action::Status(json!({ "conditions": conditions }))));
+    }
+    plan
+}

@@ -1,0 +1,129 @@
+//! A bundle's CSV and other objects, as they are written to a namespace.
+
+use bundle_schema::{Bundle, Manifest};
+use serde_json::{Value, json};
+
+use crate::json::{self, Json};
+use crate::model::{Kind, Object};
+use crate::render::{Release, permissions};
+use crate::{drift, names, secret};
+
+/// A manifest without what belongs to the cluster that it was exported from.
+pub(super) fn content(manifest: &Manifest) -> Value {
+    let mut body = manifest.value.clone();
+    body.remove("status");
+    body["metadata"].keep(&["labels", "annotations"]);
+    json::drop_nulls(&mut body);
+    body
+}
+
+/// The CSV with the label and the properties that say which package it is of, and without a group's annotations.
+pub fn csv(bundle: &Bundle, namespace: &str) -> Object {
+    let mut body = json!(bundle.csv);
+    body.remove("status");
+    let metadata = &mut body["metadata"];
+    let name = metadata["name"].text().to_owned();
+    metadata.keep(&["labels", "annotations"]);
+    metadata["annotations"] = names::without_own_keys(&metadata["annotations"]);
+    for key in [names::OPERATOR_GROUP, names::OPERATOR_NAMESPACE, names::TARGET_NAMESPACES, names::LAST_APPLIED] {
+        metadata["annotations"].remove(key);
+    }
+    metadata["annotations"][names::PROPERTIES] = properties(bundle).into();
+    metadata["labels"][names::MANAGED] = "true".into();
+    metadata["labels"].remove(names::COPIED_FROM);
+    metadata["labels"][format!("{}{}", names::OPERATOR_PREFIX, names::operator(package(bundle), namespace))] =
+        "".into();
+
+    let services = bundle
+        .manifests
+        .iter()
+        .filter(|manifest| manifest.kind() == Kind::SERVICE.name && is_controllers(manifest, bundle));
+    let merged: serde_json::Map<_, _> =
+        services.map(|manifest| (manifest.name().to_owned(), content(manifest))).collect();
+    if !merged.is_empty() {
+        metadata["annotations"][names::BUNDLED_SERVICES] = Value::Object(merged).to_string().into();
+    }
+    Object::at(Kind::CSV.key(namespace, &name), body)
+}
+
+/// A lone CSV names no package, but by convention its name starts with it.
+pub fn package(bundle: &Bundle) -> &str {
+    let name = bundle.csv.metadata.name.as_deref().unwrap_or_default();
+    bundle.package().unwrap_or_else(|| name.split('.').next().unwrap_or(name))
+}
+
+/// Written out by hand to keep OLM's order of keys: the text reaches the pod template.
+fn properties(bundle: &Bundle) -> String {
+    let spec = &bundle.csv.spec;
+    let property = |type_: &str, value: String| format!(r#"{{"type":{},"value":{value}}}"#, json!(type_));
+    let gvk = |group: &str, version: &str, kind: &str| {
+        property(
+            "olm.gvk",
+            format!(r#"{{"group":{},"version":{},"kind":{}}}"#, json!(group), json!(version), json!(kind)),
+        )
+    };
+    let mut all =
+        vec![property("olm.package", json!({ "packageName": package(bundle), "version": spec.version }).to_string())];
+    all.extend(
+        spec.customresourcedefinitions
+            .owned
+            .iter()
+            .map(|crd| gvk(names::group_of_crd(&crd.name), &crd.version, &crd.kind)),
+    );
+    all.extend(spec.apiservicedefinitions.owned.iter().map(|api| gvk(&api.group, &api.version, &api.kind)));
+    all.extend(
+        bundle
+            .properties
+            .iter()
+            .filter(|own| own.type_ == "olm.label")
+            .map(|own| property(&own.type_, own.value.to_string())),
+    );
+    format!(r#"{{"properties":[{}]}}"#, all.join(","))
+}
+
+/// Whether the controller makes an object of this kind and name, so that it must have one writer.
+fn is_controllers(manifest: &Manifest, bundle: &Bundle) -> bool {
+    let spec = &bundle.csv.spec;
+    let webhooks = spec.webhookdefinitions.iter().map(|webhook| &webhook.deployment_name);
+    let mut services = webhooks
+        .chain(spec.apiservicedefinitions.owned.iter().map(|api| &api.deployment_name))
+        .map(|name| names::service(name));
+    services.any(|service| match Kind::bundled(manifest.kind()) {
+        Some(Kind::SERVICE) => manifest.name() == service,
+        Some(Kind::SECRET | Kind::ROLE | Kind::ROLE_BINDING) => manifest.name() == names::secret(&service),
+        _ => false,
+    })
+}
+
+/// The accounts, and the bundle's objects other than CRDs: stamped, but with no owner yet. Roles come before bindings.
+pub fn bundled(bundle: &Bundle, release: &Release) -> Vec<Object> {
+    let manifests = bundle.manifests.iter().filter(|manifest| !is_controllers(manifest, bundle));
+    let mut objects: Vec<Object> = manifests.filter_map(|manifest| object(manifest, release.namespace())).collect();
+    for account in permissions::accounts(&release.csv) {
+        let key = Kind::SERVICE_ACCOUNT.key(release.namespace(), account);
+        if objects.iter().all(|object| object.key != key) {
+            objects.push(Object::at(key, json!({})));
+        }
+    }
+    // The namespace's own account is nobody's to own.
+    objects.retain(|object| object.key != Kind::SERVICE_ACCOUNT.key(release.namespace(), "default"));
+    objects.sort_by_key(|object| (!object["roleRef"].is_null(), object.key.kind != Kind::SERVICE_ACCOUNT));
+    objects.into_iter().map(drift::stamp).collect()
+}
+
+fn object(manifest: &Manifest, namespace: &str) -> Option<Object> {
+    let kind = Kind::bundled(manifest.kind()).filter(|kind| *kind != Kind::CRD)?;
+    let mut body = content(manifest);
+    for (key, text) in body.remove("stringData").entries() {
+        body["data"][key] = secret::encode(text.text().as_bytes());
+    }
+    if !body["aggregationRule"].is_null() {
+        body.remove("rules");
+    }
+    for subject in body.get_mut("subjects").and_then(Value::as_array_mut).into_iter().flatten() {
+        if subject["kind"] == "ServiceAccount" && subject["namespace"].is_zero() {
+            subject["namespace"] = namespace.into();
+        }
+    }
+    Some(Object::at(kind.key(namespace, manifest.name()), body))
+}

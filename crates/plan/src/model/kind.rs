@@ -1,0 +1,103 @@
+//! Kinds of object, and the address of one object.
+
+use std::fmt;
+
+use bundle_schema::kinds;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    pub name: &'static str,
+    pub api_version: &'static str,
+    pub plural: &'static str,
+    pub namespaced: bool,
+}
+
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const OLM_V1: &str = "operators.coreos.com/v1";
+const OLM_V1ALPHA1: &str = "operators.coreos.com/v1alpha1";
+
+impl Kind {
+    pub const API_SERVICE: Self = Self::cluster_wide("APIService", "apiregistration.k8s.io/v1", "apiservices");
+    pub const CLUSTER_ROLE: Self = Self::cluster_wide("ClusterRole", RBAC, "clusterroles");
+    pub const CLUSTER_ROLE_BINDING: Self = Self::cluster_wide("ClusterRoleBinding", RBAC, "clusterrolebindings");
+    pub const CONFIG_MAP: Self = Self::namespaced("ConfigMap", "v1", "configmaps");
+    pub const CRD: Self = Self::cluster_wide(kinds::CRD, "apiextensions.k8s.io/v1", "customresourcedefinitions");
+    pub const CSV: Self = Self::namespaced(kinds::CSV, OLM_V1ALPHA1, "clusterserviceversions");
+    /// A copy of a CSV. It has a kind of its own here, since only its metadata is held and nothing is installed for it.
+    pub const COPIED_CSV: Self = Self { name: "copied ClusterServiceVersion", ..Self::CSV };
+    pub const DEPLOYMENT: Self = Self::namespaced("Deployment", "apps/v1", "deployments");
+    pub const EVENT: Self = Self::namespaced("Event", "v1", "events");
+    pub const INSTALL_PLAN: Self = Self::namespaced("InstallPlan", OLM_V1ALPHA1, "installplans");
+    pub const LEASE: Self = Self::namespaced("Lease", "coordination.k8s.io/v1", "leases");
+    pub const MUTATING: Self =
+        Self::cluster_wide("MutatingWebhookConfiguration", ADMISSION, "mutatingwebhookconfigurations");
+    pub const NAMESPACE: Self = Self::cluster_wide("Namespace", "v1", "namespaces");
+    pub const OLM_CONFIG: Self = Self::cluster_wide("OLMConfig", OLM_V1, "olmconfigs");
+    pub const OPERATOR: Self = Self::cluster_wide("Operator", OLM_V1, "operators");
+    pub const OPERATOR_CONDITION: Self =
+        Self::namespaced("OperatorCondition", "operators.coreos.com/v2", "operatorconditions");
+    pub const OPERATOR_GROUP: Self = Self::namespaced("OperatorGroup", OLM_V1, "operatorgroups");
+    pub const POD: Self = Self::namespaced("Pod", "v1", "pods");
+    pub const REPLICA_SET: Self = Self::namespaced("ReplicaSet", "apps/v1", "replicasets");
+    pub const ROLE: Self = Self::namespaced("Role", RBAC, "roles");
+    pub const ROLE_BINDING: Self = Self::namespaced("RoleBinding", RBAC, "rolebindings");
+    pub const SECRET: Self = Self::namespaced("Secret", "v1", "secrets");
+    pub const SERVICE: Self = Self::namespaced("Service", "v1", "services");
+    pub const SERVICE_ACCOUNT: Self = Self::namespaced("ServiceAccount", "v1", "serviceaccounts");
+    pub const SUBSCRIPTION: Self = Self::namespaced("Subscription", OLM_V1ALPHA1, "subscriptions");
+    pub const VALIDATING: Self =
+        Self::cluster_wide("ValidatingWebhookConfiguration", ADMISSION, "validatingwebhookconfigurations");
+
+    pub const ADMISSION: [Self; 2] = [Self::MUTATING, Self::VALIDATING];
+    pub const RBAC: [Self; 4] = [Self::ROLE, Self::ROLE_BINDING, Self::CLUSTER_ROLE, Self::CLUSTER_ROLE_BINDING];
+
+    const fn namespaced(name: &'static str, api_version: &'static str, plural: &'static str) -> Self {
+        Self { name, api_version, plural, namespaced: true }
+    }
+
+    const fn cluster_wide(name: &'static str, api_version: &'static str, plural: &'static str) -> Self {
+        Self { name, api_version, plural, namespaced: false }
+    }
+
+    /// A kind that a bundle may hold.
+    pub fn bundled(name: &str) -> Option<Self> {
+        let info = kinds::lookup(name)?;
+        Some(Self { name: info.kind, api_version: info.api_version, plural: info.plural, namespaced: info.namespaced })
+    }
+
+    pub fn group(self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// The value of an object's `kind` field.
+    pub fn on_the_wire(self) -> &'static str {
+        if self == Self::COPIED_CSV { kinds::CSV } else { self.name }
+    }
+
+    /// The namespace is ignored for a cluster-wide kind.
+    pub fn key(self, namespace: &str, name: &str) -> Key {
+        Key { kind: self, namespace: if self.namespaced { namespace.into() } else { String::new() }, name: name.into() }
+    }
+
+    pub fn named(self, name: &str) -> Key {
+        self.key("", name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub kind: Kind,
+    /// Empty for a cluster-wide object.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind.name, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind.name, self.name),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What is dropped from an object before it is cached.
+
+use marline_pki::store::HASH_ANNOTATION;
+use serde_json::Value;
+
+use super::{Key, Kind};
+use crate::json::Json;
+use crate::names;
+
+pub fn trim(key: &Key, object: &mut Value) {
+    // A CSV's annotations reach its pod templates, this one included.
+    if key.kind != Kind::CSV
+        && let Some(annotations) = object.pointer_mut("/metadata/annotations")
+    {
+        annotations.remove(names::LAST_APPLIED);
+    }
+    match key.kind {
+        Kind::CSV => csv(object),
+        Kind::CRD => each(object, "/spec/versions", |version| version.keep(&["name", "served", "storage"])),
+        Kind::POD => pod(object),
+        Kind::SECRET if names::service_of_secret(&key.name).is_some() => {}
+        Kind::INSTALL_PLAN => {
+            if let Some(Value::Array(steps)) = object.pointer_mut("/status/plan") {
+                let is_kept = |kind: &Kind| *kind == Kind::SERVICE_ACCOUNT || Kind::RBAC.contains(kind);
+                steps.retain(|step| Kind::bundled(step["resource"]["kind"].text()).as_ref().is_some_and(is_kept));
+            }
+        }
+        Kind::COPIED_CSV => {
+            object.keep(&["apiVersion", "kind", "metadata"]);
+            let annotations = &mut object["metadata"]["annotations"];
+            let digest = names::digest(&names::without_own_keys(annotations));
+            annotations.keep(&[names::INTENT, names::COPY_GENERATION, names::OPERATOR_NAMESPACE]);
+            annotations[names::COPY_ANNOTATIONS] = digest.into();
+        }
+        Kind::SECRET | Kind::CONFIG_MAP | Kind::NAMESPACE | Kind::SERVICE_ACCOUNT => {
+            object.keep(&["apiVersion", "kind", "metadata"]);
+        }
+        _ => {}
+    }
+}
+
+fn csv(csv: &mut Value) {
+    for field in ["description", "icon", "keywords", "links", "maintainers", "relatedImages"] {
+        csv["spec"].remove(field);
+    }
+    for list in ["customresourcedefinitions", "apiservicedefinitions"] {
+        for side in ["owned", "required"] {
+            each(csv, &format!("/spec/{list}/{side}"), |api| {
+                api.keep(&["name", "group", "version", "kind", "deploymentName", "containerPort"]);
+            });
+        }
+    }
+}
+
+fn pod(pod: &mut Value) {
+    pod["metadata"]["annotations"].keep(&[HASH_ANNOTATION]);
+    pod["spec"].keep(&["containers", "initContainers", "volumes"]);
+    pod["status"].keep(&["phase", "conditions", "containerStatuses", "initContainerStatuses"]);
+    for list in ["/spec/containers", "/spec/initContainers"] {
+        each(pod, list, |container| {
+            container.keep(&["name", "image", "env", "volumeMounts"]);
+            if let Some(Value::Array(env)) = container.get_mut("env") {
+                env.retain(|variable| variable["name"] == names::CONDITION_VARIABLE);
+            }
+        });
+    }
+}
+
+fn each(object: &mut Value, list: &str, change: impl FnMut(&mut Value)) {
+    object.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten().for_each(change);
+}

@@ -1,0 +1,132 @@
+//! A planner's window on the [`World`]. It notes what was looked at, so that the plan is made again when, and only
+//! when, one of those things changes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use marline_pki::Store;
+use serde_json::Value;
+
+use super::{Key, Kind, Object, Tag, World};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Interest {
+    Object(Key),
+    Tagged(Kind, Tag),
+}
+
+impl Interest {
+    pub fn pods(namespace: &str) -> Self {
+        Self::Tagged(Kind::POD, Tag::In(namespace.into()))
+    }
+}
+
+/// Something that no cache holds. A plan that leaves a question open is thrown away, and made again with the answer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Question {
+    /// The server's `gitVersion`.
+    ServerVersion,
+    /// marline's own user name.
+    Identity,
+    /// Whether discovery lists this `apiVersion` and kind.
+    Serves(String, String),
+    /// Whether an object exists.
+    Exists(Key),
+    /// An object with nothing trimmed, or null.
+    Whole(Key),
+    /// The objects of a kind in a namespace.
+    List(Kind, String),
+    /// Read this object into the world, past the cache.
+    Confirm(Key),
+    /// Read the pods of this namespace into the world, past the cache.
+    ConfirmPods(String),
+}
+
+impl Question {
+    /// Whether the answer may be kept from one plan to the next.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::ServerVersion | Self::Identity | Self::Serves(..))
+    }
+}
+
+pub type Answers = BTreeMap<Question, Value>;
+
+pub struct View<'a> {
+    world: &'a World,
+    fresh: &'a Answers,
+    interests: RefCell<BTreeSet<Interest>>,
+    questions: RefCell<BTreeSet<Question>>,
+}
+
+impl<'a> View<'a> {
+    /// `fresh` holds the answers that were given since the last write.
+    pub fn new(world: &'a World, fresh: &'a Answers) -> Self {
+        Self { world, fresh, interests: RefCell::default(), questions: RefCell::default() }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&'a Object> {
+        self.interests.borrow_mut().insert(Interest::Object(key.clone()));
+        self.world.get(key)
+    }
+
+    pub fn tagged(&self, kind: Kind, tag: Tag) -> Vec<&'a Object> {
+        self.interests.borrow_mut().insert(Interest::Tagged(kind, tag.clone()));
+        self.world.tagged(kind, tag)
+    }
+
+    pub fn all(&self, kind: Kind) -> Vec<&'a Object> {
+        self.tagged(kind, Tag::All)
+    }
+
+    pub fn within(&self, kind: Kind, namespace: &str) -> Vec<&'a Object> {
+        self.tagged(kind, Tag::In(namespace.into()))
+    }
+
+    /// The objects whose owner labels name `owner`.
+    pub fn labelled(&self, kind: Kind, owner: &Key) -> Vec<&'a Object> {
+        let mut objects = self.tagged(kind, Tag::OwnedFrom(owner.namespace.clone()));
+        objects.retain(|object| object.labelled_owner().as_ref() == Some(owner));
+        objects
+    }
+
+    /// `None` until the watch that this call starts has listed them.
+    pub fn pods(&self, namespace: &str) -> Option<Vec<&'a Object>> {
+        let pods = self.within(Kind::POD, namespace);
+        self.world.knows_pods(namespace).then_some(pods)
+    }
+
+    /// Whether this plan asked for pods that are not known yet.
+    pub fn awaits_pods(&self, namespace: &str) -> bool {
+        self.interests.borrow().contains(&Interest::pods(namespace)) && !self.world.knows_pods(namespace)
+    }
+
+    pub fn remembered(&self, secret: &Key) -> Option<&'a Store> {
+        self.world.remembered(secret)
+    }
+
+    /// An answer that is already there.
+    pub fn known(&self, question: &Question) -> Option<&'a Value> {
+        self.fresh.get(question).or_else(|| self.world.answers.get(question))
+    }
+
+    /// Null while the question is open.
+    pub fn ask(&self, question: Question) -> &'a Value {
+        self.known(&question).unwrap_or_else(|| self.ask_afresh(question))
+    }
+
+    pub fn ask_afresh(&self, question: Question) -> &'a Value {
+        self.fresh.get(&question).unwrap_or_else(|| {
+            self.questions.borrow_mut().insert(question);
+            &Value::Null
+        })
+    }
+
+    pub fn confirm(&self, key: &Key) {
+        self.ask_afresh(Question::Confirm(key.clone()));
+    }
+
+    /// What was looked at, and the open questions.
+    pub fn finish(self) -> (BTreeSet<Interest>, BTreeSet<Question>) {
+        (self.interests.into_inner(), self.questions.into_inner())
+    }
+}

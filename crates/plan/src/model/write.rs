@@ -1,0 +1,187 @@
+//! Writes, and the plan that holds them.
+
+use std::fmt;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::{Key, Object};
+use crate::json::Json;
+use crate::status::Report;
+
+/// What to do next for one subject.
+///
+/// Each write is safe by itself, given what was seen. A step that depends on another appears only in a later plan,
+/// once that one's result has been seen. So any write may fail, and marline may be killed after any.
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub writes: Vec<Write>,
+    /// The status to show once no write is left to make.
+    pub report: Option<Report>,
+    pub wake_at: Option<Timestamp>,
+    /// How long API servers get to see these writes before the next plan.
+    pub pause: SignedDuration,
+}
+
+impl Plan {
+    pub fn wake(&mut self, at: Timestamp) {
+        self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    /// Whether `at` has come. If not, the plan is made again then.
+    pub fn has_come(&mut self, at: Timestamp, now: Timestamp) -> bool {
+        if now < at {
+            self.wake(at);
+        }
+        now >= at
+    }
+
+    pub fn touches(&self, key: &Key) -> bool {
+        self.writes.iter().any(|write| write.key == *key)
+    }
+}
+
+/// The version of an object that a write was planned against. The server refuses the write for any other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub uid: String,
+    pub resource_version: String,
+}
+
+impl Version {
+    pub fn of(object: &Object) -> Self {
+        Self { uid: object.uid().into(), resource_version: object["metadata"]["resourceVersion"].text().into() }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Action {
+    /// Server-side apply. Without a [`Version`] it only creates.
+    Apply(Value),
+    Create(Value),
+    Replace(Value),
+    /// A JSON merge patch.
+    Merge(Value),
+    /// The operations of a JSON patch.
+    Patch(Vec<Value>),
+    /// Replaces the status.
+    Status(Value),
+    Delete,
+    /// Deletes the object and leaves its dependents running.
+    Orphan,
+    /// Passes the fields that OLM or a patch owns to marline's apply.
+    MergeManagers,
+}
+
+#[derive(Clone)]
+pub struct Write {
+    pub key: Key,
+    /// `None` for an object that must not exist yet.
+    pub seen: Option<Version>,
+    pub action: Action,
+    /// For a repair, the first field that differs, to name in a fight with another manager.
+    pub field: Option<String>,
+    /// The user to write as, in place of marline.
+    pub account: Option<String>,
+    /// The operator runs without it, so a refusal is only noted.
+    pub optional: bool,
+    /// For when another manager's fields make the result of `action` invalid.
+    pub fallback: Option<Action>,
+    /// Follows `action` on the same object, for a result that a later plan could not see.
+    pub then: Option<Action>,
+    /// Dry-run first: this write is pointless, and harmful, if one of them would be refused.
+    pub rehearse: Vec<Write>,
+    /// Created once the write has succeeded.
+    pub event: Option<Object>,
+}
+
+impl Write {
+    fn with(key: Key, seen: Option<Version>, action: Action) -> Self {
+        let (field, account, fallback, then, event) = (None, None, None, None, None);
+        Self { key, seen, action, field, account, optional: false, fallback, then, rehearse: Vec::new(), event }
+    }
+
+    pub fn to(live: &Object, action: Action) -> Self {
+        Self::with(live.key.clone(), Some(Version::of(live)), action)
+    }
+
+    pub fn create(wanted: Object) -> Self {
+        Self::with(wanted.key, None, Action::Create(wanted.value))
+    }
+
+    pub fn apply(wanted: Object, live: Option<&Object>) -> Self {
+        Self::with(wanted.key, live.map(Version::of), Action::Apply(wanted.value))
+    }
+
+    pub fn merge(live: &Object, patch: Value) -> Self {
+        Self::to(live, Action::Merge(patch))
+    }
+
+    /// Sets or, with null, removes one annotation.
+    pub fn annotate(live: &Object, key: &str, value: impl Into<Value>) -> Self {
+        Self::merge(live, json!({ "metadata": { "annotations": { key: value.into() } } }))
+    }
+
+    /// Nothing, if the object is on its way out already.
+    pub fn delete(live: &Object) -> Option<Self> {
+        (!live.is_deleting()).then(|| Self::to(live, Action::Delete))
+    }
+
+    pub fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+
+    pub fn about(self, field: impl Into<String>) -> Self {
+        Self { field: Some(field.into()), ..self }
+    }
+
+    pub fn verb(&self) -> &'static str {
+        match self.action {
+            _ if self.seen.is_none() => "create",
+            Action::Delete | Action::Orphan => "delete",
+            Action::Status(_) => "update the status of",
+            Action::MergeManagers => "adopt",
+            _ => "update",
+        }
+    }
+}
+
+impl Action {
+    /// The JSON patch operation that puts `value` at `pointer`.
+    pub fn set(pointer: &str, value: impl Into<Value>) -> Value {
+        json!({ "op": "add", "path": pointer, "value": value.into() })
+    }
+
+    pub fn unset(pointer: &str) -> Value {
+        json!({ "op": "remove", "path": pointer })
+    }
+
+    /// The JSON patch operation that sets or, with `None`, removes annotations of `live`.
+    pub fn set_annotations(live: &Object, changes: &[(&str, Option<&str>)]) -> Vec<Value> {
+        let has_map = live["metadata"].get("annotations").is_some_and(Value::is_object);
+        let mut operations = if has_map { Vec::new() } else { vec![Self::set("/metadata/annotations", json!({}))] };
+        for (key, value) in changes {
+            let pointer = format!("/metadata/annotations/{}", key.replace('~', "~0").replace('/', "~1"));
+            match value {
+                Some(value) => operations.push(Self::set(&pointer, *value)),
+                None if live.annotation(key).is_some() => operations.push(Self::unset(&pointer)),
+                None => {}
+            }
+        }
+        operations
+    }
+}
+
+impl fmt::Display for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.verb(), self.key)?;
+        self.field.as_ref().map_or(Ok(()), |field| write!(f, " ({field})"))
+    }
+}
+
+/// Without the body: a Secret's content must reach no log.
+impl fmt::Debug for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,195 @@
+//! The names, labels and annotations that marline reads and writes. Those without `marline/` are OLM's.
+
+use serde_json::Value;
+use sha2::{Digest, Sha224};
+
+use crate::json::Json;
+
+/// Where marline itself runs, and holds its Lease.
+pub const SYSTEM_NAMESPACE: &str = "marline-system";
+pub const MANAGER: &str = "marline";
+pub const INSTALL_MANAGER: &str = "marline-install";
+pub const FINALIZER: &str = "operators.coreos.com/csv-cleanup";
+pub const CONDITION_VARIABLE: &str = "OPERATOR_CONDITION_NAME";
+
+// Labels.
+pub const MANAGED: &str = "olm.managed";
+pub const OWNER: &str = "olm.owner";
+pub const OWNER_KIND: &str = "olm.owner.kind";
+pub const OWNER_NAMESPACE: &str = "olm.owner.namespace";
+pub const COPIED_FROM: &str = "olm.copiedFrom";
+pub const DEPLOYMENT_HASH: &str = "olm.deployment-spec-hash";
+pub const PERMISSIONS_HASH: &str = "olm.permissions.hash";
+pub const WEBHOOK_HASH: &str = "olm.webhook-description-hash";
+pub const WEBHOOK_NAME: &str = "olm.webhook-description-generate-name";
+pub const GROUP_PREFIX: &str = "olm.operatorgroup.uid/";
+pub const OPERATOR_PREFIX: &str = "operators.coreos.com/";
+
+// Annotations.
+pub const OPERATOR_GROUP: &str = "olm.operatorGroup";
+pub const OPERATOR_NAMESPACE: &str = "olm.operatorNamespace";
+pub const TARGET_NAMESPACES: &str = "olm.targetNamespaces";
+pub const PROVIDED_APIS: &str = "olm.providedAPIs";
+pub const PROPERTIES: &str = "operatorframework.io/properties";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const OWN_PREFIX: &str = "marline/";
+/// On all that marline applies: the hash of what it wanted.
+pub const INTENT: &str = "marline/intent";
+/// On a CSV: what `marline install` made for it.
+pub const INVENTORY: &str = "marline/inventory";
+/// On a CSV, by Service name: the bundled Services that are merged with marline's.
+pub const BUNDLED_SERVICES: &str = "marline/bundled-services";
+/// On a Service: its ports and selector, as they were when marline adopted it.
+pub const ADOPTED_SPEC: &str = "marline/adopted-spec";
+/// On a CSV: an admin's label selector, in JSON, that narrows or widens its webhooks in place of the group's.
+pub const NAMESPACE_SELECTOR: &str = "marline/webhook-namespace-selector";
+/// On a webhook configuration: the selector that marline set, to tell it from what a platform adds.
+pub const OWN_SELECTOR: &str = "marline/namespace-selector";
+/// On a webhook configuration: the user whose writes it exempts.
+pub const EXEMPT_USER: &str = "marline/exempt-user";
+/// On a CRD: `<namespace>/<Service>` of the conversion webhook that marline keeps.
+pub const CONVERSION: &str = "marline/conversion";
+/// On a CRD: its undeclared conversion came with a placeholder `caBundle`, so its author counts on an injector.
+pub const AWAITS_CA_BUNDLE: &str = "marline/awaits-ca-bundle";
+/// On a CRD: the versions that are switched off until an owner returns.
+pub const UNSERVED_VERSIONS: &str = "marline/unserved-versions";
+/// On a CRD during an upgrade: the form that it takes once the old pods are gone.
+pub const FINAL_FORM: &str = "marline/final-form";
+/// On a CSV: the objects that its upgrade changed, and where their earlier content is kept.
+pub const ROLLBACK: &str = "marline/rollback";
+/// On an older release's Deployment or ReplicaSet: since when nothing has been routed to it.
+pub const UNUSED_SINCE: &str = "marline/unused-since";
+/// On an OperatorGroup: `marline install` made it, so `marline uninstall` removes it with its last member.
+pub const MADE_BY_INSTALL: &str = "marline/made-by-install";
+/// On a copied CSV: its generation when marline last wrote it.
+pub const COPY_GENERATION: &str = "marline/generation";
+/// On a cached copy only: the digest of the annotations that were trimmed from it.
+pub const COPY_ANNOTATIONS: &str = "marline/annotations";
+/// On a cached object only: why no more than its metadata could be read.
+pub const UNREADABLE: &str = "marline/unreadable";
+
+const MAX_LABEL: usize = 63;
+const MAX_NAME: usize = 253;
+
+/// A Service's name may not hold dots, though a Deployment's may.
+pub fn service(deployment: &str) -> String {
+    format!("{}-service", deployment.replace('.', "-"))
+}
+
+pub fn secret(service: &str) -> String {
+    format!("{service}-cert")
+}
+
+pub fn service_of_secret(secret: &str) -> Option<&str> {
+    secret.strip_suffix("-cert").filter(|service| service.ends_with("-service"))
+}
+
+pub fn group_of_crd(crd: &str) -> &str {
+    crd.split_once('.').map_or("", |(_, group)| group)
+}
+
+pub fn account_user(namespace: &str, account: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{account}")
+}
+
+/// The same for every release, and different for each install of an operator.
+pub fn webhook_configuration(generate_name: &str, namespace: &str, deployment: &str) -> String {
+    let hash = hash(format!("{namespace}/{deployment}").as_bytes()).to_lowercase();
+    format!("{}-{:.10}", cut(generate_name, MAX_NAME - 11), &hash[1..])
+}
+
+/// `text` if it fits a label value; else its start and a hash.
+pub fn label_value(text: &str) -> String {
+    if text.len() <= MAX_LABEL { text.to_owned() } else { with_hash(text, &hash(text.as_bytes())[..10], MAX_LABEL) }
+}
+
+/// `<prefix>-<hash>`, with the prefix cut so that the whole fits `limit`.
+pub fn with_hash(prefix: &str, hash: &str, limit: usize) -> String {
+    format!("{}-{hash}", &prefix[..prefix.floor_char_boundary(limit - hash.len() - 1)])
+}
+
+/// The name of a package's Operator object, as it fits a label key.
+pub fn operator(package: &str, namespace: &str) -> String {
+    cut(&format!("{package}.{namespace}"), MAX_LABEL).to_owned()
+}
+
+fn cut(text: &str, limit: usize) -> &str {
+    text[..text.floor_char_boundary(limit)].trim_end_matches(['.', '_', '-'])
+}
+
+/// OLM's hash: SHA-224 as a base-62 integer.
+pub fn hash(bytes: &[u8]) -> String {
+    const DIGITS: &[u8; 62] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    let mut number = Sha224::digest(bytes);
+    let mut digits = Vec::new();
+    while number.iter().any(|byte| *byte != 0) {
+        let mut remainder = 0;
+        for byte in &mut number {
+            let dividend = remainder << 8 | usize::from(*byte);
+            (*byte, remainder) = ((dividend / 62) as u8, dividend % 62);
+        }
+        digits.push(char::from(DIGITS[remainder]));
+    }
+    digits.iter().rev().collect()
+}
+
+/// Maps are ordered by key, so equal values have equal digests.
+pub fn digest(value: &Value) -> String {
+    hash(value.to_string().as_bytes())
+}
+
+/// OLM's hash of an API's name, in labels: FNV-1a, 64 bits.
+pub fn fnv(text: &str) -> String {
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{:x}", text.bytes().fold(0xcbf2_9ce4_8422_2325, step))
+}
+
+/// Annotations without marline's bookkeeping.
+pub fn without_own_keys(annotations: &Value) -> Value {
+    let entries = annotations.entries().filter(|(key, _)| !key.starts_with(OWN_PREFIX));
+    Value::Object(entries.map(|(key, value)| (key.to_owned(), value.clone())).collect())
+}
+
+/// `a`, `a and b`, `a, b and c`, or the first few and how many more.
+pub fn listing<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 5;
+    let mut items: Vec<String> = items.into_iter().map(|item| item.as_ref().to_owned()).collect();
+    if items.len() > SHOWN + 1 {
+        let hidden = items.split_off(SHOWN);
+        items.push(format!("{} more", hidden.len()));
+    }
+    match items.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hashes_equal_olms() {
+        assert_eq!(hash(b"widgets/group/admin"), "406mAnqZE1hQY1BeciyJnb7VlPDfVEi2mFGJj2");
+        assert_eq!(fnv("Widget.v1.widgets.example.com"), "35c669da6b4b6cf8");
+    }
+
+    #[test]
+    fn long_names_are_cut_and_stay_distinct() {
+        let long = |end: &str| format!("{}.example.{end}", "a".repeat(240));
+        assert_eq!(label_value(&long("com")).len(), MAX_LABEL);
+        assert_ne!(label_value(&long("com")), label_value(&long("org")));
+        assert!(webhook_configuration(&long("com"), "a", "b").len() <= MAX_NAME);
+        assert_ne!(webhook_configuration("v.example.com", "a", "x"), webhook_configuration("v.example.com", "b", "x"));
+        assert_eq!(operator(&"p".repeat(62), "ns"), "p".repeat(62));
+    }
+
+    #[test]
+    fn listings_read_as_sentences() {
+        let cases =
+            [("", ""), ("a", "a"), ("ab", "a and b"), ("abc", "a, b and c"), ("abcdefgh", "a, b, c, d, e and 3 more")];
+        for (letters, text) in cases {
+            assert_eq!(listing(letters.chars().map(String::from)), text);
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Keeps a fail-closed webhook from blocking the requests that would bring it, or marline, back.
+//!
+//! An error in a match condition rejects the request, so every field that may be absent is guarded.
+
+use serde_json::{Value, json};
+
+use super::Release;
+use crate::group::Targets;
+use crate::json::Json;
+use crate::model::{Key, Kind};
+use crate::names::{self, SYSTEM_NAMESPACE};
+
+pub const CONDITION: &str = "marline/can-come-back";
+
+const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
+const WRITES: &[&str] = &["CREATE", "UPDATE", "DELETE"];
+
+/// A `generateName` is cut to this length, and a pod's is made of its Deployment's name.
+const MAX_PREFIX: usize = 58;
+
+pub struct Exemption {
+    pub expression: String,
+    pub names_marline: bool,
+}
+
+/// Requests that must get through.
+struct Vital {
+    group: &'static str,
+    resource: &'static str,
+    subresource: &'static str,
+    operations: &'static [&'static str],
+    /// Empty for a cluster-wide resource.
+    namespace: String,
+    requester: Requester,
+    /// A CEL test for the object, where the namespace holds others' too.
+    which: Option<String>,
+    /// The object's labels, where they are known.
+    labels: Option<Value>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Requester {
+    Marline,
+    /// One of the controller manager's controllers, by its service account.
+    Controller(&'static str),
+    Scheduler,
+    Node,
+}
+
+/// The match condition for `webhook`, if it would intercept a vital request and fail closed.
+pub fn exemption(webhook: &Value, release: &Release, running: &[&Release], marline: &str) -> Option<Exemption> {
+    if webhook["failurePolicy"] == "Ignore" {
+        return None;
+    }
+    let mut vitals = workload(SYSTEM_NAMESPACE, None);
+    vitals.push(by_marline(&Kind::LEASE.key(SYSTEM_NAMESPACE, names::MANAGER)));
+    for release in running {
+        for deployment in release.deployments() {
+            vitals.extend(workload(release.namespace(), Some((&deployment.name, &deployment.spec))));
+        }
+        vitals.extend(written_for(release));
+    }
+    vitals.retain(|vital| vital.is_intercepted_by(webhook, release));
+
+    let account = release.membership.account.as_ref().map(|account| names::account_user(release.namespace(), account));
+    let writers: Vec<&str> = account.iter().map(String::as_str).chain([marline]).collect();
+    let mut clauses: Vec<String> = vitals.iter().map(|vital| vital.clause(&writers)).collect();
+    clauses.sort();
+    clauses.dedup();
+    (!clauses.is_empty()).then(|| Exemption {
+        expression: format!("!({})", clauses.join("\n|| ")),
+        names_marline: vitals.iter().any(|vital| vital.requester == Requester::Marline),
+    })
+}
+
+/// What Kubernetes writes to bring a Deployment's pods up. `None` stands for marline's, alone in their namespace.
+fn workload(namespace: &str, deployment: Option<(&str, &Value)>) -> Vec<Vital> {
+    let labels = deployment.map(|(_, spec)| spec["template"]["metadata"]["labels"].clone());
+    let is_its_own = deployment.map(|(name, spec)| {
+        let mut tests = vec![format!("(has(o.metadata.generateName) ? o.metadata.generateName : has(o.metadata.name) ? o.metadata.name : '').startsWith({})", prefix(name))];
+        for (key, value) in spec["selector"]["matchLabels"].entries() {
+            let key = json!(key);
+            tests.push(format!("has(o.metadata.labels) && {key} in o.metadata.labels && o.metadata.labels[{key}] == {value}"));
+        }
+        format!("[object, oldObject].exists(o, o != null && has(o.metadata) && {})", tests.join(" && "))
+    });
+    let is_named_after =
+        deployment.map(|(name, _)| format!("has(request.name) && request.name.startsWith({})", prefix(name)));
+    let is_itself = deployment.map(|(name, _)| has_name(name));
+    let is_its_service = deployment.map(|(name, _)| has_name(&names::service(name)));
+    let is_its_slice = deployment.map(|(name, _)| {
+        let (key, service) = (json!("kubernetes.io/service-name"), json!(names::service(name)));
+        format!("[object, oldObject].exists(o, o != null && has(o.metadata.labels) && {key} in o.metadata.labels && o.metadata.labels[{key}] == {service})")
+    });
+
+    let deployments = Requester::Controller("deployment-controller");
+    let replica_sets = Requester::Controller("replicaset-controller");
+    let table: [(_, _, _, &[&str], _, _, _); 8] = [
+        ("", "pods", "", WRITES, replica_sets, &is_its_own, &labels),
+        ("", "pods", "binding", &["CREATE"], Requester::Scheduler, &is_named_after, &None),
+        ("", "pods", "status", &["UPDATE"], Requester::Node, &is_its_own, &labels),
+        ("apps", "replicasets", "", WRITES, deployments, &is_its_own, &labels),
+        ("apps", "replicasets", "status", &["UPDATE"], replica_sets, &is_its_own, &labels),
+        ("apps", "deployments", "status", &["UPDATE"], deployments, &is_itself, &None),
+        ("", "endpoints", "", WRITES, Requester::Controller("endpoint-controller"), &is_its_service, &None),
+        (
+            "discovery.k8s.io",
+            "endpointslices",
+            "",
+            WRITES,
+            Requester::Controller("endpointslice-controller"),
+            &is_its_slice,
+            &None,
+        ),
+    ];
+    let vital = |(group, resource, subresource, operations, requester, which, labels): (
+        _,
+        _,
+        _,
+        _,
+        _,
+        &Option<String>,
+        &Option<Value>,
+    )| Vital {
+        group,
+        resource,
+        subresource,
+        operations,
+        namespace: namespace.into(),
+        requester,
+        which: which.clone(),
+        labels: labels.clone(),
+    };
+    table.into_iter().map(vital).collect()
+}
+
+/// What marline writes for a release, other than the kinds that no webhook may intercept.
+fn written_for(release: &Release) -> Vec<Vital> {
+    let namespace = release.namespace();
+    let spec = &release.csv.spec;
+    let mut keys: Vec<Key> =
+        release.deployments().iter().map(|spec| Kind::DEPLOYMENT.key(namespace, &spec.name)).collect();
+    for parts in release.backends().iter().map(super::Backend::parts) {
+        keys.extend([parts.secret, parts.service, parts.role, parts.role_binding, parts.delegator, parts.reader]);
+    }
+    keys.extend(release.conversions().iter().map(|(crd, _)| Kind::CRD.named(crd)));
+    keys.extend(spec.apiservicedefinitions.owned.iter().map(super::apis::api_service_key));
+
+    let mut vitals: Vec<Vital> = keys.iter().map(by_marline).collect();
+    let events = Kind::EVENT.key(namespace, "");
+    vitals.push(Vital { which: None, operations: &["CREATE"], ..by_marline(&events) });
+    if release.membership.targets != Targets::All {
+        vitals.push(Vital { which: None, operations: &["UPDATE"], ..by_marline(&Kind::NAMESPACE.named("")) });
+    }
+    vitals
+}
+
+fn by_marline(key: &Key) -> Vital {
+    Vital {
+        group: key.kind.group(),
+        resource: key.kind.plural,
+        subresource: "",
+        operations: WRITES,
+        namespace: key.namespace.clone(),
+        requester: Requester::Marline,
+        which: Some(has_name(&key.name)),
+        labels: None,
+    }
+}
+
+fn has_name(name: &str) -> String {
+    format!("has(request.name) && request.name == {}", json!(name))
+}
+
+fn prefix(deployment: &str) -> Value {
+    let prefix = format!("{deployment}-");
+    json!(prefix[..prefix.floor_char_boundary(MAX_PREFIX)])
+}
+
+impl Vital {
+    fn is_intercepted_by(&self, webhook: &Value, release: &Release) -> bool {
+        let is_overridden = webhook["namespaceSelector"] != release.membership.namespace_selector;
+        let in_scope = self.namespace.is_empty() || is_overridden || release.membership.may_select(&self.namespace);
+        let is_selected = self.labels.as_ref().is_none_or(|labels| webhook["objectSelector"].selects(labels));
+        in_scope && is_selected && webhook["rules"].items().iter().any(|rule| self.matches(rule))
+    }
+
+    fn matches(&self, rule: &Value) -> bool {
+        let lists = |field: &str, wanted: &str| rule[field].texts().any(|listed| listed == "*" || listed == wanted);
+        let scope = if self.namespace.is_empty() { "Cluster" } else { "Namespaced" };
+        // The API server lets "pods/*" match pods themselves too.
+        let covers = |listed: &str| {
+            let (resource, subresource) = listed.split_once('/').unwrap_or((listed, ""));
+            (resource == "*" || resource == self.resource) && (subresource == "*" || subresource == self.subresource)
+        };
+        lists("apiGroups", self.group)
+            && self.operations.iter().any(|operation| lists("operations", operation))
+            && (rule["scope"] == "*" || rule["scope"] == scope)
+            && rule["resources"].texts().any(covers)
+    }
+
+    fn clause(&self, writers: &[&str]) -> String {
+        let is_one_of =
+            |users: Value| format!("has(request.userInfo.username) && request.userInfo.username in {users}");
+        let mut tests = vec![format!("request.resource.resource == {}", json!(self.resource))];
+        if !self.namespace.is_empty() {
+            tests.push(format!("has(request.namespace) && request.namespace == {}", json!(self.namespace)));
+        }
+        tests.push(match self.subresource {
+            "" => "!has(request.subResource)".into(),
+            subresource => format!("has(request.subResource) && request.subResource == {}", json!(subresource)),
+        });
+        tests.push(match self.requester {
+            Requester::Marline => is_one_of(json!(writers)),
+            Requester::Controller(account) => {
+                is_one_of(json!([CONTROLLER_MANAGER, names::account_user("kube-system", account)]))
+            }
+            Requester::Scheduler => is_one_of(json!(["system:kube-scheduler"])),
+            Requester::Node => "has(request.userInfo.groups) && 'system:nodes' in request.userInfo.groups".into(),
+        });
+        tests.extend(self.which.clone());
+        tests.join(" && ")
+    }
+}

@@ -1,0 +1,57 @@
+//! A certificate Secret as an object.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use marline_pki::{Authority, SecretContent, ServiceName, Store, store};
+use serde_json::{Value, json};
+
+use crate::json::Json;
+use crate::model::Object;
+use crate::names;
+
+pub const TYPE: &str = "kubernetes.io/tls";
+
+/// `None` for a Secret that is not named like a certificate's.
+pub fn read(secret: &Object) -> Option<Store> {
+    let service = ServiceName { name: names::service_of_secret(secret.name())?, namespace: secret.namespace() };
+    let annotations = secret["metadata"]["annotations"].entries();
+    let content = SecretContent {
+        data: secret["data"].entries().map(|(key, value)| (key.to_owned(), decode(value))).collect(),
+        annotations: annotations.map(|(key, value)| (key.to_owned(), value.text().to_owned())).collect(),
+    };
+    Some(Store::read(&content, service))
+}
+
+/// The merge patch that makes a Secret hold `store`. A damaged certificate stays as it is until its successor is
+/// served, and keys that are not marline's stay too.
+pub(crate) fn patch(store: &Store) -> Value {
+    let mut patch = json!({ "metadata": { "annotations": {} }, "data": {} });
+    for key in store::TRANSIENT_KEYS {
+        patch["data"][key] = Value::Null;
+    }
+    for key in store::TRANSIENT_ANNOTATIONS {
+        patch["metadata"]["annotations"][key] = Value::Null;
+    }
+    let content = store.content();
+    for (key, value) in content.data {
+        patch["data"][key] = encode(&value);
+    }
+    patch["metadata"]["annotations"].extend(&json!(content.annotations));
+    patch
+}
+
+pub(crate) fn ca_bundle(authorities: &[Authority]) -> Value {
+    encode(Authority::bundle(authorities).as_bytes())
+}
+
+pub(crate) fn authorities(ca_bundle: &Value) -> Vec<Authority> {
+    Authority::parse_bundle(&decode(ca_bundle))
+}
+
+pub(crate) fn encode(bytes: &[u8]) -> Value {
+    STANDARD.encode(bytes).into()
+}
+
+pub fn decode(value: &Value) -> Vec<u8> {
+    STANDARD.decode(value.text().replace(['\r', '\n'], "")).unwrap_or_default()
+}

@@ -1,0 +1,196 @@
+//! A CSV's status and Events. The phase is an output only: the stored one serves to tell whether it has changed.
+
+use bundle_schema::api::RequirementStatus;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::json::{self, Json};
+use crate::model::{Action, Kind, Object, Write};
+use crate::names;
+
+const HISTORY: usize = 20;
+const MAX_MESSAGE: usize = 4096;
+const MAX_EVENT_MESSAGE: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum Phase {
+    Pending,
+    Installing,
+    Succeeded,
+    Failed,
+    Replacing,
+    Deleting,
+}
+
+/// OLM's reasons.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum Reason {
+    #[serde(rename = "APIServiceResourceIssue")]
+    ApiServiceResourceIssue,
+    BeingReplaced,
+    #[serde(rename = "CannotModifyStaticOperatorGroupProvidedAPIs")]
+    CannotModifyStaticGroup,
+    ComponentUnhealthy,
+    InstallCheckFailed,
+    InstallComponentFailed,
+    InstallComponentFailedNoRetry,
+    InstallSucceeded,
+    InstallWaiting,
+    InterOperatorGroupOwnerConflict,
+    InvalidInstallModes,
+    InvalidInstallStrategy,
+    InvalidWebhookDescription,
+    NeedsCertRotation,
+    NoOperatorGroup,
+    NoTargetNamespaces,
+    OperatorConditionNotUpgradeable,
+    OwnerConflict,
+    Replaced,
+    RequirementsNotMet,
+    TooManyOperatorGroups,
+    UnsupportedOperatorGroup,
+    WaitingOnCleanup,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub phase: Phase,
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn new(phase: Phase, reason: Reason, message: impl Into<String>) -> Self {
+        Self { phase, reason, message: message.into() }
+    }
+
+    pub fn failed(reason: Reason, message: impl Into<String>) -> Self {
+        Self::new(Phase::Failed, reason, message)
+    }
+
+    pub fn installing(message: impl Into<String>) -> Self {
+        Self::new(Phase::Installing, Reason::InstallWaiting, message)
+    }
+
+    pub fn succeeded() -> Self {
+        Self::new(Phase::Succeeded, Reason::InstallSucceeded, "install strategy completed with no errors")
+    }
+}
+
+/// A write that could not be made.
+#[derive(Clone, Debug)]
+pub enum Setback {
+    Refused { write: String, message: String, forbidden: bool, optional: bool },
+    Contested { object: String, field: String, rival: String },
+}
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub verdict: Verdict,
+    /// What the admin should know, though it does not change the phase.
+    pub notices: Vec<String>,
+    pub requirements: Vec<RequirementStatus>,
+    pub certs_last_updated: Option<Timestamp>,
+    pub certs_rotate_at: Option<Timestamp>,
+}
+
+impl From<Verdict> for Report {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, notices: Vec::new(), requirements: Vec::new(), certs_last_updated: None, certs_rotate_at: None }
+    }
+}
+
+impl Report {
+    pub fn noting(mut self, setbacks: &[Setback]) -> Self {
+        // Backwards, so that the first refusal has the last word.
+        for setback in setbacks.iter().rev() {
+            match setback {
+                Setback::Refused { write, message, forbidden, optional: false }
+                    if self.verdict.phase != Phase::Deleting =>
+                {
+                    let reason =
+                        if *forbidden { Reason::InstallComponentFailedNoRetry } else { Reason::InstallComponentFailed };
+                    self.verdict = Verdict::failed(reason, format!("cannot {write}: {message}"));
+                }
+                _ => {}
+            }
+        }
+        let noted = setbacks.iter().filter_map(|setback| match setback {
+            Setback::Refused { write, message, optional, .. } => {
+                (*optional || self.verdict.phase == Phase::Deleting).then(|| format!("cannot {write}: {message}"))
+            }
+            Setback::Contested { object, field, rival } => Some(format!(
+                "field manager {rival:?} keeps changing {field} of {object}, so marline repairs it less often; \
+                 stop that manager from writing it"
+            )),
+        });
+        let noted: Vec<_> = noted.take(3).collect();
+        self.notices.extend(noted);
+        self
+    }
+
+    /// The status write, with its Event, unless `csv` says the same already.
+    pub fn write(&self, csv: &Object, now: Timestamp) -> Option<Write> {
+        let Verdict { phase, reason, message } = &self.verdict;
+        let message = shorten(&[std::slice::from_ref(message), &self.notices].concat().join("; "), MAX_MESSAGE);
+        let old = &csv["status"];
+        let mut status = json!({
+            "phase": phase, "reason": reason, "message": message,
+            "requirementStatus": (!self.requirements.is_empty()).then_some(&self.requirements),
+            "certsLastUpdated": self.certs_last_updated.map(json::time),
+            "certsRotateAt": self.certs_rotate_at.map(json::time),
+        });
+        if old.includes(&status) {
+            return None;
+        }
+
+        let is_same = |field: &str| old[field] == status[field];
+        let is_transition = !is_same("phase") || !is_same("reason");
+        let is_news = is_transition || !is_same("message");
+        let since = old["lastTransitionTime"].time().filter(|_| is_same("phase")).unwrap_or(now);
+        let times = json!({ "lastUpdateTime": json::time(now), "lastTransitionTime": json::time(since) });
+        let mut history = old["conditions"].items().to_vec();
+        if is_transition {
+            let mut entry = json!({ "phase": phase, "reason": reason, "message": message });
+            entry.extend(&times);
+            history.push(entry);
+        }
+        status.extend(&times);
+        status["conditions"] = history[history.len().saturating_sub(HISTORY)..].into();
+        json::drop_nulls(&mut status);
+
+        let is_warning = *phase == Phase::Failed || !self.notices.is_empty() || *reason == Reason::NeedsCertRotation;
+        let event = is_news.then(|| event(csv, is_warning, status["reason"].text(), &message, now));
+        Some(Write { event, ..Write::to(csv, Action::Status(status)) })
+    }
+}
+
+pub(crate) fn event(about: &Object, is_warning: bool, reason: &str, message: &str, now: Timestamp) -> Object {
+    let namespace = if about.key.kind.namespaced { about.namespace() } else { "default" };
+    let suffix = format!("{:x}{:.4}", now.as_nanosecond(), names::fnv(message));
+    let body = json!({
+        "involvedObject": {
+            "apiVersion": about["apiVersion"], "kind": about["kind"],
+            "namespace": about.namespace(), "name": about.name(), "uid": about.uid(),
+        },
+        "type": if is_warning { "Warning" } else { "Normal" },
+        "reason": reason,
+        "message": shorten(message, MAX_EVENT_MESSAGE),
+        "source": { "component": names::MANAGER },
+        "count": 1, "firstTimestamp": json::time(now), "lastTimestamp": json::time(now),
+    });
+    Object::at(Kind::EVENT.key(namespace, &names::with_hash(about.name(), &suffix, 200)), body)
+}
+
+/// An entry for `status.conditions` that keeps its time while its status does.
+pub(crate) fn condition(live: &Object, type_: &str, holds: bool, reason: &str, message: &str, now: Timestamp) -> Value {
+    let since = live.condition(type_)["lastTransitionTime"].time().filter(|_| live.holds(type_) == holds);
+    json!({
+        "type": type_, "status": if holds { "True" } else { "False" }, "reason": reason, "message": message,
+        "lastTransitionTime": json::time(since.unwrap_or(now)),
+    })
+}
+
+fn shorten(text: &str, limit: usize) -> String {
+    if text.len() <= limit { text.to_owned() } else { format!("{}...", &text[..text.floor_char_boundary(limit - 3)]) }
+}
