@@ -1,0 +1,185 @@
+//! What came of one subject's recent writes, so that marline neither fights another manager nor hammers a refusal.
+//! It is only in memory: after a restart, each such write is tried once more.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::{Duration, Instant};
+
+use marline_plan::model::{Action, Key, Kind, Version, Write};
+use marline_plan::status::Setback;
+
+use crate::api::Error;
+
+/// The same repair this often, each soon after the last, is a fight.
+const FIGHT: u32 = 5;
+const SOON: Duration = Duration::from_secs(5);
+const LONGEST_TRUCE: Duration = Duration::from_secs(300);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(8);
+const LAST_OPTIONAL_RETRY: Duration = Duration::from_secs(60);
+/// A passing fault is not worth a change of status.
+const PATIENCE: u32 = 4;
+
+#[derive(Default)]
+pub struct History {
+    entries: HashMap<(Key, u64), Entry>,
+}
+
+struct Entry {
+    count: u32,
+    not_before: Instant,
+    setback: Option<Setback>,
+    has_failed: bool,
+    /// The write changed nothing in this version, as when the server drops a field behind a feature gate.
+    futile_at: Option<Version>,
+}
+
+pub enum Advice {
+    Go,
+    /// With when to try again, unless there is no point.
+    Hold(Option<Instant>, Option<Setback>),
+}
+
+impl History {
+    pub fn advise(&self, write: &Write, now: Instant) -> Advice {
+        match self.entries.get(&identity(write)) {
+            Some(entry) if entry.futile_at.is_some() && entry.futile_at == write.seen => Advice::Hold(None, None),
+            Some(entry) if entry.not_before > now => {
+                Advice::Hold(Some(entry.not_before), entry.setback.clone().filter(|_| entry.has_failed))
+            }
+            _ => Advice::Go,
+        }
+    }
+
+    pub fn has_failed(&self, write: &Write) -> bool {
+        self.entries.get(&identity(write)).is_some_and(|entry| entry.has_failed)
+    }
+
+    /// `rival` is the other manager that wrote the object last.
+    pub fn succeeded(&mut self, write: &Write, changed_nothing: bool, rival: Option<&str>, now: Instant) {
+        let is_repair = write.field.is_some() || write.seen.is_none() && write.key.kind != Kind::SECRET;
+        let earlier = self.entries.remove(&identity(write)).filter(|entry| !entry.has_failed && now < entry.peace_at());
+        if !is_repair && !changed_nothing {
+            return;
+        }
+        let count = earlier.map_or(1, |entry| entry.count + 1);
+        let truce = count
+            .checked_sub(FIGHT)
+            .map(|rounds| doubled(Duration::from_secs(1), rounds, LONGEST_TRUCE))
+            .filter(|_| !changed_nothing);
+        let setback = truce.map(|_| Setback::Contested {
+            object: write.key.to_string(),
+            field: write.field.clone().unwrap_or_else(|| "the existence".into()),
+            rival: rival.unwrap_or("unknown").into(),
+        });
+        let futile_at = write.seen.clone().filter(|_| changed_nothing);
+        self.entries.insert(
+            identity(write),
+            Entry { count, not_before: now + truce.unwrap_or_default(), setback, has_failed: false, futile_at },
+        );
+    }
+
+    /// `refused` is `write` itself, or one of its rehearsals.
+    pub fn failed(&mut self, write: &Write, refused: &Write, error: &Error, now: Instant) {
+        let count =
+            self.entries.get(&identity(write)).filter(|entry| entry.has_failed).map_or(1, |entry| entry.count + 1);
+        let delay = doubled(FIRST_RETRY, count, if write.optional { LAST_OPTIONAL_RETRY } else { LAST_RETRY });
+        let setback = (!error.is_transient() || count >= PATIENCE).then(|| Setback::Refused {
+            write: format!("{} {}", refused.verb(), refused.key),
+            message: error.to_string(),
+            forbidden: error.code() == Some(403),
+            optional: write.optional,
+        });
+        self.entries.insert(
+            identity(write),
+            Entry { count, not_before: now + delay, setback, has_failed: true, futile_at: None },
+        );
+    }
+
+    /// The fights that are on, each with when it counts as over. One stays on between a repair and the next change.
+    pub fn fights(&self, now: Instant) -> Vec<(Instant, Setback)> {
+        let mut entries: Vec<_> =
+            self.entries.iter().filter(|(_, entry)| !entry.has_failed && now < entry.peace_at()).collect();
+        entries.sort_by_key(|(identity, _)| *identity);
+        entries.dedup_by_key(|((key, _), entry)| (key, entry.setback.is_some()));
+        entries.into_iter().filter_map(|(_, entry)| Some((entry.peace_at(), entry.setback.clone()?))).collect()
+    }
+
+    /// False if nothing is left to remember.
+    pub fn prune(&mut self, now: Instant) -> bool {
+        self.entries.retain(|_, entry| entry.futile_at.is_some() || now < entry.peace_at() + LAST_OPTIONAL_RETRY);
+        !self.entries.is_empty()
+    }
+}
+
+impl Entry {
+    fn peace_at(&self) -> Instant {
+        self.not_before + SOON
+    }
+}
+
+fn doubled(first: Duration, times: u32, limit: Duration) -> Duration {
+    (first * 2u32.pow(times.min(16))).min(limit)
+}
+
+/// Tells the same write from another to the same object, so that a corrected CSV is not held up by the old one's refusals.
+fn identity(write: &Write) -> (Key, u64) {
+    let mut hasher = DefaultHasher::new();
+    std::mem::discriminant(&write.action).hash(&mut hasher);
+    // A Secret's keys and a status's times are new with each plan.
+    match &write.action {
+        _ if write.key.kind == Kind::SECRET && write.field.is_none() => {}
+        Action::Apply(body) | Action::Create(body) | Action::Replace(body) | Action::Merge(body) => {
+            body.hash(&mut hasher)
+        }
+        Action::Patch(operations) => operations.hash(&mut hasher),
+        Action::Status(_) | Action::Delete | Action::Orphan | Action::MergeManagers => {}
+    }
+    (write.key.clone(), hasher.finish())
+}
+
+#[cfg(test)]
+mod tests {
+    use marline_plan::model::Object;
+    use serde_json::json;
+
+    use super::*;
+
+    fn repair(value: &str) -> Write {
+        Write::annotate(&Object::at(Kind::SERVICE.key("ns", "a"), json!({})), "key", value).about("key")
+    }
+
+    /// How many of the attempts, one every `gap`, are let through.
+    fn repairs_made(history: &mut History, start: Instant, gap: Duration, attempts: u32) -> usize {
+        let made = (0..attempts).map(|attempt| start + gap * attempt).filter(|now| {
+            let goes = matches!(history.advise(&repair("x"), *now), Advice::Go);
+            if goes {
+                history.succeeded(&repair("x"), false, Some("rival"), *now);
+            }
+            goes
+        });
+        made.count()
+    }
+
+    #[test]
+    fn a_fight_is_slowed_and_named_until_it_stops() {
+        let (mut history, start) = (History::default(), Instant::now());
+        assert_eq!(repairs_made(&mut history, start, Duration::from_millis(100), 600), 10);
+        let fights = history.fights(start + Duration::from_secs(60));
+        assert!(matches!(&fights[..], [(_, Setback::Contested { rival, .. })] if rival == "rival"));
+        assert!(matches!(history.advise(&repair("other"), start + Duration::from_secs(60)), Advice::Go));
+        assert!(history.fights(fights[0].0).is_empty());
+    }
+
+    #[test]
+    fn repairs_now_and_then_are_no_fight() {
+        assert_eq!(repairs_made(&mut History::default(), Instant::now(), Duration::from_secs(6), 20), 20);
+    }
+
+    #[test]
+    fn a_write_that_changes_nothing_is_not_repeated() {
+        let (mut history, now) = (History::default(), Instant::now());
+        history.succeeded(&repair("x"), true, None, now);
+        assert!(matches!(history.advise(&repair("x"), now + LONGEST_TRUCE), Advice::Hold(None, None)));
+    }
+}

@@ -1,0 +1,73 @@
+//! One look at a cluster with no watches, for commands that plan once.
+
+use kube::core::params::ListParams;
+use marline_plan::model::{Answers, Interest, Kind, Question, Tag, View, World};
+use serde_json::Value;
+
+use crate::api::{Api, Error};
+use crate::questions::{self, Answer};
+use crate::watch::SOURCES;
+
+pub struct Snapshot<'a> {
+    api: &'a Api,
+    pub world: World,
+    answers: Answers,
+}
+
+impl<'a> Snapshot<'a> {
+    /// Lists these kinds as the controller's watches would.
+    pub async fn of(api: &'a Api, kinds: &[Kind]) -> Result<Self, Error> {
+        let mut world = World::default();
+        for source in SOURCES.iter().filter(|source| kinds.contains(&source.kind)) {
+            let params = if source.labels.is_empty() {
+                ListParams::default()
+            } else {
+                ListParams::default().labels(source.labels)
+            };
+            for object in api.list(source.kind, "", params).await? {
+                world.insert(object);
+            }
+        }
+        Ok(Self { api, world, answers: Answers::new() })
+    }
+
+    /// All that the controller would see.
+    pub async fn whole(api: &'a Api) -> Result<Self, Error> {
+        Self::of(api, &SOURCES.map(|source| source.kind)).await
+    }
+
+    /// Calls `planner` until it has been given all that it asks for.
+    pub async fn plan<T>(&mut self, planner: impl Fn(&View) -> T) -> Result<T, Error> {
+        loop {
+            let view = View::new(&self.world, &self.answers);
+            let planned = planner(&view);
+            let (interests, mut questions) = view.finish();
+            for interest in interests {
+                if let Interest::Tagged(Kind::POD, Tag::In(namespace)) = interest
+                    && !self.world.knows_pods(&namespace)
+                {
+                    self.world.learn_pods(&namespace);
+                    questions.insert(Question::ConfirmPods(namespace));
+                }
+            }
+            if questions.is_empty() {
+                return Ok(planned);
+            }
+            for question in questions {
+                let value = match (questions::answer(self.api, &question).await?, &question) {
+                    (Answer::Value(value), _) => value,
+                    (Answer::Objects(objects), _) => {
+                        objects.into_iter().for_each(|object| drop(self.world.insert(object)));
+                        Value::Null
+                    }
+                    (Answer::Absent, Question::Confirm(key)) => {
+                        self.world.remove(key);
+                        Value::Null
+                    }
+                    (Answer::Absent, _) => Value::Null,
+                };
+                self.answers.insert(question, value);
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+# The account that `marline controller` runs as, and all that it may do.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: marline-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: marline
+  namespace: marline-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: marline
+rules:
+  - apiGroups: [operators.coreos.com]
+    resources: [clusterserviceversions, operatorconditions, operators]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [operators.coreos.com]
+    resources: [operatorgroups]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [operators.coreos.com]
+    resources: [installplans, olmconfigs, subscriptions]
+    verbs: [get, list, watch]
+  - apiGroups: [operators.coreos.com]
+    resources:
+      - clusterserviceversions/status
+      - olmconfigs/status
+      - operatorconditions/status
+      - operatorgroups/status
+      - operators/status
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  # A Deployment whose selector changes leaves its ReplicaSet serving for a while.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get, list, watch, patch, delete]
+  # `update` puts back what a failed upgrade overwrote.
+  - apiGroups: [""]
+    resources: [secrets, services]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, update, patch, delete]
+  # `impersonate` makes the writes for an OperatorGroup with a serviceAccountName that account's.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get, list, watch, create, patch, delete, impersonate]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [get, list, watch, create, patch, delete]
+  # The controller never creates or deletes a CRD.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch, update, patch]
+  # `escalate` and `bind`: users' roles cover operators' APIs, which marline has no rights to itself; and an
+  # operator's own roles are passed to its next version, or restored from an approved InstallPlan.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles, roles]
+    verbs: [get, list, watch, create, patch, delete, escalate, bind]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings, rolebindings]
+    verbs: [get, list, watch, create, patch, delete]
+  # A bundle's other cluster-wide objects, which no garbage collector removes with their CSV.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get, patch, delete]
+  - apiGroups: [console.openshift.io]
+    resources: [consoleclidownloads, consolelinks, consoleplugins, consolequickstarts, consoleyamlsamples]
+    verbs: [get, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: marline
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: marline
+subjects:
+  - kind: ServiceAccount
+    name: marline
+    namespace: marline-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: marline
+  namespace: marline-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: marline
+  namespace: marline-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: marline
+subjects:
+  - kind: ServiceAccount
+    name: marline
+    namespace: marline-system
