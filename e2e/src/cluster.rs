@@ -15,7 +15,7 @@ use crate::marline_process::{self, Marline, Output};
 use crate::node::Node;
 use crate::programs::Programs;
 use crate::workdir::Workdir;
-use crate::{Audit, Kind, Objects, dump, objects};
+use crate::{Audit, Kind, Objects, PATIENCE, dump, objects, wait_for};
 
 /// Clusters that compete for the CPU would miss the deadlines that tests assert.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
@@ -127,6 +127,18 @@ impl Cluster {
 
     pub fn audit(&self) -> Audit {
         Audit::new(self.control_plane.api_servers.iter().map(|server| server.audit_log.clone()).collect())
+    }
+
+    /// Waits until marline has written nothing for `period`.
+    pub async fn quiet_for(&self, period: Duration) -> Result<()> {
+        let is_quiet = async || {
+            let mark = self.audit().mark();
+            tokio::time::sleep(period).await;
+            let writes = mark.writes()?;
+            ensure!(writes.is_empty(), "it keeps writing: {writes:#?}");
+            Ok(())
+        };
+        wait_for("marline to settle", PATIENCE, is_quiet).await
     }
 
     /// The objects of a cluster-scoped kind, or those of all namespaces.

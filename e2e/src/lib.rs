@@ -12,7 +12,10 @@
 mod audit;
 mod cluster;
 mod control_plane;
+pub mod corpus;
+pub mod demo;
 mod dump;
+mod installed;
 pub mod kind;
 mod manifests;
 mod marline_process;
@@ -32,6 +35,7 @@ mod workdir;
 pub use audit::{Audit, Mark, Request};
 pub use cluster::{Cluster, Options};
 pub use control_plane::{ControllerIdentity, MARLINE_USER};
+pub use installed::{Installed, PATIENCE};
 pub use kind::Kind;
 pub use marline_process::{Marline, Output};
 pub use objects::{Objects, has_condition};

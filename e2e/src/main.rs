@@ -5,17 +5,25 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use e2e::{Cluster, Options, sample_operator, supervisor};
+use e2e::{Cluster, Options, corpus, demo, sample_operator, supervisor};
 
 /// A real Kubernetes control plane on loopback.
 #[derive(Parser)]
 enum Command {
+    /// Install the sample operator on a new cluster, use its webhooks, and rotate its CA under load
+    Demo {
+        /// Leave the cluster up until Ctrl-C, and print its kubeconfig
+        #[arg(long)]
+        keep: bool,
+    },
     /// Start a cluster, print the path of its kubeconfig, and stay until Ctrl-C
     Up {
         /// How many API servers share the one etcd
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=2))]
         api_servers: u8,
     },
+    /// Install the real bundles in MARLINE_CORPUS, and compare the results with OLM's
+    Corpus(corpus::Args),
     /// Run the sample operator, as the cluster's pods do
     SampleOperator(sample_operator::Args),
     /// Run a program until it ends or standard input closes
@@ -27,7 +35,13 @@ enum Command {
 }
 
 fn main() -> Result<ExitCode> {
+    // Before any parsing, so that every flag is marline's own.
+    if std::env::args_os().nth(1).is_some_and(|command| command == "marline") {
+        return Ok(marline::run(std::env::args_os().skip(1)));
+    }
     match Command::parse() {
+        Command::Demo { keep } => block_on(demo::run(keep))??,
+        Command::Corpus(args) => block_on(corpus::run(args))??,
         Command::Up { api_servers } => block_on(up(api_servers.into()))??,
         Command::SampleOperator(args) => block_on(sample_operator::run(args))??,
         Command::Supervise(args) => return block_on(supervisor::supervise(args))?,

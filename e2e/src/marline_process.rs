@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use crate::process::{Process, e2e_binary, read_log, supervised};
 use crate::workdir::Workdir;
+use crate::{PATIENCE, wait_for};
 
 pub(crate) const LOG_PREFIX: &str = "marline-controller";
 
@@ -47,6 +48,13 @@ impl Marline {
         self.kill();
         self.process = Process::spawn_logged(&mut self.command, &self.log)?;
         Ok(())
+    }
+
+    /// Restarts it, and returns once the new process has seen the whole cluster.
+    pub async fn restart_and_wait(&mut self) -> Result<()> {
+        let logged = self.log().len();
+        self.restart()?;
+        wait_for("marline to start", PATIENCE, async || self.log()[logged..].contains("watching the cluster")).await
     }
 
     pub fn is_running(&mut self) -> bool {

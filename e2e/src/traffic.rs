@@ -1,5 +1,6 @@
 //! Steady good and forbidden requests through a sample operator's webhooks, and a count of how they went.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,6 +48,7 @@ impl Tally {
     /// Panics unless every webhook was exercised, no request failed and none slipped through.
     #[track_caller]
     pub fn assert_flawless(&self) {
+        println!("{self}");
         assert_eq!((self.failed, self.unchecked), (0, 0), "requests failed or slipped through: {self:#?}");
         assert!(self.admitted > 0 && self.denied > 0 && self.converted > 0, "a webhook was not exercised: {self:#?}");
     }
@@ -63,6 +65,17 @@ impl Tally {
         if let Some(problem) = problem.filter(|_| self.errors.len() < ERRORS_KEPT) {
             self.errors.push(format!("{request}: {problem}"));
         }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { admitted, denied, converted, failed, unchecked, .. } = self;
+        let total = admitted + denied + converted + failed + unchecked;
+        write!(
+            f,
+            "{total} requests: {admitted} admitted, {denied} denied, {converted} converted; {failed} failed, {unchecked} slipped through"
+        )
     }
 }
 

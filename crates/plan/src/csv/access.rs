@@ -112,7 +112,7 @@ impl Pass<'_, '_> {
                 let kind = Kind::bundled(step["resource"]["kind"].text())?;
                 // The manifest of an image's own object is only a reference to a ConfigMap.
                 let mut body: Value = serde_json::from_str(step["resource"]["manifest"].text()).ok()?;
-                let is_inline = body["kind"] == kind.name && body["metadata"].is_object();
+                let is_inline = body["metadata"].is_object();
                 json::drop_nulls(&mut body);
                 is_inline.then(|| {
                     body["metadata"].keep(&["labels", "annotations"]);

@@ -13,6 +13,7 @@ use super::{Pass, conversion, lineage};
 use crate::install::rollback;
 use crate::json::Json;
 use crate::model::{Action, Kind, Object, Question, Write};
+use crate::names;
 use crate::render::{Release, apis};
 use crate::status::{Phase, Reason, Report, Verdict};
 

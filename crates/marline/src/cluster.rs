@@ -1,0 +1,94 @@
+//! Finds the cluster as kubectl does.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use marline_controller::api::{Api, Error};
+use marline_controller::olm;
+use marline_controller::snapshot::Snapshot;
+use marline_plan::model::Kind;
+use marline_plan::names;
+
+/// The API server takes a while over a CRD of several megabytes.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster options")]
+pub struct Connection {
+    /// The kubeconfig file to use, in place of $KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+}
+
+pub struct Cluster {
+    pub api: Api,
+    /// The context's.
+    pub namespace: String,
+}
+
+impl Connection {
+    async fn config(&self) -> Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(match &self.kubeconfig {
+            Some(file) => {
+                let kubeconfig =
+                    Kubeconfig::read_from(file).with_context(|| format!("cannot read {}", file.display()))?;
+                Config::from_custom_kubeconfig(kubeconfig, &options).await?
+            }
+            None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await.context("no cluster is configured; set KUBECONFIG, or pass --kubeconfig")?,
+        })
+    }
+
+    /// A client that never retries by itself: a late write would be planned against an old cluster.
+    pub async fn client(&self) -> Result<Client> {
+        let mut config = self.config().await?;
+        config.default_retry = false;
+        Ok(Client::try_from(config)?)
+    }
+
+    pub async fn open(&self) -> Result<Cluster> {
+        let client = Client::try_from(self.config().await?)?;
+        let namespace = client.default_namespace().to_owned();
+        Ok(Cluster { api: Api::new(client, names::INSTALL_MANAGER, REQUEST_TIMEOUT), namespace })
+    }
+}
+
+impl Cluster {
+    pub async fn snapshot(&self, kinds: &[Kind]) -> Result<Snapshot<'_>> {
+        Snapshot::of(&self.api, kinds).await.map_err(explain)
+    }
+
+    /// A caller who may not list Deployments is let through: the controller keeps its own lookout.
+    pub async fn refuse_beside_olm(&self) -> Result<()> {
+        let running = olm::running(&self.api).await.unwrap_or_default();
+        if !running.is_empty() {
+            bail!("{}", olm::advice(&running));
+        }
+        Ok(())
+    }
+}
+
+pub fn explain(error: Error) -> anyhow::Error {
+    match error.code() {
+        Some(404) => {
+            anyhow::anyhow!("the cluster lacks the operators.coreos.com CRDs; apply marline's deploy/crds first")
+        }
+        _ => error.into(),
+    }
+}
+
+/// A namespace's name, for clap.
+pub fn namespace_name(text: &str) -> Result<String, String> {
+    let is_legal = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+    if is_legal && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-') {
+        return Ok(text.into());
+    }
+    Err("a namespace's name has at most 63 lower-case letters, digits and inner hyphens".into())
+}

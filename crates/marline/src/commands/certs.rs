@@ -1,0 +1,143 @@
+use anyhow::{Context, Result, bail};
+use http::Method;
+use k8s_openapi::jiff::Timestamp;
+use kube::core::params::ListParams;
+use marline_controller::api::{self, Api};
+use marline_pki::store::{HASH_ANNOTATION, ROTATE_REQUEST};
+use marline_pki::{Step, Store};
+use marline_plan::json::{self, Json};
+use marline_plan::model::{Key, Kind, Object};
+use marline_plan::{names, secret};
+use serde_json::{Value, json};
+
+use crate::cluster::{self, Connection, namespace_name};
+use crate::{operators, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Look in this namespace only
+    #[arg(short, long, global = true, value_parser = namespace_name)]
+    namespace: Option<String>,
+    /// Look in all namespaces, which is the default
+    #[arg(short = 'A', long, global = true, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Start a rotation now
+    Rotate {
+        /// An operator's package or ClusterServiceVersion, or one of its Deployments, Services or Secrets
+        name: String,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+}
+
+struct Certificate {
+    secret: Key,
+    service: String,
+    csv: Object,
+    deployment: Option<String>,
+    store: Store,
+    step: Step,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let cluster = connection.open().await?;
+    let certificates =
+        find(&cluster.api, args.namespace.as_deref().unwrap_or_default()).await.map_err(cluster::explain)?;
+    if let Some(Command::Rotate { name }) = &args.command {
+        cluster.refuse_beside_olm().await?;
+        return rotate(&cluster.api, name, certificates).await;
+    }
+
+    let rows: Vec<Value> = certificates.iter().map(Certificate::row).collect();
+    match args.output {
+        Some(Format::Json) => output::json(&rows.into()),
+        None if rows.is_empty() => output::tell("No operator has a webhook certificate."),
+        None => {
+            let columns = ["namespace", "operator", "service", "expires", "step"];
+            let cells = rows
+                .iter()
+                .map(|row| columns.map(|column| row[column].as_str().unwrap_or("unreadable").to_owned()).to_vec());
+            output::table(&[columns.map(str::to_uppercase).to_vec()].into_iter().chain(cells).collect::<Vec<_>>())?;
+        }
+    }
+    Ok(())
+}
+
+async fn find(api: &Api, namespace: &str) -> Result<Vec<Certificate>, api::Error> {
+    let managed = || ListParams::default().labels(&format!("{}=true", names::MANAGED));
+    let csvs =
+        api.list(Kind::CSV, namespace, ListParams::default().labels(&format!("!{}", names::COPIED_FROM))).await?;
+    let deployments = api.list(Kind::DEPLOYMENT, namespace, managed()).await?;
+    let secrets = api.list(Kind::SECRET, namespace, managed().fields(&format!("type={}", secret::TYPE))).await?;
+
+    let certificate = |secret: &Object| {
+        let (store, service) = (secret::read(secret)?, names::service_of_secret(secret.name())?);
+        let csv = secret
+            .owner_references()
+            .iter()
+            .rev()
+            .find_map(|owner| csvs.iter().find(|csv| owner["uid"] == csv.uid()))?;
+        let deployment = deployments
+            .iter()
+            .find(|live| live.namespace() == secret.namespace() && names::service(live.name()) == service);
+        let pod_hash =
+            deployment.and_then(|live| live["spec"]["template"]["metadata"]["annotations"][HASH_ANNOTATION].as_str());
+        // A bundle may ship a TLS Secret with such a name.
+        pod_hash.or(secret.annotation(HASH_ANNOTATION))?;
+        let step = store.step(pod_hash == secret.annotation(HASH_ANNOTATION));
+        let deployment = deployment.map(|live| live.name().to_owned());
+        Some(Certificate {
+            secret: secret.key.clone(),
+            service: service.into(),
+            csv: csv.clone(),
+            deployment,
+            store,
+            step,
+        })
+    };
+    Ok(secrets.iter().filter_map(certificate).collect())
+}
+
+impl Certificate {
+    fn row(&self) -> Value {
+        json!({
+            "namespace": self.secret.namespace, "operator": self.csv.name(), "service": self.service, "secret": self.secret.name,
+            "expires": self.store.serving.as_ref().map(|serving| json::time(serving.not_after)),
+            "step": self.step.to_string(),
+        })
+    }
+}
+
+async fn rotate(api: &Api, name: &str, mut certificates: Vec<Certificate>) -> Result<()> {
+    certificates.retain(|found| {
+        operators::answers_to(&found.csv, name)
+            || [Some(&found.service), Some(&found.secret.name), found.deployment.as_ref()]
+                .contains(&Some(&name.to_owned()))
+    });
+    let mut namespaces: Vec<_> = certificates.iter().map(|found| &found.secret.namespace).collect();
+    namespaces.dedup();
+    match namespaces.len() {
+        0 => bail!("nothing named {name} has a webhook certificate; marline certs lists them"),
+        1 => {}
+        _ => bail!("{name} is installed in {}; choose one with -n", names::listing(namespaces)),
+    }
+    for found in certificates {
+        let request = json!({ "metadata": { "annotations": { ROTATE_REQUEST: json::time(Timestamp::now()).text() } } });
+        api.call(Method::PATCH, &api::path(&found.secret), Some(&request))
+            .await
+            .with_context(|| format!("cannot update {}", found.secret))?;
+        output::say(&format!("rotation requested for {}; marline certs shows its step", found.secret));
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+use anyhow::Result;
+use clap::error::ErrorKind;
+use k8s_openapi::jiff::SignedDuration;
+use marline_controller::Options;
+use marline_pki::Policy;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::cluster::Connection;
+use crate::duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How long a webhook certificate lasts. It is replaced when a third of that is left
+    #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = duration::parse)]
+    cert_validity: SignedDuration,
+    /// The time that every API server and kubelet gets to see a change
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
+    settle: SignedDuration,
+    /// Write only while holding a Lease in marline-system
+    #[arg(long, value_name = "BOOL", default_value_t = true, default_missing_value = "true", num_args = 0..=1, action = clap::ArgAction::Set)]
+    leader_elect: bool,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let policy = Policy::new(args.cert_validity, args.settle)
+        .unwrap_or_else(|error| clap::Error::raw(ErrorKind::ValueValidation, format!("{error}\n")).exit());
+    // The client's own log would quote an answer that it cannot parse, and that may be a Secret.
+    let only_ours = Targets::new().with_target("marline_controller", LevelFilter::INFO);
+    tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false))
+        .with(only_ours)
+        .init();
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    Ok(marline_controller::run(
+        connection.client().await?,
+        Options { policy, leader_elect: args.leader_elect },
+        shutdown,
+    )
+    .await?)
+}

@@ -1,0 +1,66 @@
+//! `--dry-run`: new permissions and webhooks first, then a diff of each object.
+
+use anyhow::Result;
+use bundle_schema::api::ClusterServiceVersion;
+use bundle_schema::yaml::to_yaml;
+use marline_controller::api::Api;
+use marline_plan::install::{Installation, changes};
+use marline_plan::json::Json;
+use marline_plan::model::{Kind, Object};
+use marline_plan::names;
+use serde::Deserialize;
+use serde_json::Value;
+use similar::TextDiff;
+
+use crate::output;
+
+pub async fn show(api: &Api, installation: &Installation) -> Result<()> {
+    let Installation { release, replaces, steps, .. } = installation;
+    let own = api.get_whole(&release.owner.csv).await?;
+    let installed = match replaces {
+        Some(old) if own.is_null() => api.get_whole(old).await?,
+        _ => own,
+    };
+    let old = ClusterServiceVersion::deserialize(&installed).ok();
+    output::section("New permissions", &changes::permissions(old.as_ref(), &release.csv, steps));
+    output::section(
+        "Webhooks and CRD versions (+ added, - dropped, ~ changed)",
+        &changes::webhooks(old.as_ref(), &release.csv, steps),
+    );
+
+    let installed = installed.is_object().then(|| Object::new(Kind::CSV, installed));
+    for step in steps {
+        let before = if step.after.key == release.owner.csv { installed.as_ref() } else { step.before.as_ref() };
+        let (old_text, new_text) = (before.map(text).unwrap_or_default(), text(&step.after));
+        let old_name = before.map_or("(none)".into(), |before| before.key.to_string());
+        output::say(
+            &TextDiff::from_lines(&old_text, &new_text)
+                .unified_diff()
+                .header(&old_name, &step.after.key.to_string())
+                .to_string(),
+        );
+    }
+    output::say(&match steps.len() {
+        0 => "Nothing would change.".into(),
+        count => format!("{count} objects would be written. Nothing was."),
+    });
+    Ok(())
+}
+
+/// The object as a person wrote it: without the server's bookkeeping or marline's, and without a Secret's values.
+fn text(object: &Object) -> String {
+    let mut shown = object.value.clone();
+    shown.remove("status");
+    let metadata = &mut shown["metadata"];
+    metadata.keep(&["name", "labels", "annotations"]);
+    metadata["annotations"] = names::without_own_keys(&metadata["annotations"]);
+    for key in [names::LAST_APPLIED, names::OPERATOR_GROUP, names::OPERATOR_NAMESPACE, names::TARGET_NAMESPACES] {
+        metadata["annotations"].remove(key);
+    }
+    if object.key.kind == Kind::SECRET {
+        for (_, value) in shown.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
+            *value = format!("(hidden, {} bytes)", marline_plan::secret::decode(value).len()).into();
+        }
+    }
+    to_yaml(&shown)
+}

@@ -1,0 +1,23 @@
+use anyhow::{Context, Result};
+use marline_plan::install::crd::storage_version;
+use marline_plan::model::Kind;
+
+use crate::cluster::Connection;
+use crate::instances::Instances;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The CRD's name, such as widgets.example.com
+    crd: String,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let cluster = connection.open().await?;
+    let key = Kind::CRD.named(&args.crd);
+    let crd =
+        cluster.api.get(&key).await?.with_context(|| format!("{key} does not exist; kubectl get crd lists them"))?;
+    let count = Instances::of(&cluster.api, &crd).migrate().await?;
+    output::say(&format!("{key} now stores only {} ({count} objects rewritten)", storage_version(&crd["spec"])));
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! One module per subcommand.
+
+mod certs;
+mod controller;
+mod install;
+mod migrate;
+mod render;
+mod rollback;
+mod takeover;
+mod uninstall;
+mod validate;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::cluster::Connection;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check bundles, without a cluster
+    Validate(validate::Args),
+    /// Print the objects that an install would create, without a cluster
+    Render(render::Args),
+    /// Install a bundle, or upgrade to it
+    Install(install::Args),
+    /// Undo an upgrade that has not succeeded
+    Rollback(rollback::Args),
+    /// Remove an operator; its CRDs and their objects stay
+    Uninstall(uninstall::Args),
+    /// List webhook certificates, or rotate them now
+    Certs(certs::Args),
+    /// Rewrite a CRD's objects in its storage version
+    Migrate(migrate::Args),
+    /// Report what marline would change in a cluster that OLM has run
+    Takeover(takeover::Args),
+    /// Run the controller
+    Controller(controller::Args),
+}
+
+impl Command {
+    pub fn run(self, connection: &Connection) -> Result<ExitCode> {
+        match self {
+            Self::Validate(args) => validate::run(args),
+            Self::Render(args) => render::run(args).map(|()| ExitCode::SUCCESS),
+            Self::Install(args) => block_on(install::run(args, connection)),
+            Self::Rollback(args) => block_on(rollback::run(args, connection)),
+            Self::Uninstall(args) => block_on(uninstall::run(args, connection)),
+            Self::Certs(args) => block_on(certs::run(args, connection)),
+            Self::Migrate(args) => block_on(migrate::run(args, connection)),
+            Self::Takeover(args) => block_on(takeover::run(args, connection)),
+            Self::Controller(args) => block_on(controller::run(args, connection)),
+        }
+    }
+}
+
+/// One thread is enough: marline waits for the API server far more than it computes.
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<ExitCode> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)?;
+    Ok(ExitCode::SUCCESS)
+}

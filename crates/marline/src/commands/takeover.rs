@@ -1,0 +1,102 @@
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use k8s_openapi::jiff::Timestamp;
+use marline_controller::olm;
+use marline_controller::snapshot::Snapshot;
+use marline_pki::Policy;
+use marline_plan::json::Json;
+use marline_plan::model::{Action, Kind, Object, View, Write};
+use marline_plan::status::{Phase, Report};
+use marline_plan::{Subject, drift};
+use serde_json::{Value, json};
+
+use crate::cluster::{self, Connection};
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Report and write nothing. The takeover itself is: stop OLM, start marline controller
+    #[arg(long, required = true)]
+    check: bool,
+}
+
+pub async fn run(_: Args, connection: &Connection) -> Result<()> {
+    let cluster = connection.open().await?;
+    let mut snapshot = Snapshot::whole(&cluster.api).await.map_err(cluster::explain)?;
+    // Taking OLM's fields over is the first write to each object, and says nothing. What comes after it does.
+    let unmerged: Vec<Object> = snapshot.world.objects().filter(|object| object.managers.unmerged).cloned().collect();
+    for mut object in unmerged {
+        object.managers.unmerged = false;
+        snapshot.world.insert(object);
+    }
+
+    let subjects: BTreeSet<Subject> = snapshot.world.objects().flat_map(Subject::raised_by).collect();
+    let (mut changes, mut failing) = (0, Vec::new());
+    for subject in subjects {
+        let (lines, report) = snapshot.plan(|view| preview(&subject, view)).await?;
+        changes += lines.len();
+        output::section(&subject.to_string(), &lines);
+        let is_healthy = snapshot.world.get(subject.key()).is_some_and(|csv| csv["status"]["phase"] == "Succeeded");
+        let worse =
+            report.filter(|report| is_healthy && matches!(report.verdict.phase, Phase::Failed | Phase::Pending));
+        failing.extend(
+            worse.map(|report| format!("{subject} would be {:?}: {}", report.verdict.phase, report.verdict.message)),
+        );
+    }
+
+    let subscriptions = snapshot.world.objects().filter(|object| object.key.kind == Kind::SUBSCRIPTION).count();
+    if subscriptions > 0 {
+        output::say(&format!(
+            "marline does not read catalogs: {subscriptions} Subscriptions keep their spec.config, and bring no more upgrades."
+        ));
+    }
+    output::say(&format!("{changes} changes would be made. Nothing was written."));
+    let running = olm::running(&cluster.api).await?;
+    if !running.is_empty() {
+        output::say(&olm::advice(&running));
+    }
+    if !failing.is_empty() {
+        bail!("{}", failing.join("\n"));
+    }
+    Ok(())
+}
+
+fn preview(subject: &Subject, view: &View) -> (Vec<String>, Option<Report>) {
+    let plan = marline_plan::plan(subject, view, &Policy::default(), Timestamp::now());
+    (plan.writes.iter().map(|write| describe(write, view.get(&write.key))).collect(), plan.report)
+}
+
+fn describe(write: &Write, live: Option<&Object>) -> String {
+    let key = &write.key;
+    match (&write.action, live) {
+        (Action::Apply(wanted), Some(live)) if key.kind == Kind::DEPLOYMENT => match template_change(wanted, live) {
+            Some(field) => format!("update {key}, which restarts its pods ({field})"),
+            None => format!("adopt {key}, with no restart"),
+        },
+        (Action::Apply(_), Some(_)) if write.field.as_ref().is_some_and(|field| field.starts_with("metadata")) => {
+            format!("adopt {key}")
+        }
+        (Action::Merge(patch), _)
+            if key.kind == Kind::SECRET && patch["data"].entries().any(|(_, value)| !value.is_null()) =>
+        {
+            format!("rotate the certificate in {key}, with overlap")
+        }
+        (Action::Status(_), Some(_)) if key.kind == Kind::COPIED_CSV => format!("adopt {key}"),
+        _ => write.to_string(),
+    }
+}
+
+/// Besides what marline would set, a variable that only OLM did set, such as a cluster-wide proxy, would go.
+fn template_change(wanted: &Value, live: &Object) -> Option<String> {
+    let wanted = Object::at(live.key.clone(), json!({ "spec": wanted["spec"] }));
+    drift::difference(&wanted, live).filter(|field| field.starts_with("spec.template")).or_else(|| {
+        let containers = |deployment: &Value| deployment["spec"]["template"]["spec"]["containers"].items().to_vec();
+        containers(live).iter().zip(containers(&wanted)).find_map(|(live, wanted)| {
+            let mut variables = live["env"].items().iter().map(|variable| variable["name"].text());
+            variables
+                .find(|name| wanted["env"].find("name", name).is_null())
+                .map(|name| format!("if OLM set the variable {name}"))
+        })
+    })
+}

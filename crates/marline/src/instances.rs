@@ -1,0 +1,113 @@
+//! The users' objects of a CRD, which may be too many to hold at once.
+
+use anyhow::{Context, Result, bail};
+use http::Method;
+use kube::core::params::ListParams;
+use marline_controller::api::{self, Api};
+use marline_plan::install::crd::storage_version;
+use marline_plan::json::Json;
+use marline_plan::model::{Action, Object, Write};
+use serde_json::{Value, json};
+
+const PAGE: u32 = 200;
+
+/// Calls `visit` for each object listed at `path`, a page at a time.
+pub async fn each(api: &Api, path: &str, mut visit: impl AsyncFnMut(Value) -> Result<()>) -> Result<()> {
+    let mut params = ListParams::default().limit(PAGE);
+    loop {
+        let page = api.page(path, &params).await.with_context(|| format!("cannot list {path}"))?;
+        for item in &page.items {
+            visit(serde_json::from_str(item.get())?).await?;
+        }
+        params.continue_token = page.next();
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+/// `namespace/name`, or the name alone.
+pub fn name(object: &Value) -> String {
+    let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].text());
+    format!("{namespace}/{name}").trim_start_matches('/').to_owned()
+}
+
+/// A CRD's objects, reached through a version that needs no conversion if one is served.
+pub struct Instances<'a> {
+    api: &'a Api,
+    crd: &'a Object,
+    root: String,
+}
+
+impl<'a> Instances<'a> {
+    pub fn of(api: &'a Api, crd: &'a Object) -> Self {
+        let served = crd["spec"]["versions"].items().iter().filter(|version| version["served"] == true);
+        let version =
+            served.max_by_key(|version| version["storage"] == true).map_or("", |version| version["name"].text());
+        Self { api, crd, root: format!("/apis/{}/{version}", crd["spec"]["group"].text()) }
+    }
+
+    fn list_path(&self) -> String {
+        format!("{}/{}", self.root, self.crd["spec"]["names"]["plural"].text())
+    }
+
+    /// How many there are, and the name of the first.
+    pub async fn count(&self) -> Result<(usize, String)> {
+        let (mut count, mut first) = (0, None);
+        let tally = async |object: Value| {
+            count += 1;
+            first.get_or_insert_with(|| name(&object));
+            Ok(())
+        };
+        each(self.api, &self.list_path(), tally).await?;
+        Ok((count, first.unwrap_or_default()))
+    }
+
+    /// Sends one request for each object. One that has gone meanwhile is no error.
+    async fn send_to_each(&self, method: Method, verb: &str) -> Result<usize> {
+        let mut count = 0;
+        let send = async |object: Value| {
+            let scope = object["metadata"]["namespace"]
+                .as_str()
+                .map(|namespace| format!("/namespaces/{namespace}"))
+                .unwrap_or_default();
+            let plural = self.crd["spec"]["names"]["plural"].text();
+            let path = format!("{}{scope}/{plural}/{}", self.root, api::escape(object["metadata"]["name"].text()));
+            count += 1;
+            match self.api.call(method.clone(), &path, Some(&json!({}))).await {
+                Err(error) if error.code() != Some(404) => {
+                    bail!("cannot {verb} {} {}: {error}", object["kind"].text(), name(&object))
+                }
+                _ => Ok(()),
+            }
+        };
+        each(self.api, &self.list_path(), send).await?;
+        Ok(count)
+    }
+
+    pub async fn delete(&self) -> Result<usize> {
+        self.send_to_each(Method::DELETE, "delete").await
+    }
+
+    /// Rewrites every object in the storage version, then records that no other is stored. An empty patch changes no
+    /// content, but the API server stores its result anew.
+    pub async fn migrate(&self) -> Result<usize> {
+        let count = self.send_to_each(Method::PATCH, "rewrite").await?;
+        let key = &self.crd.key;
+        let Some(live) = self
+            .api
+            .get(key)
+            .await?
+            .filter(|live| storage_version(&live["spec"]) == storage_version(&self.crd["spec"]))
+        else {
+            bail!("the storage version of {key} changed meanwhile; run this again");
+        };
+        let mut status = live["status"].clone();
+        status["storedVersions"] = json!([storage_version(&live["spec"])]);
+        self.api
+            .write(&Write::to(&live, Action::Status(status)))
+            .await
+            .with_context(|| format!("cannot update the status of {key}"))?;
+        Ok(count)
+    }
+}

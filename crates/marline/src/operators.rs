@@ -1,0 +1,46 @@
+//! Finds an installed operator by the name that a person would use.
+
+use anyhow::{Result, bail};
+use marline_plan::install::package_of;
+use marline_plan::model::{Kind, Object, View};
+use marline_plan::{Lineage, names};
+
+/// An installed operator, and how long to wait for a change to it.
+#[derive(clap::Args)]
+pub struct Named {
+    /// The operator's package, or its ClusterServiceVersion
+    pub name: String,
+    /// The operator's namespace [default: the context's]
+    #[arg(short, long, value_parser = crate::cluster::namespace_name)]
+    pub namespace: Option<String>,
+    #[command(flatten)]
+    pub timeout: crate::waiting::Timeout,
+}
+
+pub fn answers_to(csv: &Object, name: &str) -> bool {
+    csv.name() == name || package_of(csv) == name || csv.name().split('.').next() == Some(name)
+}
+
+/// The operator's CSVs, oldest first.
+pub fn find(name: &str, namespace: &str, view: &View) -> Result<Vec<Object>> {
+    let (here, elsewhere): (Vec<_>, Vec<_>) = view
+        .all(Kind::CSV)
+        .into_iter()
+        .filter(|csv| answers_to(csv, name))
+        .partition(|csv| csv.namespace() == namespace);
+    let Some(first) = here.first() else {
+        match elsewhere.first() {
+            Some(other) => bail!(
+                "{name} is not installed in namespace {namespace}; for {}, pass -n {}",
+                other.key,
+                other.namespace()
+            ),
+            None => bail!("no operator named {name} is installed; kubectl get csv -A lists them"),
+        }
+    };
+    let lineage = Lineage::of(first, view);
+    if !here.iter().all(|csv| lineage.contains(&csv.key)) {
+        bail!("{name} could be any of {}; name one of them", names::listing(here.iter().map(|csv| csv.name())));
+    }
+    Ok(lineage.members.into_iter().cloned().collect())
+}

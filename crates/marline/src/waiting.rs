@@ -1,0 +1,109 @@
+//! Waits for the controller, and shows what it is waiting for.
+
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use indicatif::ProgressBar;
+use k8s_openapi::jiff::SignedDuration;
+use marline_controller::api::Api;
+use marline_plan::json::Json;
+use marline_plan::model::{Key, Object};
+
+use crate::diagnostics::printable;
+use crate::{duration, output};
+
+const POLL: Duration = Duration::from_millis(150);
+/// A failure that lasts this long is not about to clear by itself.
+const FAILURE_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Timeout {
+    /// How long to wait
+    #[arg(long = "timeout", value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
+    limit: SignedDuration,
+}
+
+/// A spinner on a terminal; elsewhere, a line for each change.
+pub struct Progress {
+    spinner: Option<ProgressBar>,
+    message: String,
+    changed: Instant,
+    started: Instant,
+    limit: SignedDuration,
+}
+
+impl Progress {
+    pub fn start(timeout: Timeout) -> Self {
+        let spinner = std::io::stderr().is_terminal().then(ProgressBar::new_spinner);
+        spinner.iter().for_each(|spinner| spinner.enable_steady_tick(Duration::from_millis(100)));
+        Self { spinner, message: String::new(), changed: Instant::now(), started: Instant::now(), limit: timeout.limit }
+    }
+
+    /// What is going on now. Only a terminal shows it.
+    pub fn doing(&self, message: &str) {
+        self.spinner.iter().for_each(|spinner| spinner.set_message(printable(message)));
+    }
+
+    /// A line that stays.
+    pub fn done(&self, message: &str) {
+        match &self.spinner {
+            Some(spinner) => spinner.suspend(|| output::say(message)),
+            None => output::say(message),
+        }
+    }
+
+    /// Sleeps a little, unless the time is up.
+    pub async fn wait(&mut self, reason: String) -> Result<()> {
+        if self.started.elapsed() >= self.limit.unsigned_abs() {
+            bail!("gave up after {:#}: {reason}", self.limit);
+        }
+        if reason != self.message {
+            self.doing(&reason);
+            if self.spinner.is_none() {
+                output::tell(&reason);
+            }
+            (self.message, self.changed) = (reason, Instant::now());
+        }
+        tokio::time::sleep(POLL).await;
+        Ok(())
+    }
+
+    pub async fn until_succeeded(&mut self, api: &Api, key: &Key) -> Result<Object> {
+        loop {
+            let Some(csv) = api.get(key).await? else { bail!("{key} was deleted meanwhile") };
+            let state = describe(&csv);
+            match csv["status"]["phase"].text() {
+                "Succeeded" => return Ok(csv),
+                "Failed" if state == self.message && self.changed.elapsed() > FAILURE_PATIENCE => bail!("{state}"),
+                _ => self.wait(state).await?,
+            }
+        }
+    }
+
+    pub async fn until_gone(&mut self, api: &Api, key: &Key) -> Result<()> {
+        while let Some(object) = api.get(key).await? {
+            let reason = if object["status"]["phase"] == "Deleting" {
+                describe(&object)
+            } else {
+                format!("waiting for {key} to go")
+            };
+            self.wait(reason).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.spinner.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn describe(csv: &Object) -> String {
+    let [phase, reason, message] = ["phase", "reason", "message"].map(|field| csv["status"][field].text());
+    match phase {
+        "" => format!("{} has no status yet; marline controller must be running", csv.name()),
+        _ => format!("{} is {phase} ({reason}): {message}", csv.name()),
+    }
+}

@@ -1,0 +1,71 @@
+//! The corpus's index of bundles, and batches of them that can share a cluster.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bundle_schema::Bundle;
+
+/// The API server spends much time and memory on large CRDs.
+const BATCH: usize = 8;
+
+#[derive(Clone)]
+pub struct Row {
+    /// `<package>/<version>`.
+    pub name: String,
+    pub path: PathBuf,
+    pub csv: String,
+    pub replaces: String,
+    pub features: String,
+    pub needs: String,
+    pub expect: String,
+    pub reason: String,
+}
+
+pub fn read(corpus: &Path) -> Result<Vec<Row>> {
+    let index = corpus.join("index.tsv");
+    let text = std::fs::read_to_string(&index).with_context(|| format!("cannot read {}", index.display()))?;
+    let row = |line: &str| {
+        let cells: Vec<String> = line.split('\t').map(String::from).collect();
+        let [path, _, csv, replaces, _, features, needs, expect, reason] = cells.try_into().ok()?;
+        let name = path.trim_start_matches("bundles/").to_owned();
+        Some(Row { name, path: corpus.join(path), csv, replaces, features, needs, expect, reason })
+    };
+    text.lines()
+        .skip(1)
+        .map(|line| row(line).with_context(|| format!("{} has a malformed row: {line}", index.display())))
+        .collect()
+}
+
+impl Row {
+    pub fn installs(&self) -> bool {
+        self.expect == "installs"
+    }
+
+    /// Its package and its CRDs.
+    fn claims(&self) -> BTreeSet<String> {
+        let manifests = Bundle::read(&self.path).map(|bundle| bundle.manifests).unwrap_or_default();
+        let crds = manifests.iter().filter(|manifest| manifest.kind() == bundle_schema::kinds::CRD);
+        crds.map(|crd| crd.name().to_owned()).chain(self.name.split('/').take(1).map(String::from)).collect()
+    }
+}
+
+/// Each job is a list of bundles for one namespace. Jobs of one batch have no CRD in common, and either all install or
+/// none does: one that installs could be what another is meant to wait for.
+pub fn batches(jobs: Vec<Vec<Row>>) -> Vec<Vec<Vec<Row>>> {
+    let mut batches: Vec<(BTreeSet<String>, Vec<Vec<Row>>)> = Vec::new();
+    for job in jobs {
+        let claims: BTreeSet<_> = job.iter().flat_map(Row::claims).collect();
+        let fits = |(taken, jobs): &&mut (BTreeSet<String>, Vec<Vec<Row>>)| {
+            jobs.len() < BATCH && taken.is_disjoint(&claims) && jobs[0][0].installs() == job[0].installs()
+        };
+        match batches.iter_mut().find(fits) {
+            Some((taken, jobs)) => {
+                taken.extend(claims);
+                jobs.push(job);
+            }
+            None => batches.push((claims, vec![job])),
+        }
+    }
+    batches.into_iter().map(|(_, jobs)| jobs).collect()
+}

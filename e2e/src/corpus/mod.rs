@@ -1,0 +1,122 @@
+//! Real, published bundles on the local cluster. Their images cannot run here, so the node marks their pods ready.
+
+mod index;
+mod snapshot;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use futures::future::join_all;
+
+use self::index::Row;
+use crate::{Cluster, Marline, Output, kind, wait_for};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The corpus: a folder with index.tsv, beside one named snapshots
+    #[arg(long, env = "MARLINE_CORPUS")]
+    pub corpus: PathBuf,
+    /// Upgrade each pair of consecutive versions, in place of installing each bundle
+    #[arg(long)]
+    pub upgrades: bool,
+    /// Only the bundles whose <package>/<version> holds one of these
+    pub only: Vec<String>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let rows = index::read(&args.corpus)?;
+    let chosen = rows.iter().filter(|row| args.only.is_empty() || args.only.iter().any(|part| row.name.contains(part)));
+    let job = |row: &Row| match args.upgrades {
+        true => Some(vec![rows.iter().find(|older| older.csv == row.replaces)?.clone(), row.clone()]),
+        false => Some(vec![row.clone()]),
+    };
+
+    let (mut passed, mut failed) = (0, 0);
+    let mut record = |name: &str, outcome: Result<String>| {
+        *(if outcome.is_ok() { &mut passed } else { &mut failed }) += 1;
+        match outcome {
+            Ok(what) => println!("ok      {name}: {what}"),
+            Err(error) => println!("FAILED  {name}: {error:#}"),
+        }
+    };
+    for batch in index::batches(chosen.filter_map(job).collect()) {
+        let cluster = Cluster::start().await?;
+        let mut controller = cluster.start_controller(&["--settle=1s", "--leader-elect=false"])?;
+        let tries =
+            batch.iter().enumerate().map(|(index, job)| try_job(&cluster, job, format!("corpus-{index}"), &args));
+        for (job, outcome) in batch.iter().zip(join_all(tries).await) {
+            record(&job.iter().map(|row| row.name.as_str()).collect::<Vec<_>>().join(" to "), outcome);
+        }
+        if batch[0][0].installs() {
+            record("that cluster", stays_quiet(&cluster, &mut controller).await);
+        }
+    }
+    println!("{passed} passed, {failed} failed");
+    ensure!(failed == 0 && passed > 0, "the corpus did not pass");
+    Ok(())
+}
+
+async fn try_job(cluster: &Cluster, job: &[Row], namespace: String, args: &Args) -> Result<String> {
+    let install = async |row: &Row| {
+        let timeout = if row.installs() { "--timeout=5m" } else { "--timeout=40s" };
+        cluster.marline(&["install", &row.path.to_string_lossy(), "-n", &namespace, "--wait", timeout]).await
+    };
+    let first = install(&job[0]).await?;
+    if !job[0].installs() {
+        return names_the_cause(&job[0], &first);
+    }
+    first.succeeded()?;
+    let last = &job[job.len() - 1];
+    if job.len() > 1 {
+        let upgrade = install(last).await?;
+        if last.features.contains("upgrade:removes-stored-version") {
+            ensure!(
+                !upgrade.status.success() && upgrade.stderr.contains("storedVersions"),
+                "it was not refused: {}",
+                upgrade.stderr
+            );
+            return Ok(format!("refused: {}", last_line(&upgrade)));
+        }
+        upgrade.succeeded()?;
+        let csvs = cluster.namespaced(kind::CSV, &namespace).list_labelled("!olm.copiedFrom").await?;
+        ensure!(csvs.len() == 1, "{} CSVs are left", csvs.len());
+    }
+
+    let snapshot = args.corpus.join(format!("../snapshots/bundles/{}.json", last.name.replace('/', "-")));
+    if !snapshot.exists() {
+        return Ok("Succeeded; OLM does not install it".into());
+    }
+    // After an upgrade, the old release's objects take a moment to go.
+    let is_like_olms = async || match snapshot::differences(cluster, &namespace, &snapshot).await? {
+        differences if differences.is_empty() => Ok("Succeeded, with the same objects as OLM's".to_owned()),
+        differences => bail!("it differs:\n          {}", differences.join("\n          ")),
+    };
+    wait_for("the same objects as OLM's", Duration::from_secs(if job.len() > 1 { 30 } else { 20 }), is_like_olms).await
+}
+
+/// The index words a cause in its own way, so the test is that a name from it comes up.
+fn names_the_cause(row: &Row, output: &Output) -> Result<String> {
+    ensure!(!output.status.success(), "it installed, though it {}", row.reason);
+    let cause = if row.expect == "refused" { &row.reason } else { &row.needs };
+    let words = cause.split([' ', ',']).filter(|word| word.contains(['.', '-']) || word.contains(char::is_uppercase));
+    let mut names =
+        words.filter_map(|word| word.split(['.', '/']).max_by_key(|part| part.len())).filter(|name| name.len() > 6);
+    let error = &output.stderr[output.stderr.find("error").unwrap_or_default()..];
+    ensure!(names.any(|name| error.contains(name)), "it does not name the cause ({cause}): {error}");
+    Ok(format!("{}: {:.200}", row.expect, last_line(output)))
+}
+
+fn last_line(output: &Output) -> &str {
+    output.stderr.lines().last().unwrap_or_default().trim()
+}
+
+async fn stays_quiet(cluster: &Cluster, controller: &mut Marline) -> Result<String> {
+    cluster.quiet_for(Duration::from_secs(3)).await?;
+    let mark = cluster.audit().mark();
+    controller.restart_and_wait().await?;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let writes = mark.writes()?;
+    ensure!(writes.is_empty(), "marline wrote after a restart: {writes:#?}");
+    Ok("no writes once settled, also after a restart".into())
+}
