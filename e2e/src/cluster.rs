@@ -166,7 +166,11 @@ impl Cluster {
 
     /// Runs a marline command to its end, as the administrator.
     pub async fn marline(&self, arguments: &[&str]) -> Result<Output> {
-        marline_process::run(arguments, &self.kubeconfig, &self.dir).await
+        self.marline_with_input(arguments, "").await
+    }
+
+    pub async fn marline_with_input(&self, arguments: &[&str], input: &str) -> Result<Output> {
+        marline_process::run(arguments, input, &self.kubeconfig, &self.dir).await
     }
 }
 

@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
 use crate::process::{Process, e2e_binary, read_log, supervised};
+use crate::supervisor::INPUT_VARIABLE;
 use crate::workdir::Workdir;
 use crate::{PATIENCE, wait_for};
 
@@ -83,9 +84,12 @@ impl Output {
     }
 }
 
-pub(crate) async fn run(arguments: &[&str], kubeconfig: &Path, dir: &Workdir) -> Result<Output> {
+pub(crate) async fn run(arguments: &[&str], input: &str, kubeconfig: &Path, dir: &Workdir) -> Result<Output> {
     let (stdout, stderr) = (NamedTempFile::new_in(dir.path())?, NamedTempFile::new_in(dir.path())?);
     let mut command = command(kubeconfig)?;
+    let stdin = NamedTempFile::new_in(dir.path())?;
+    std::fs::write(&stdin, input)?;
+    command.env(INPUT_VARIABLE, stdin.path());
     command.args(arguments).stdout(stdout.reopen()?).stderr(stderr.reopen()?);
     let status = Process::spawn(&mut command)?.exited().await;
     Ok(Output { status, stdout: read_log(stdout.path()), stderr: read_log(stderr.path()) })

@@ -5,7 +5,7 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus, Stdio};
 use std::time::Duration;
 use std::{fs, io, thread};
@@ -18,17 +18,23 @@ use tokio::process::{Child, Command};
 /// The byte that asks a supervisor to send SIGTERM to its program.
 pub(crate) const TERMINATE: u8 = b'T';
 
+pub(crate) const INPUT_VARIABLE: &str = "E2E_INPUT";
+
 #[derive(clap::Args)]
 pub struct Args {
+    /// The file that the program gets as its standard input
+    #[arg(long, env = INPUT_VARIABLE)]
+    input: Option<PathBuf>,
     program: OsString,
     arguments: Vec<OsString>,
 }
 
 /// Runs a program and returns its exit code. Kills it when standard input closes.
-pub async fn supervise(Args { program, arguments }: Args) -> Result<ExitCode> {
+pub async fn supervise(Args { input, program, arguments }: Args) -> Result<ExitCode> {
+    let input = input.map(fs::File::open).transpose()?;
     let mut child = Command::new(&program)
         .args(arguments)
-        .stdin(Stdio::null())
+        .stdin(input.map_or_else(Stdio::null, Stdio::from))
         .kill_on_drop(true)
         .spawn()
         .with_context(|| format!("cannot start {}", program.display()))?;

@@ -69,6 +69,6 @@ pub fn plan(subject: &Subject, view: &View, policy: &Policy, now: Timestamp) -> 
         Subject::Group(key) => group::plan(key, view, now),
         Subject::Config(key) => group::copies::plan_config(key, view, now),
         Subject::Operator(key) => operator::plan(key, view, now),
-        Subject::CopiesOf(key) => group::copies::plan(key, view),
+        Subject::CopiesOf(key) => group::copies::plan(key, view, now),
     }
 }

@@ -42,6 +42,11 @@ impl Row {
         self.expect == "installs"
     }
 
+    /// A webhook that fails closed on built-in kinds, with nothing behind it, would block every other install.
+    fn needs_own_cluster(&self) -> bool {
+        self.installs() && self.features.contains("intercepts-own")
+    }
+
     /// Its package and its CRDs.
     fn claims(&self) -> BTreeSet<String> {
         let manifests = Bundle::read(&self.path).map(|bundle| bundle.manifests).unwrap_or_default();
@@ -57,7 +62,8 @@ pub fn batches(jobs: Vec<Vec<Row>>) -> Vec<Vec<Vec<Row>>> {
     for job in jobs {
         let claims: BTreeSet<_> = job.iter().flat_map(Row::claims).collect();
         let fits = |(taken, jobs): &&mut (BTreeSet<String>, Vec<Vec<Row>>)| {
-            jobs.len() < BATCH && taken.is_disjoint(&claims) && jobs[0][0].installs() == job[0].installs()
+            let is_shared = !jobs[0].iter().chain(&job).any(Row::needs_own_cluster);
+ is_shared && jobs.len() < BATCH && taken.is_disjoint(&claims) && jobs[0][0].installs() == job[0].installs()
         };
         match batches.iter_mut().find(fits) {
             Some((taken, jobs)) => {

@@ -59,14 +59,14 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn try_job(cluster: &Cluster, job: &[Row], namespace: String, args: &Args) -> Result<String> {
     let install = async |row: &Row| {
-        let timeout = if row.installs() { "--timeout=5m" } else { "--timeout=40s" };
+        let timeout = if row.installs() { "--timeout=2m" } else { "--timeout=25s" };
         cluster.marline(&["install", &row.path.to_string_lossy(), "-n", &namespace, "--wait", timeout]).await
     };
     let first = install(&job[0]).await?;
     if !job[0].installs() {
         return names_the_cause(&job[0], &first);
     }
-    first.succeeded()?;
+    ensure!(first.status.success(), "{}", last_line(&first));
     let last = &job[job.len() - 1];
     if job.len() > 1 {
         let upgrade = install(last).await?;
@@ -78,7 +78,7 @@ async fn try_job(cluster: &Cluster, job: &[Row], namespace: String, args: &Args)
             );
             return Ok(format!("refused: {}", last_line(&upgrade)));
         }
-        upgrade.succeeded()?;
+        ensure!(upgrade.status.success(), "{}", last_line(&upgrade));
         let csvs = cluster.namespaced(kind::CSV, &namespace).list_labelled("!olm.copiedFrom").await?;
         ensure!(csvs.len() == 1, "{} CSVs are left", csvs.len());
     }
@@ -92,7 +92,7 @@ async fn try_job(cluster: &Cluster, job: &[Row], namespace: String, args: &Args)
         differences if differences.is_empty() => Ok("Succeeded, with the same objects as OLM's".to_owned()),
         differences => bail!("it differs:\n          {}", differences.join("\n          ")),
     };
-    wait_for("the same objects as OLM's", Duration::from_secs(if job.len() > 1 { 30 } else { 20 }), is_like_olms).await
+    wait_for("the same objects as OLM's", Duration::from_secs(10), is_like_olms).await
 }
 
 /// The index words a cause in its own way, so the test is that a name from it comes up.

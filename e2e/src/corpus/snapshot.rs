@@ -13,7 +13,7 @@ pub async fn differences(cluster: &Cluster, namespace: &str, snapshot: &Path) ->
     let list: Value = serde_json::from_slice(&std::fs::read(snapshot)?)?;
     let items = list["items"].as_array().context("a snapshot is a List")?;
     let deployment = items.iter().find(|item| item["kind"] == "Deployment").context("a snapshot has a Deployment")?;
-    let olms = parts(items, deployment["metadata"]["namespace"].as_str().unwrap_or_default());
+    let mut olms = parts(items, deployment["metadata"]["namespace"].as_str().unwrap_or_default());
 
     let owned = format!("olm.owner.namespace={namespace}");
     let mut live = Vec::new();
@@ -33,8 +33,15 @@ pub async fn differences(cluster: &Cluster, namespace: &str, snapshot: &Path) ->
         live.extend(cluster.all(kind::CRD).find(crd["metadata"]["name"].as_str().unwrap_or_default()).await?);
     }
 
+    let ours = parts(&live, namespace);
+    // OLM's InstallPlan sometimes overwrites the conversion that OLM has wired in with the bundle's, which cannot work.
+    for (name, olm) in olms.iter_mut().filter(|(_, olm)| olm["strategy"] == "Webhook" && olm["caBundle"].is_null()) {
+        if let Some(wired) = ours.get(name).filter(|ours| ours["webhook"]["clientConfig"]["service"]["namespace"] == "<namespace>") {
+            olm.clone_from(wired);
+        }
+    }
     let mut found = Vec::new();
-    compare("", &json!(olms), &json!(parts(&live, namespace)), &mut found);
+    compare("", &json!(olms), &json!(ours), &mut found);
     Ok(found)
 }
 

@@ -63,9 +63,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let mut terminated = signal(SignalKind::terminate())?;
 
+    let shares_port = args.admission_port == args.conversion_port;
     let listeners: [(Option<u16>, Option<&str>, Routes); 4] = [
-        (args.admission_port, Some(WEBHOOK_CERT), admission_routes),
-        (args.conversion_port, Some(WEBHOOK_CERT), conversion_routes),
+        (args.admission_port, Some(WEBHOOK_CERT), if shares_port { webhook_routes } else { admission_routes }),
+        (args.conversion_port.filter(|_| !shares_port), Some(WEBHOOK_CERT), conversion_routes),
         (args.api_port, Some(API_CERT), api_routes),
         (Some(args.health_port), None, health_routes),
     ];
@@ -84,6 +85,10 @@ pub async fn run(args: Args) -> Result<()> {
     terminated.recv().await;
     tokio::time::sleep(Duration::from(args.shutdown_delay)).await;
     Ok(())
+}
+
+fn webhook_routes(method: &Method, path: &str, body: &[u8]) -> Result<Option<Value>> {
+    Ok(admission_routes(method, path, body)?.or(conversion_routes(method, path, body)?))
 }
 
 fn admission_routes(method: &Method, path: &str, body: &[u8]) -> Result<Option<Value>> {

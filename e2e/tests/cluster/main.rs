@@ -2,5 +2,19 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is what makes a cluster print its state")]
 
+mod api_services;
+mod corpus;
+mod drift;
+mod groups;
 mod hand_wired;
 mod harness;
+mod install;
+mod lockout;
+mod olm_state;
+mod rotation;
+mod support;
+mod takeover;
+mod tenants;
+mod uninstall;
+mod upgrade;
+mod upgrade_safety;

@@ -16,7 +16,7 @@ const CONFIG: &str = "cluster";
 const DISABLED: &str = "DisabledCopiedCSVs";
 
 /// `source` is the CSV that is copied, which may be gone.
-pub fn plan(source: &Key, view: &View) -> Plan {
+pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
     let copies = view.tagged(Kind::COPIED_CSV, Tag::CopyOf(source.namespace.clone(), source.name.clone()));
     let csv = view.get(source).filter(|csv| !csv.is_deleting());
     let mut plan = Plan::default();
@@ -29,6 +29,10 @@ pub fn plan(source: &Key, view: &View) -> Plan {
     let unwanted = copies.iter().filter(|copy| namespaces.binary_search(&copy.namespace()).is_err());
     plan.writes.extend(unwanted.filter_map(|copy| Write::delete(copy)).take(BATCH));
     let Some(csv) = csv else { return plan };
+    if let Some(last) = plan.writes.last_mut().filter(|_| namespaces.is_empty() && copies.len() <= BATCH && are_disabled(view)) {
+        let message = format!("copies of {source} are switched off by the OLMConfig");
+        last.event = Some(status::event(csv, true, DISABLED, &message, now));
+    }
 
     let template = Template::of(csv);
     let account = scoped_user(&source.namespace, view);

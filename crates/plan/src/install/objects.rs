@@ -64,13 +64,13 @@ fn properties(bundle: &Bundle) -> String {
     };
     let mut all =
         vec![property("olm.package", json!({ "packageName": package(bundle), "version": spec.version }).to_string())];
-    all.extend(
-        spec.customresourcedefinitions
-            .owned
-            .iter()
-            .map(|crd| gvk(names::group_of_crd(&crd.name), &crd.version, &crd.kind)),
-    );
-    all.extend(spec.apiservicedefinitions.owned.iter().map(|api| gvk(&api.group, &api.version, &api.kind)));
+    for crd in bundle.crds().map(|crd| &crd.value["spec"]) {
+        let versions = crd["versions"].items().iter();
+        all.extend(versions.map(|version| gvk(crd["group"].text(), version["name"].text(), crd["names"]["kind"].text())));
+    }
+    let unbundled = spec.customresourcedefinitions.owned.iter().filter(|owned| bundle.crds().all(|crd| crd.name() != owned.name));
+    all.extend(unbundled.map(|crd| gvk(names::group_of_crd(&crd.name), &crd.version, &crd.kind)));
+all.extend(spec.apiservicedefinitions.owned.iter().map(|api| gvk(&api.group, &api.version, &api.kind)));
     all.extend(
         bundle
             .properties

@@ -95,8 +95,9 @@ fn workload(namespace: &str, deployment: Option<(&str, &Value)>) -> Vec<Vital> {
 
     let deployments = Requester::Controller("deployment-controller");
     let replica_sets = Requester::Controller("replicaset-controller");
-    let table: [(_, _, _, &[&str], _, _, _); 8] = [
+    let table: [(_, _, _, &[&str], _, _, _); 9] = [
         ("", "pods", "", WRITES, replica_sets, &is_its_own, &labels),
+        ("", "pods", "", &["DELETE"], Requester::Node, &is_its_own, &labels),
         ("", "pods", "binding", &["CREATE"], Requester::Scheduler, &is_named_after, &None),
         ("", "pods", "status", &["UPDATE"], Requester::Node, &is_its_own, &labels),
         ("apps", "replicasets", "", WRITES, deployments, &is_its_own, &labels),

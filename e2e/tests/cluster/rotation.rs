@@ -1,0 +1,181 @@
+//! Certificates are replaced under load, whatever happens to marline or to the Secret.
+
+use std::time::Duration;
+
+use e2e::{Installed, Options, PATIENCE, ServingCert, eventually, kind};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const SHORT_LIVED: [&str; 1] = ["--cert-validity=60s"];
+
+fn with_restarts(api_servers: usize) -> Options {
+    Options { api_servers, restart_every: Some(Duration::from_secs(4)), ..Options::default() }
+}
+
+async fn ca_bundles(operator: &Installed<'_>) -> Vec<Value> {
+    let mut configs = vec![operator.crd().await.unwrap()["spec"]["conversion"]["webhook"].take()];
+    for kind in [kind::MUTATING_WEBHOOKS, kind::VALIDATING_WEBHOOKS] {
+        configs.extend(operator.labelled(kind).await.unwrap().iter().map(|live| live["webhooks"][0].clone()));
+    }
+    configs.iter().map(|config| config["clientConfig"]["caBundle"].clone()).collect()
+}
+
+async fn only_the_serving_ca_is_trusted(operator: &Installed<'_>) {
+    let is_alone = async || ca_bundles(operator).await == vec![operator.secret().await.unwrap()["data"]["olmCAKey"].clone(); 3];
+    eventually("the old CA to be retired", PATIENCE, is_alone).await;
+}
+
+#[tokio::test]
+async fn unattended_rotations_fail_no_request_with_two_api_servers_and_marline_killed() {
+    let (cluster, mut controller) = start_with(with_restarts(2), &SHORT_LIVED).await;
+    let operator = install(&cluster, "rotating").await;
+    let traffic = operator.traffic().await.unwrap();
+
+    let rotations = async {
+        let mut hash = operator.ca_hash().await.unwrap();
+        for _ in 0..3 {
+            hash = operator.rotated_from(&hash).await.unwrap();
+        }
+    };
+    let kills = async {
+        for millis in [2300, 1700, 3100].into_iter().cycle() {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            controller.restart().unwrap();
+        }
+    };
+    tokio::select! {
+        () = rotations => {}
+        () = kills => {}
+    }
+
+    only_the_serving_ca_is_trusted(&operator).await;
+    traffic.stop().await.assert_flawless();
+    let history = operator.csv().await.unwrap()["status"]["conditions"].take();
+    assert_eq!(history.as_array().unwrap().iter().filter(|entry| entry["phase"] != "Installing").count(), 1, "{history:#}");
+}
+
+#[tokio::test]
+async fn a_deleted_or_garbled_secret_fails_no_request() {
+    let (cluster, mut controller) = start_with(with_restarts(1), &SHORT_LIVED).await;
+    let operator = install(&cluster, "damaged").await;
+    let (secrets, name) = (operator.objects(kind::SECRET), operator.secret_name());
+    let traffic = operator.traffic().await.unwrap();
+    let stranger = ServingCert::issue("damaged-operator-service.damaged.svc").unwrap();
+
+    let damages = [
+        None,
+        Some(json!({ "tls.crt": encode("garbage"), "tls.key": encode("garbage"), "olmCAKey": encode("garbage") })),
+        Some(json!({ "tls.key": encode(&stranger.key) })),
+    ];
+    // When marline is down at the time, it has no memory of the Secret either.
+    for (damage, is_down) in damages.iter().map(|damage| (damage, false)).chain([(&damages[0], true), (&damages[1], true)]) {
+        let old = operator.ca_hash().await.unwrap();
+        if is_down {
+            controller.kill();
+        }
+        match damage {
+            None => secrets.delete(&name).await.unwrap(),
+            Some(data) => drop(secrets.patch(&name, &json!({ "data": data })).await.unwrap()),
+        }
+        if is_down {
+            controller.restart().unwrap();
+        }
+        operator.rotated_from(&old).await.unwrap();
+        only_the_serving_ca_is_trusted(&operator).await;
+    }
+    traffic.stop().await.assert_flawless();
+}
+
+#[tokio::test]
+async fn a_good_certificate_outlives_its_pods_and_an_expired_one_is_reissued_once() {
+    let (cluster, mut controller) = start_with(Options::default(), &["--cert-validity=15s"]).await;
+    let operator = install(&cluster, "expiring").await;
+    controller.kill();
+    let expired = operator.ca_hash().await.unwrap();
+    let create = async || operator.templates("v1").dry_run().create(&operator.bundle.template("v1", "a", 1)).await;
+    eventually("the certificate to expire", PATIENCE, async || create().await.is_err_and(|error| error.to_string().contains("expired"))).await;
+
+    let _controller = cluster.start_controller(&FLAGS).unwrap();
+    let reissued = operator.rotated_from(&expired).await.unwrap();
+    create().await.unwrap();
+    let rotate_at = operator.csv().await.unwrap()["status"]["certsRotateAt"].take();
+    for pod in operator.objects(kind::POD).list().await.unwrap() {
+        operator.objects(kind::POD).delete(name_of(&pod)).await.unwrap();
+    }
+    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
+    operator.shows("Succeeded InstallSucceeded").await.unwrap();
+    assert_eq!(operator.ca_hash().await.unwrap(), reissued);
+    assert_eq!(operator.csv().await.unwrap()["status"]["certsRotateAt"], rotate_at);
+}
+
+#[tokio::test]
+async fn a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation() {
+    let (cluster, _controller) = start_with(Options::default(), &SHORT_LIVED).await;
+    let operator = install(&cluster, "stuck").await;
+    let traffic = operator.traffic().await.unwrap();
+    let (deployments, secrets) = (operator.objects(kind::DEPLOYMENT), operator.objects(kind::SECRET));
+    deployments.patch("stuck-operator", &json!({ "spec": { "paused": true } })).await.unwrap();
+
+    let first = operator.ca_hash().await.unwrap();
+    for cas in [1, 2] {
+        operator.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
+        let keeps = |secret: &Value| secret["data"].get("previous-ca.crt").is_some_and(|old| decode(old).matches("BEGIN").count() == cas);
+        until(&secrets, &operator.secret_name(), PATIENCE, keeps).await;
+    }
+    let shown = operator.shows("Succeeded NeedsCertRotation").await.unwrap();
+    assert!(shown.contains("expires at") && shown.contains("paused"), "{shown}");
+    eventually("certs to show the step", PATIENCE, async || cluster.marline(&["certs"]).await.unwrap().stdout.contains("Roll")).await;
+
+    deployments.patch("stuck-operator", &json!({ "spec": { "paused": false } })).await.unwrap();
+    operator.rotated_from(&first).await.unwrap();
+    operator.shows("Succeeded InstallSucceeded").await.unwrap();
+    traffic.stop().await.assert_flawless();
+}
+
+#[tokio::test]
+async fn a_rival_injector_is_named_and_serve_waits_for_it() {
+    let (cluster, _controller) = start().await;
+    let operator = install(&cluster, "rival").await;
+    let (before, old_bundle) = (operator.ca_hash().await.unwrap(), ca_bundles(&operator).await.remove(0));
+    let mark = cluster.audit().mark();
+
+    let patch = json!({ "spec": { "conversion": { "webhook": { "clientConfig": { "caBundle": old_bundle } } } } });
+    let rival = async {
+        loop {
+            cluster.all(kind::CRD).patch(&operator.bundle.crd_name(), &patch).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let observe = async {
+        operator.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
+        assert!(operator.shows("field manager \"e2e\" keeps changing").await.unwrap().contains("caBundle"));
+        tokio::time::sleep(Duration::from_secs(4)).await;
+    };
+    tokio::select! {
+        () = observe => {}
+        () = rival => {}
+    }
+    assert_eq!(operator.ca_hash().await.unwrap(), before);
+    let repairs = mark.writes().unwrap().iter().filter(|write| write.resource == "customresourcedefinitions" && write.code < 300).count();
+    assert!((5..10).contains(&repairs), "{repairs} repairs");
+
+    operator.rotated_from(&before).await.unwrap();
+    let csvs = operator.objects(kind::CSV);
+    until(&csvs, operator.bundle.csv_name(), PATIENCE, |csv| !csv["status"]["message"].to_string().contains("e2e")).await;
+}
+
+#[tokio::test]
+async fn one_controller_leads_and_a_standby_takes_over_when_it_stops() {
+    let cluster = e2e::Cluster::start().await.unwrap();
+    let mut leader = cluster.start_controller(&["--settle=1s"]).unwrap();
+    let operator = install(&cluster, "led").await;
+    let standby = cluster.start_controller(&["--settle=1s"]).unwrap();
+    eventually("the standby to wait", PATIENCE, async || standby.log().contains("standing by")).await;
+    operator.rotate().await.unwrap();
+    assert!(!standby.log().contains("ClusterServiceVersion"), "{}", standby.log());
+
+    assert!(leader.terminate().await.unwrap().success());
+    eventually("the standby to lead", REPAIR_TIME, async || standby.log().contains("leading as")).await;
+    operator.rotate().await.unwrap();
+}

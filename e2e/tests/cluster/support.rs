@@ -1,0 +1,158 @@
+//! The vocabulary that the tests share.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use e2e::{Cluster, Installed, Marline, Objects, Options, Output, PATIENCE, SampleBundle, eventually, kind};
+use serde_json::{Value, json};
+
+/// Without a Lease, a killed controller's successor starts at once.
+pub const FLAGS: [&str; 2] = ["--settle=1s", "--leader-elect=false"];
+/// The promise for anything that the controller made.
+pub const REPAIR_TIME: Duration = Duration::from_secs(5);
+
+pub async fn start() -> (Cluster, Marline) {
+    start_with(Options::default(), &[]).await
+}
+
+pub async fn start_with(options: Options, flags: &[&str]) -> (Cluster, Marline) {
+    let cluster = Cluster::start_with(options).await.unwrap();
+    let controller = cluster.start_controller(&[&FLAGS, flags].concat()).unwrap();
+    (cluster, controller)
+}
+
+pub async fn install<'a>(cluster: &'a Cluster, name: &str) -> Installed<'a> {
+    cluster.install(SampleBundle::new(name), name).await.unwrap()
+}
+
+pub fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = json!([item]),
+    }
+}
+
+/// Adds a fail-closed webhook that denies objects with the forbidden label.
+pub fn with_guard(bundle: SampleBundle, name: &str, group: &str, resources: &[&str]) -> SampleBundle {
+    let deployment = bundle.csv()["spec"]["install"]["spec"]["deployments"][0]["name"].clone();
+    let webhook = json!({
+        "type": "ValidatingAdmissionWebhook", "generateName": format!("{name}.{}", bundle.group()),
+        "deploymentName": deployment, "targetPort": 9443, "webhookPath": "/validate-label",
+        "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "rules": [{ "apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["*"] }],
+    });
+    bundle.edit_csv(|csv| push(&mut csv["spec"]["webhookdefinitions"], webhook))
+}
+
+/// The sample with one CRD version and no conversion, so that it can support every install mode.
+pub fn for_any_targets(name: &str) -> SampleBundle {
+    let pop = |list: &mut Value| drop(list.as_array_mut().unwrap().pop());
+    SampleBundle::new(name).edit_crd(|crd| pop(&mut crd["spec"]["versions"])).edit_csv(|csv| {
+        pop(&mut csv["spec"]["webhookdefinitions"]);
+        pop(&mut csv["spec"]["customresourcedefinitions"]["owned"]);
+        csv["spec"]["installModes"].as_array_mut().unwrap().iter_mut().for_each(|mode| mode["supported"] = true.into());
+    })
+}
+
+pub fn without_permissions(bundle: SampleBundle) -> SampleBundle {
+    let bundle = bundle.edit_csv(|csv| {
+        csv["spec"]["install"]["spec"]["permissions"] = json!([]);
+        csv["spec"]["install"]["spec"]["clusterPermissions"] = json!([]);
+    });
+    bundle.edit_deployment(|deployment| deployment["spec"]["template"]["spec"]["serviceAccountName"] = "default".into())
+}
+
+pub async fn create_group(cluster: &Cluster, namespace: &str, name: &str, spec: Value) {
+    cluster.create_namespace(namespace).await.unwrap();
+    let metadata = json!({ "name": name, "namespace": namespace });
+    let group = json!({ "apiVersion": "operators.coreos.com/v1", "kind": "OperatorGroup", "metadata": metadata, "spec": spec });
+    cluster.apply(&group).await.unwrap();
+}
+
+/// Applies the CRD and the CSV as kubectl would, and nothing else.
+pub async fn apply_by_hand<'a>(cluster: &'a Cluster, bundle: SampleBundle, namespace: &str) -> Installed<'a> {
+    cluster.apply(bundle.crd()).await.unwrap();
+    let operator = cluster.operator(bundle, namespace);
+    operator.objects(kind::CSV).apply(operator.bundle.csv()).await.unwrap();
+    operator
+}
+
+/// Binds a new role with these rules to an account: in one namespace, or with `None` in all.
+pub async fn grant(cluster: &Cluster, (namespace, account): (&str, &str), scope: Option<&str>, name: &str, rules: &Value) {
+    let (api_version, kind) = ("rbac.authorization.k8s.io/v1", if scope.is_some() { "Role" } else { "ClusterRole" });
+    let metadata = json!({ "name": name, "namespace": scope });
+    cluster.apply(&json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules })).await.unwrap();
+    let binding = json!({
+        "apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata,
+        "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name },
+        "subjects": [{ "kind": "ServiceAccount", "name": account, "namespace": namespace }],
+    });
+    cluster.apply(&binding).await.unwrap();
+}
+
+pub fn core_object(kind: &str, namespace: &str, name: &str) -> Value {
+    json!({ "apiVersion": "v1", "kind": kind, "metadata": { "name": name, "namespace": namespace } })
+}
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}
+
+pub fn encode(text: &str) -> String {
+    BASE64_STANDARD.encode(text)
+}
+
+pub fn decode(value: &Value) -> String {
+    String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap()
+}
+
+pub async fn gone(objects: &Objects, name: &str) {
+    eventually(&format!("{name} to go"), PATIENCE, async || objects.find(name).await.unwrap().is_none()).await;
+}
+
+/// Waits until an object exists and passes `test`.
+pub async fn until(objects: &Objects, name: &str, limit: Duration, test: impl Fn(&Value) -> bool) -> Value {
+    let look = async || {
+        let object = objects.get(name).await?;
+        anyhow::ensure!(test(&object), "it is {object}");
+        Ok(object)
+    };
+    eventually(&format!("{name} to change"), limit, look).await
+}
+
+pub async fn has_event(events: &Objects, text: &str) {
+    let holds_it = |event: &Value| format!("{} {}: {}", event["type"], event["reason"], event["message"]).replace('"', "").contains(text);
+    eventually(&format!("an Event with {text:?}"), PATIENCE, async || events.list().await.unwrap().iter().any(holds_it)).await;
+}
+
+#[track_caller]
+pub fn assert_refused(output: &Output, causes: &[&str]) {
+    assert_eq!(output.status.code(), Some(1), "{output:#?}");
+    assert!(causes.iter().all(|cause| output.stderr.contains(cause)), "{causes:?} are not all in: {}", output.stderr);
+}
+
+/// Runs `work`, and with `kills` sends the controller SIGKILL as soon as it is seen to have written, again and again.
+pub async fn disturbed<T>(controller: &mut Marline, kills: bool, work: impl Future<Output = T>) -> T {
+    let writes = |controller: &Marline| controller.log().matches("INFO ClusterServiceVersion").count();
+    let mut killed = 0;
+    let killer = async {
+        loop {
+            let before = writes(controller);
+            while !kills || writes(controller) == before {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+            controller.restart().unwrap();
+            killed += 1;
+        }
+    };
+    let result = tokio::select! {
+        result = work => result,
+        never = killer => never,
+    };
+    assert_eq!(killed > 0, kills);
+    if kills {
+        println!("marline was killed {killed} times");
+    }
+    result
+}

@@ -1,0 +1,132 @@
+//! Removing an operator leaves nothing of marline's, and the users' objects readable.
+
+use std::time::Duration;
+
+use e2e::{Installed, Kind, PATIENCE, SampleBundle, eventually, kind};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const PRIORITY_CLASSES: (&str, &str) = ("scheduling.k8s.io/v1", "priorityclasses");
+
+async fn nothing_is_left(operator: &Installed<'_>) {
+    let look = async || {
+        let mut left = operator.cluster.all(kind::OPERATOR).list().await?;
+        left.extend(operator.cluster.all(kind::CSV).list().await?);
+        let cluster_wide = [kind::MUTATING_WEBHOOKS, kind::VALIDATING_WEBHOOKS, kind::CLUSTER_ROLE, kind::CLUSTER_ROLE_BINDING, kind::ROLE_BINDING];
+        for kind in cluster_wide.into_iter().chain([Kind::new(PRIORITY_CLASSES.0, PRIORITY_CLASSES.1)]) {
+            left.extend(operator.labelled(kind).await?);
+        }
+        for kind in [kind::DEPLOYMENT, kind::POD, kind::SERVICE, kind::SECRET, kind::ROLE, kind::SERVICE_ACCOUNT, kind::OPERATOR_CONDITION] {
+            left.extend(operator.objects(kind).list().await?);
+        }
+        // A group's roles last as long as the group.
+        let has_group = !operator.objects(kind::OPERATOR_GROUP).list().await?.is_empty();
+        left.retain(|object| name_of(object) != "default" && !(has_group && name_of(object).starts_with("olm.og.")));
+        anyhow::ensure!(left.is_empty(), "{:?} are left", left.iter().map(name_of).collect::<Vec<_>>());
+        Ok(())
+    };
+    eventually("the operator's objects to go", PATIENCE, look).await;
+}
+
+fn spec_of(operator: &Installed, version: &str) -> Value {
+    operator.bundle.template(version, "kept", 2)["spec"].take()
+}
+
+#[tokio::test]
+async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversion_back() {
+    let (cluster, mut controller) = start().await;
+    let class = json!({ "apiVersion": PRIORITY_CLASSES.0, "kind": "PriorityClass", "metadata": { "name": "operators" }, "value": 1 });
+    let operator = cluster.install(SampleBundle::new("leaving").add_manifest(class), "leaving").await.unwrap();
+    operator.templates("v1alpha1").create(&operator.bundle.template("v1alpha1", "kept", 2)).await.unwrap();
+    cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
+
+    // It is deleted while marline is down, so the clean-up cannot depend on an event.
+    controller.kill();
+    let mark = cluster.audit().mark();
+    operator.objects(kind::CSV).delete(operator.bundle.csv_name()).await.unwrap();
+    controller.restart().unwrap();
+    eventually("the pods to go", PATIENCE, async || {
+        let has_rbac = !operator.labelled(kind::CLUSTER_ROLE_BINDING).await.unwrap().is_empty();
+        let pods = operator.pod_uids().await.unwrap();
+        assert!(has_rbac || pods.is_empty(), "a pod has lost its permissions");
+        pods.is_empty()
+    })
+    .await;
+    nothing_is_left(&operator).await;
+    let writes = mark.writes().unwrap();
+    let order = ["validatingwebhookconfigurations", "customresourcedefinitions", "deployments", "clusterrolebindings"];
+    assert!(order.map(|resource| writes.iter().position(|write| write.resource == resource).unwrap()).is_sorted(), "{writes:#?}");
+
+    assert_eq!(operator.templates("v1").get("kept").await.unwrap()["spec"], spec_of(&operator, "v1"));
+    assert!(operator.templates("v1alpha1").get("kept").await.is_err());
+    operator.run_install(&["--wait"]).await.unwrap().succeeded().unwrap();
+    let converted = eventually("conversion", PATIENCE, async || operator.templates("v1alpha1").get("kept").await).await;
+    assert_eq!(converted["spec"], spec_of(&operator, "v1alpha1"));
+}
+
+#[tokio::test]
+async fn objects_stored_in_two_versions_keep_their_conversion_until_uninstall_rewrites_them() {
+    let (cluster, _controller) = start().await;
+    let stores_v1alpha1 = SampleBundle::new("stored").edit_crd(|crd| {
+        (crd["spec"]["versions"][0]["storage"], crd["spec"]["versions"][1]["storage"]) = (false.into(), true.into());
+    });
+    let first = cluster.install(stores_v1alpha1, "stored").await.unwrap();
+    first.templates("v1alpha1").create(&first.bundle.template("v1alpha1", "kept", 2)).await.unwrap();
+    let operator = cluster.install(SampleBundle::new("stored").version("1.1.0"), "stored").await.unwrap();
+
+    operator.objects(kind::CSV).delete(operator.bundle.csv_name()).await.unwrap();
+    nothing_is_left(&operator).await;
+    assert_eq!(operator.crd().await.unwrap()["spec"]["conversion"]["strategy"], "Webhook");
+    has_event(&operator.objects(kind::EVENT), "run marline migrate templates.stored.example.com").await;
+
+    operator.run_install(&["--wait"]).await.unwrap().succeeded().unwrap();
+    eventually("conversion", PATIENCE, async || operator.templates("v1").list().await).await;
+    let preview = operator.run(&["uninstall", "--dry-run"]).await.unwrap().succeeded().unwrap();
+    assert!(preview.stdout.contains("rewritten in the storage version") && operator.csv().await.is_ok(), "{}", preview.stdout);
+    operator.run(&["uninstall"]).await.unwrap().succeeded().unwrap();
+    assert_eq!(operator.objects(kind::OPERATOR_GROUP).list().await.unwrap(), Vec::<Value>::new());
+    nothing_is_left(&operator).await;
+    assert_eq!(operator.crd().await.unwrap()["spec"]["conversion"], json!({ "strategy": "None" }));
+    assert_eq!(operator.templates("v1").get("kept").await.unwrap()["spec"], spec_of(&operator, "v1"));
+}
+
+#[tokio::test]
+async fn delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers() {
+    let (cluster, _controller) = start().await;
+    let operator = install(&cluster, "purged").await;
+    operator.traffic().await.unwrap();
+    let created = operator.templates("v1").create(&operator.bundle.template("v1", "held", 1)).await.unwrap();
+    assert!(created["metadata"]["finalizers"].is_array());
+
+    let unconfirmed = cluster.marline_with_input(&["uninstall", "purged-operator", "-n", "purged", "--delete-crds"], "n\n").await.unwrap();
+    assert_refused(&unconfirmed, &["1 CRDs and their 3 objects?", "nothing was deleted"]);
+    assert_eq!(operator.templates("v1").list().await.unwrap().len(), 3);
+    let confirmed = cluster.marline_with_input(&["uninstall", "purged-operator", "-n", "purged", "--delete-crds"], "y\n").await;
+    confirmed.unwrap().succeeded().unwrap();
+    assert!(operator.crd().await.is_err());
+    nothing_is_left(&operator).await;
+}
+
+#[tokio::test]
+async fn a_deleted_namespace_does_not_hang_and_a_csv_without_its_finalizer_leaves_no_webhook() {
+    let (cluster, mut controller) = start().await;
+    // Its own webhook would refuse the deletion of its namespace's content once its pods are gone.
+    let operator = cluster.install(with_guard(SampleBundle::new("doomed"), "maps", "", &["configmaps"]), "doomed").await.unwrap();
+    let elsewhere = cluster.namespaced(operator.bundle.templates("v1"), "default");
+    elsewhere.create(&operator.bundle.template("v1", "kept", 2)).await.unwrap();
+    cluster.apply(&core_object("ConfigMap", "doomed", "content")).await.unwrap();
+    cluster.all(kind::NAMESPACE).delete("doomed").await.unwrap();
+    gone(&cluster.all(kind::NAMESPACE), "doomed").await;
+    nothing_is_left(&operator).await;
+    assert_eq!(elsewhere.get("kept").await.unwrap()["spec"], spec_of(&operator, "v1"));
+
+    let operator = install(&cluster, "forced").await;
+    controller.kill();
+    let csvs = operator.objects(kind::CSV);
+    csvs.patch(operator.bundle.csv_name(), &json!({ "metadata": { "finalizers": null } })).await.unwrap();
+    csvs.delete(operator.bundle.csv_name()).await.unwrap();
+    controller.restart().unwrap();
+    eventually("the webhooks to go", PATIENCE, async || operator.webhook_names().await.unwrap().is_empty()).await;
+    assert_eq!(operator.crd().await.unwrap()["spec"]["conversion"], json!({ "strategy": "None" }));
+}

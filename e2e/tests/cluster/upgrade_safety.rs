@@ -1,0 +1,151 @@
+//! What an upgrade refuses or waits for, and how it treats CRDs.
+
+use e2e::{Installed, MISSING_IMAGE, PATIENCE, SampleBundle, kind};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn versions(crd: &Value) -> Value {
+    crd["spec"]["versions"].as_array().unwrap().iter().map(|version| json!([version["name"], version["storage"]])).collect()
+}
+
+/// The sample as it was before `v1`, and so before it needed conversion.
+fn only_v1alpha1(name: &str) -> SampleBundle {
+    let bundle = SampleBundle::new(name).edit_crd(|crd| {
+        crd["spec"]["versions"].as_array_mut().unwrap().remove(0);
+        crd["spec"]["versions"][0]["storage"] = true.into();
+    });
+    bundle.edit_csv(|csv| {
+        csv["spec"]["customresourcedefinitions"]["owned"].as_array_mut().unwrap().remove(0);
+        csv["spec"]["webhookdefinitions"] = json!([]);
+    })
+}
+
+async fn assert_refused_unchanged(installed: &Installed<'_>, bundle: SampleBundle, causes: &[&str]) {
+    let before = installed.crd().await.unwrap();
+    let next = installed.cluster.operator(bundle, &installed.namespace);
+    assert_refused(&next.run_install(&[]).await.unwrap(), causes);
+    assert_eq!(installed.crd().await.unwrap(), before);
+    assert!(next.csv().await.is_err());
+}
+
+#[tokio::test]
+async fn objects_keep_their_content_while_a_version_comes_and_another_goes() {
+    let (cluster, _controller) = start().await;
+    let first = cluster.install(only_v1alpha1("moving"), "moving").await.unwrap();
+    first.templates("v1alpha1").create(&first.bundle.template("v1alpha1", "old", 2)).await.unwrap();
+
+    // While the new pods are not up, both versions are served and the old one is stored.
+    let stuck = cluster.operator(SampleBundle::new("moving").version("1.0.5").image(MISSING_IMAGE), "moving");
+    stuck.run_install(&[]).await.unwrap().succeeded().unwrap();
+    stuck.shows("ImagePullBackOff").await.unwrap();
+    assert_eq!(versions(&stuck.crd().await.unwrap()), json!([["v1", false], ["v1alpha1", true]]));
+    let second = cluster.install(SampleBundle::new("moving").version("1.1.0"), "moving").await.unwrap();
+    let crd = second.crd().await.unwrap();
+    assert_eq!(versions(&crd), json!([["v1", true], ["v1alpha1", false]]));
+    assert_eq!(crd["status"]["storedVersions"], json!(["v1alpha1", "v1"]));
+
+    let third = for_any_targets("moving").version("1.2.0");
+    assert_refused_unchanged(&second, third.clone(), &["would lose version v1alpha1", "marline migrate templates.moving.example.com"]).await;
+    cluster.marline(&["migrate", &third.crd_name()]).await.unwrap().succeeded().unwrap();
+    let third = cluster.install(third, "moving").await.unwrap();
+    let crd = third.crd().await.unwrap();
+    assert_eq!((versions(&crd), &crd["spec"]["conversion"]), (json!([["v1", true]]), &json!({ "strategy": "None" })));
+    assert_eq!(third.templates("v1").get("old").await.unwrap()["spec"], third.bundle.template("v1", "old", 2)["spec"]);
+}
+
+#[tokio::test]
+async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names() {
+    let (cluster, _controller) = start().await;
+    let limited = |bundle: SampleBundle, keyword: &str, limit: u64| {
+        let pointer = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/scale/properties/replicas";
+        bundle.edit_crd(|crd| crd.pointer_mut(pointer).unwrap()[keyword] = limit.into())
+    };
+    let plain = || for_any_targets("schema").edit_csv(|csv| csv["spec"]["webhookdefinitions"] = json!([]));
+    let first = cluster.install(plain(), "schema").await.unwrap();
+    // More than a page, with the culprit on the last.
+    for (name, replicas) in (0..210).map(|index| (format!("t{index}"), 3)).chain([("zero".into(), 0), ("zz-large".into(), 9)]) {
+        first.templates("v1").create(&first.bundle.template("v1", &name, replicas)).await.unwrap();
+    }
+    // One of them is at fault already, which no upgrade is to blame for.
+    let at_least_one = || limited(plain(), "minimum", 1);
+    cluster.all(kind::CRD).patch(&first.bundle.crd_name(), &json!({ "spec": at_least_one().crd()["spec"] })).await.unwrap();
+
+    let causes = ["rejects 1 of its objects", "schema/zz-large: spec.scale.replicas"];
+    assert_refused_unchanged(&first, limited(at_least_one().version("1.1.0"), "maximum", 5), &causes).await;
+    cluster.install(limited(at_least_one().version("1.1.0"), "maximum", 9), "schema").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion_never_wins() {
+    let (cluster, _controller) = start().await;
+    let first = install(&cluster, "preview").await;
+    let traffic = first.traffic().await.unwrap();
+    let config = json!({ "caBundle": "Cg==", "service": { "namespace": "system", "name": "webhook-service" } });
+    let next = with_guard(SampleBundle::new("preview").version("1.1.0"), "added", "example.org", &["gadgets"]).edit_crd(|crd| {
+        crd["spec"]["conversion"] = json!({ "strategy": "Webhook", "webhook": { "conversionReviewVersions": ["v1"], "clientConfig": config } });
+        crd["spec"]["names"]["shortNames"] = json!(["tpl"]);
+    });
+    let secrets = json!({ "apiGroups": [""], "resources": ["secrets"], "verbs": ["get"] });
+    let next = next.edit_csv(|csv| push(&mut csv["spec"]["install"]["spec"]["clusterPermissions"][0]["rules"], secrets));
+
+    let before = first.crd().await.unwrap();
+    let shown = cluster.operator(next.clone(), "preview").run_install(&["--dry-run"]).await.unwrap().succeeded().unwrap().stdout;
+    let parts = ["cluster-wide: get secrets", "+ validating webhook added.preview", "- tpl", "sample:1.1.0"];
+    assert!(parts.map(|part| shown.find(part).unwrap_or_else(|| panic!("no {part:?} in {shown}"))).is_sorted(), "{shown}");
+    assert_eq!(first.crd().await.unwrap(), before);
+    first.stands_alone().await.unwrap();
+
+    let second = cluster.install(next, "preview").await.unwrap();
+    assert_eq!(second.crd().await.unwrap()["spec"]["conversion"], before["spec"]["conversion"]);
+    traffic.stop().await.assert_flawless();
+    assert_refused_unchanged(&second, SampleBundle::new("preview"), &["is older than the installed", "--allow-downgrade"]).await;
+    assert_refused(&second.run(&["rollback"]).await.unwrap(), &["no unfinished upgrade"]);
+}
+
+#[tokio::test]
+async fn an_operator_holds_back_its_upgrade_until_an_admin_overrides_it() {
+    let (cluster, _controller) = start().await;
+    let first = install(&cluster, "held").await;
+    let (conditions, name) = (first.objects(kind::OPERATOR_CONDITION), first.bundle.csv_name());
+    assert_eq!(first.deployment().await.unwrap()["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"], name);
+    assert_eq!(first.objects(kind::ROLE_BINDING).get(name).await.unwrap()["subjects"][0]["name"], "held-operator");
+    let upgradeable = |status: &str| {
+        json!([{ "type": "Upgradeable", "status": status, "reason": "Migrating", "message": "moving data", "lastTransitionTime": "2026-01-01T00:00:00Z" }])
+    };
+    conditions.patch(name, &json!({ "spec": { "conditions": upgradeable("False") } })).await.unwrap();
+    until(&conditions, name, PATIENCE, |live| live["status"]["conditions"][0]["observedGeneration"] == live["metadata"]["generation"]).await;
+
+    let next = SampleBundle::new("held").version("1.1.0");
+    let changes_crd = next.clone().edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
+    assert_refused_unchanged(&first, changes_crd, &["is not upgradeable: moving data"]).await;
+    let second = cluster.operator(next, "held");
+    second.run_install(&[]).await.unwrap().succeeded().unwrap();
+    second.shows("Pending OperatorConditionNotUpgradeable").await.unwrap();
+    // The old one is not being replaced yet, and is still looked after.
+    first.rotate().await.unwrap();
+    first.shows("Succeeded InstallSucceeded").await.unwrap();
+
+    conditions.patch(name, &json!({ "spec": { "overrides": upgradeable("True") } })).await.unwrap();
+    second.stands_alone().await.unwrap();
+    gone(&conditions, name).await;
+}
+
+#[tokio::test]
+async fn an_older_release_in_another_namespace_leaves_the_newer_crd_alone() {
+    let (cluster, _controller) = start().await;
+    let newer = for_any_targets("twice").version("2.0.0").edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
+    for (bundle, namespace) in [(newer, "new"), (for_any_targets("twice"), "old")] {
+        let operator = cluster.operator(bundle, namespace);
+        operator.run_install(&["--target-namespace", namespace, "--wait"]).await.unwrap().succeeded().unwrap();
+        assert_eq!(operator.crd().await.unwrap()["spec"]["names"]["shortNames"], json!(["tpl"]));
+    }
+    // Each has webhooks and auth bindings of its own.
+    for namespace in ["new", "old"] {
+        let operator = cluster.operator(for_any_targets("twice"), namespace);
+        assert_eq!(operator.webhook_names().await.unwrap().len(), 2);
+        assert!(operator.labelled(kind::CLUSTER_ROLE_BINDING).await.unwrap().iter().any(|binding| name_of(binding).contains("auth-delegator")));
+    }
+    let too_old = cluster.operator(only_v1alpha1("twice").edit_csv(|csv| csv["spec"]["installModes"][0]["supported"] = true.into()), "older");
+    assert_refused(&too_old.run_install(&["--target-namespace=older"]).await.unwrap(), &["no longer serves v1alpha1"]);
+}
