@@ -43,6 +43,10 @@ impl Rollout<'_> {
         self.workloads.iter().all(|workload| workload.is_established)
     }
 
+    pub fn has_service(&self, service: &str) -> bool {
+        self.workloads.iter().any(|workload| pods::serves(&workload.wanted["spec"]["template"], service))
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.workloads.iter().any(|workload| workload.is_stalled)
     }

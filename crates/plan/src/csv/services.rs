@@ -5,13 +5,16 @@ use serde_json::{Value, json};
 use super::rollout::{self, Rollout};
 use super::{Pass, ownership, pods};
 use crate::json::Json;
-use crate::model::{Action, Key, Object, Write};
+use crate::model::{Action, Key, Kind, Object, Write};
 use crate::render::Backend;
 use crate::render::backend::Parts;
 use crate::{drift, names};
 
+/// The label that tells the pods of one ReplicaSet from all others.
+const TEMPLATE_HASH: &str = "pod-template-hash";
+
 impl<'a> Pass<'a, '_> {
-    /// True once every part exists.
+    /// True once every part exists, and no outgoing Service would select the new pods.
     pub(super) fn ensure_backend(&mut self, backend: &Backend, rollout: &Rollout) -> bool {
         let mut exists = self.ensure_service(backend, rollout);
         for mut wanted in backend.bindings() {
@@ -24,7 +27,54 @@ impl<'a> Pass<'a, '_> {
             exists &= live.is_some();
             self.write(drift::ensure(wanted, live));
         }
-        exists
+        self.narrow_outgoing_services(backend, rollout) && exists
+    }
+
+    /// A renamed Deployment often keeps its labels, but its pods have no certificate for the old Service. So that one
+    /// is narrowed to its own pods before they start. True once it is.
+    fn narrow_outgoing_services(&mut self, backend: &Backend, rollout: &Rollout) -> bool {
+        let labels = &backend.deployment.spec["template"]["metadata"]["labels"];
+        let services = rollout.outgoing.iter().filter_map(|old| {
+            let (secret, _) = pods::certificate_of(&old["spec"]["template"])?;
+            names::service_of_secret(secret).filter(|service| !rollout.has_service(service))
+        });
+        let mut is_narrowed = true;
+        for service in services {
+            let key = Kind::SERVICE.key(self.namespace(), service);
+            let Some(live) = self.view.get(&key).filter(|live| self.lineage.owns(live)) else { continue };
+            let mut selector = live["spec"]["selector"].clone();
+            let held = selector.remove(TEMPLATE_HASH);
+            if !labels.includes(&selector) {
+                continue;
+            }
+            let Some(pods) = pods::running(self.namespace(), self.view) else { return false };
+            if let Some(hash) = serving_template_hash(&pods, service).filter(|hash| held != *hash) {
+                is_narrowed = false;
+                if !self.plan.touches(&key) {
+                    let patch = json!({ "spec": { "selector": { TEMPLATE_HASH: hash } } });
+                    self.write([Write::merge(live, patch).about("spec.selector")]);
+                }
+            }
+        }
+        is_narrowed
+    }
+
+    /// This release's Service is narrowed too, while `selector` would find the old pods. An outgoing one stays so.
+    fn narrowing_hash(&self, service: &str, selector: &Value, live: &Value, rollout: &Rollout) -> Option<Value> {
+        if !rollout.is_changing_release {
+            return None;
+        }
+        let held = live.get(TEMPLATE_HASH).cloned();
+        if !rollout.has_service(service) {
+            return held;
+        }
+        let Some(pods) = pods::running(self.namespace(), self.view) else { return held };
+        let is_stranger = |pod: &&Object| {
+            pod.labels().includes(selector)
+                && !pods::serves(pod, service)
+                && rollout.workloads.iter().all(|workload| !pods::belongs_to(pod, &workload.wanted))
+        };
+        pods.iter().any(is_stranger).then(|| serving_template_hash(&pods, service).map(Value::from).or(held)).flatten()
     }
 
     /// The bindings under OLM's names, which another install of the same operator may have taken.
@@ -81,6 +131,11 @@ impl<'a> Pass<'a, '_> {
         {
             wanted.value["spec"]["selector"] = selector;
         }
+        if let Some(hash) =
+            self.narrowing_hash(&backend.service_name, &wanted["spec"]["selector"], &live_spec["selector"], rollout)
+        {
+            wanted.value["spec"]["selector"][TEMPLATE_HASH] = hash;
+        }
 
         let in_use: Vec<Value> =
             self.holders(&backend.service_name).iter().map(|holder| holder.config["service"]["port"].clone()).collect();
@@ -119,6 +174,12 @@ impl<'a> Pass<'a, '_> {
         };
         pods::running(self.namespace(), self.view).is_some_and(|pods| pods.iter().any(is_ours))
     }
+}
+
+/// The hash of the newest ready pod with a Service's certificate. In a rollout, that ReplicaSet is the one that stays.
+fn serving_template_hash<'a>(pods: &[&'a Object], service: &str) -> Option<&'a str> {
+    let ready = pods.iter().filter(|pod| pods::is_ready(pod) && pods::serves(pod, service));
+    ready.max_by_key(|pod| pod.created())?.label(TEMPLATE_HASH)
 }
 
 /// Where the wanted selector would miss the pods that serve now, the one that finds them.
