@@ -4,6 +4,7 @@ use k8s_openapi::jiff::SignedDuration;
 use serde_json::json;
 
 use super::lineage::{self, is_owned_by};
+use super::rollout::INSTALL_TIMEOUT;
 use super::standing::Standing;
 use super::{Pass, conversion, ownership, pods};
 use crate::install::{inventory, rollback};
@@ -68,6 +69,10 @@ impl<'a> Pass<'a, '_> {
         let owner = self.lineage.owner(heir);
         let (kept, dropped): (Vec<_>, Vec<_>) = self.belongings().into_iter().partition(|object| inherits(object));
         self.write(kept.into_iter().filter_map(|object| ownership::hand_over(object, &owner)));
+        // In a rollback this release's pods serve on, and need their rights, until the heir's have taken their place.
+        if is_rollback && self.awaits_pods_of(&[self.csv], INSTALL_TIMEOUT) {
+            return verdict;
+        }
         if self.plan.writes.is_empty() {
             self.dispose(&dropped);
         }
@@ -86,13 +91,8 @@ impl<'a> Pass<'a, '_> {
 
         let workloads = WORKLOADS.map(|kind| self.lineage.objects(kind, self.view)).concat();
         self.write(workloads.into_iter().filter_map(Write::delete));
-        let is_ours = |pod: &&Object| {
-            pod.controller().is_some()
-                && self.lineage.members.iter().any(|member| member.name() == pods::release_of(pod))
-        };
-        let has_pods = pods::running(self.namespace(), self.view).is_none_or(|pods| pods.iter().any(is_ours));
-        let deadline = self.csv["metadata"]["deletionTimestamp"].time().unwrap_or_default() + SHUTDOWN_PATIENCE;
-        if !self.plan.writes.is_empty() || has_pods && !self.plan.has_come(deadline, self.now) {
+        let releases = self.lineage.members.clone();
+        if self.awaits_pods_of(&releases, SHUTDOWN_PATIENCE) || !self.plan.writes.is_empty() {
             return waiting("waiting for the operator's pods to stop");
         }
 
@@ -113,6 +113,16 @@ impl<'a> Pass<'a, '_> {
             self.release(warning);
         }
         waiting("removing the operator's objects")
+    }
+
+    /// Whether pods of these releases are left, and this CSV was deleted less than `patience` ago.
+    fn awaits_pods_of(&mut self, releases: &[&Object], patience: SignedDuration) -> bool {
+        let is_theirs = |pod: &&Object| {
+            pod.controller().is_some() && releases.iter().any(|csv| csv.name() == pods::release_of(pod))
+        };
+        let has_pods = pods::running(self.namespace(), self.view).is_none_or(|pods| pods.iter().any(is_theirs));
+        let deadline = self.csv["metadata"]["deletionTimestamp"].time().unwrap_or_default() + patience;
+        has_pods && !self.plan.has_come(deadline, self.now)
     }
 
     /// Takes the operator out of the API server's path. Returns why a conversion has to stay, if one does.
