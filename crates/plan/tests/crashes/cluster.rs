@@ -1,0 +1,220 @@
+//! An API server in memory, with a clock that moves only when told to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_pki::store::CERTIFICATE;
+use marline_plan::install::crd::storage_version;
+use marline_plan::json::{self, Json};
+use marline_plan::model::{Action, Key, Kind, Object, Question, Version};
+use marline_plan::{names, secret};
+use serde_json::{Value, json};
+
+use crate::fields::Owners;
+
+/// The time that a kubelet may take to see a Secret change: all that marline allows it.
+pub const SETTLE: SignedDuration = SignedDuration::from_secs(30);
+pub const ORPHAN_FINALIZER: &str = "orphan";
+
+/// A certificate that a Secret has held where pods mount it.
+#[derive(Hash)]
+struct Mounted {
+    secret: Key,
+    since: Timestamp,
+    authority_pem: String,
+}
+
+/// Clones share their objects, so that keeping the cluster after each write costs little.
+#[derive(Clone)]
+pub struct Cluster {
+    pub now: Timestamp,
+    objects: BTreeMap<Key, (Rc<Object>, Rc<Owners>)>,
+    revision: u64,
+    creations: u64,
+    mounted: Vec<Rc<Mounted>>,
+    /// What a watch has yet to report.
+    pub changed: BTreeSet<Key>,
+}
+
+impl Cluster {
+    pub fn new() -> Self {
+        let mut cluster = Self {
+            now: "2027-01-01T00:00:00Z".parse().unwrap(),
+            objects: BTreeMap::new(),
+            revision: 0,
+            creations: 0,
+            mounted: Vec::new(),
+            changed: BTreeSet::new(),
+        };
+        cluster.put(Object::at(Kind::NAMESPACE.named("default"), json!({})));
+        cluster
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Object> {
+        self.objects.get(key).map(|(object, _)| &**object)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values().map(|(object, _)| &**object)
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        let from_first = self.objects.range(kind.named("")..);
+        from_first.take_while(move |(key, _)| key.kind.name == kind.name).map(|(_, (object, _))| &**object)
+    }
+
+    pub fn answer(&self, question: &Question) -> Value {
+        match question {
+            Question::ServerVersion => "v1.34.0".into(),
+            Question::Identity => names::account_user(names::SYSTEM_NAMESPACE, names::MANAGER).into(),
+            Question::Serves(..) => false.into(),
+            Question::Exists(key) => self.get(key).is_some().into(),
+            Question::Whole(key) => self.get(key).map(|live| live.value.clone()).unwrap_or_default(),
+            Question::List(kind, namespace) => {
+                self.all(*kind).filter(|live| live.namespace() == namespace).map(|live| live.value.clone()).collect()
+            }
+            // The model's watches never lag, so there is nothing to learn past the cache.
+            Question::Confirm(_) | Question::ConfirmPods(_) => Value::Null,
+        }
+    }
+
+    /// One request. An error is the server's refusal.
+    pub fn send(
+        &mut self,
+        manager: &'static str,
+        key: &Key,
+        seen: Option<&Version>,
+        action: &Action,
+    ) -> Result<(), String> {
+        let (live, owners) = self.objects.get(key).cloned().unzip();
+        let version = live.as_deref().map(Version::of);
+        if version.as_ref() != seen {
+            return Err(format!("{key} is at {version:?}, but the write was planned against {seen:?}"));
+        }
+        let before = live.as_ref().map_or(&Value::Null, |live| &live.value);
+        let (mut after, mut owners) = (before.clone(), owners.unwrap_or_default());
+        match action {
+            Action::Apply(body) => Rc::make_mut(&mut owners).apply(manager, &mut after, body),
+            Action::Create(body) | Action::Replace(body) => after = body.clone(),
+            Action::Merge(patch) => json_patch::merge(&mut after, patch),
+            Action::Patch(operations) => {
+                let patch: json_patch::Patch = serde_json::from_value(json!(operations)).unwrap();
+                json_patch::patch(&mut after, &patch).map_err(|error| format!("cannot patch {key}: {error}"))?;
+            }
+            Action::Status(status) => after["status"] = status.clone(),
+            Action::MergeManagers => Rc::make_mut(&mut owners).merge(),
+            Action::Delete => after["metadata"]["deletionTimestamp"] = json::time(self.now),
+            Action::Orphan => {
+                after["metadata"]["deletionTimestamp"] = json::time(self.now);
+                after["metadata"]["finalizers"].list().push(ORPHAN_FINALIZER.into());
+            }
+        }
+        if matches!(action, Action::Create(_) | Action::Replace(_) | Action::Merge(_) | Action::Patch(_)) {
+            after["status"] = before["status"].clone();
+            Rc::make_mut(&mut owners).update(manager, before, &after);
+        }
+        if key.kind == Kind::DEPLOYMENT && live.is_some() && after["spec"]["selector"] != before["spec"]["selector"] {
+            return Err(format!("the selector of {key} is immutable"));
+        }
+        self.store(Object::at(key.clone(), after), owners);
+        Ok(())
+    }
+
+    /// A write by one of Kubernetes' own controllers.
+    pub fn put(&mut self, object: Object) {
+        let owners = self.objects.get(&object.key).map(|(_, owners)| owners.clone());
+        self.store(object, owners.unwrap_or_default());
+    }
+
+    /// An object as another cluster had it, with `manager` owning every field.
+    pub fn import(&mut self, manager: &'static str, object: Object) {
+        let mut owners = Owners::default();
+        owners.update(manager, &Value::Null, &object);
+        self.store(object, owners.into());
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        self.objects.remove(key);
+        self.changed.insert(key.clone());
+    }
+
+    /// The CA of each certificate that `pod` may have loaded from `secret`, when it started or since.
+    pub fn authorities_served_by(&self, pod: &Object, secret: &Key) -> Vec<&str> {
+        let history: Vec<_> = self.mounted.iter().filter(|mounted| mounted.secret == *secret).collect();
+        let sure_to_be_seen = pod.created() - SETTLE;
+        let oldest = history.iter().rposition(|mounted| mounted.since <= sure_to_be_seen).unwrap_or(0);
+        history[oldest..].iter().map(|mounted| mounted.authority_pem.as_str()).collect()
+    }
+
+    /// Equal for clusters that differ only in resource versions, and in times that are written but never read.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.now, &self.mounted).hash(&mut hasher);
+        for (key, (object, owners)) in &self.objects {
+            let mut value = object.value.clone();
+            value["metadata"].remove("resourceVersion");
+            if !matches!(key.kind, Kind::CSV | Kind::POD) {
+                value["metadata"].remove("creationTimestamp");
+            }
+            if matches!(key.kind, Kind::CSV | Kind::COPIED_CSV | Kind::OPERATOR) {
+                value["status"].keep(&["phase", "reason", "message"]);
+            }
+            (value, owners).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
+    fn store(&mut self, mut object: Object, owners: Rc<Owners>) {
+        // A pod stays until its kubelet has stopped it.
+        if object.is_deleting() && object["metadata"]["finalizers"].is_zero() && object.key.kind != Kind::POD {
+            return self.remove(&object.key);
+        }
+        let live = self.objects.get(&object.key).map(|(live, _)| live.clone());
+        let before = live.as_ref().map_or(&Value::Null, |live| &live.value);
+        self.set_metadata(&mut object, before);
+        if object.key.kind == Kind::CRD {
+            establish(&mut object.value);
+        }
+        if object["data"][CERTIFICATE] != before["data"][CERTIFICATE]
+            && let Some(serving) = secret::read(&object).and_then(|store| store.serving)
+        {
+            let (secret, authority_pem) = (object.key.clone(), serving.authority.pem());
+            self.mounted.push(Mounted { secret, since: self.now, authority_pem }.into());
+        }
+        object.managers.unmerged = owners.is_unmerged();
+        object.managers.has_status = !object["status"].is_null();
+        self.changed.insert(object.key.clone());
+        self.objects.insert(object.key.clone(), (object.into(), owners));
+    }
+
+    fn set_metadata(&mut self, object: &mut Object, before: &Value) {
+        self.revision += 1;
+        let old = &before["metadata"];
+        let is_new_generation = before.is_null()
+            || object["spec"] != before["spec"]
+            || object.key.kind == Kind::DEPLOYMENT && object["metadata"]["annotations"] != old["annotations"];
+        let metadata = &mut object.value["metadata"];
+        metadata["resourceVersion"] = self.revision.to_string().into();
+        metadata["generation"] = (old["generation"].number() + i64::from(is_new_generation)).into();
+        if !before.is_null() {
+            metadata["uid"] = old["uid"].clone();
+            metadata["creationTimestamp"] = old["creationTimestamp"].clone();
+        } else if metadata["uid"].is_null() {
+            self.creations += 1;
+            metadata["uid"] = format!("00000000-0000-0000-0000-{:012}", self.creations).into();
+            metadata["creationTimestamp"] = json::time(self.now);
+        }
+    }
+}
+
+fn establish(crd: &mut Value) {
+    let storage = json!(storage_version(&crd["spec"]));
+    let status = &mut crd["status"];
+    status["conditions"] =
+        json!([{ "type": "NamesAccepted", "status": "True" }, { "type": "Established", "status": "True" }]);
+    if !status["storedVersions"].items().contains(&storage) {
+        status["storedVersions"].list().push(storage);
+    }
+}

@@ -1,0 +1,137 @@
+//! The state in which a cluster must come to rest.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use marline_pki::store::HASH_ANNOTATION;
+use marline_plan::json::Json;
+use marline_plan::model::{Key, Kind, Object};
+use marline_plan::names;
+use serde_json::{Value, json};
+
+use crate::cluster::Cluster;
+use crate::releases::{NAMESPACE, Sample};
+use crate::simulation::Simulation;
+use crate::{Checked, ensure, scenario};
+
+pub enum Outcome {
+    /// The cluster cannot be told from one that never had another release: nothing is missing, and nothing is left.
+    Succeeded { csv: String, objects: BTreeMap<Key, Value> },
+    /// The new CSV says that it failed, and all that the old one declares is served.
+    Stalled { serving: String, failed: String },
+    /// The operator is gone, and its users' objects stay readable.
+    Uninstalled,
+    /// The very same objects are there as before, pods included.
+    Adopted { csv: String, uids: BTreeSet<String> },
+}
+
+impl Outcome {
+    pub fn like_fresh_install(release: &Sample) -> Self {
+        Self::Succeeded { csv: release.name().into(), objects: outlines(&scenario::installed(release).cluster) }
+    }
+
+    pub fn adopted_in_place(csv: &str, cluster: &Cluster) -> Self {
+        Self::Adopted { csv: csv.into(), uids: uids(cluster) }
+    }
+
+    /// What the serving release declares is promised from here on.
+    pub fn check(&self, Simulation { cluster, promises, .. }: &mut Simulation) -> Checked {
+        match self {
+            Self::Succeeded { csv, objects } => {
+                check_alone_and_succeeded(csv, cluster)?;
+                let found = outlines(cluster);
+                for key in objects.keys().chain(found.keys()) {
+                    let [found, wanted] = [&found, objects].map(|all| all.get(key).unwrap_or(&Value::Null));
+                    ensure!(
+                        found == wanted,
+                        "{key} is not as after a fresh install: {}",
+                        json_patch::diff(wanted, found)
+                    );
+                }
+                promises.require_all_of(csv);
+            }
+            Self::Stalled { serving, failed } => {
+                let status = cluster.get(&Kind::CSV.key(NAMESPACE, failed)).map(|csv| &csv["status"]);
+                ensure!(
+                    status.is_some_and(|status| status["phase"] == "Failed"),
+                    "{failed} has not failed: {status:?}"
+                );
+                promises.require_all_of(serving);
+            }
+            Self::Uninstalled => check_uninstalled(cluster)?,
+            Self::Adopted { csv, uids: before } => {
+                check_alone_and_succeeded(csv, cluster)?;
+                let changed = before ^ &uids(cluster);
+                ensure!(changed.is_empty(), "objects came or went: {changed:#?}");
+            }
+        }
+        promises.check(cluster)
+    }
+}
+
+fn check_alone_and_succeeded(name: &str, cluster: &Cluster) -> Checked {
+    let phases: Vec<_> = cluster.all(Kind::CSV).map(|csv| (csv.name(), csv["status"]["phase"].text())).collect();
+    ensure!(phases == [(name, "Succeeded")], "{name} should have succeeded alone, but there are {phases:?}");
+    Ok(())
+}
+
+fn check_uninstalled(cluster: &Cluster) -> Checked {
+    let stays = |object: &&Object| {
+        matches!(object.key.kind, Kind::CRD | Kind::NAMESPACE | Kind::OPERATOR | Kind::OPERATOR_GROUP)
+            || object.labelled_owner().is_some_and(|owner| owner.kind == Kind::OPERATOR_GROUP)
+            || object.owner_references().iter().any(|owner| owner["kind"] == Kind::CRD.name)
+    };
+    let left: Vec<_> = cluster.objects().filter(|object| !stays(object)).collect();
+    ensure!(left.is_empty(), "the uninstall left {left:?}");
+    let versions = cluster.all(Kind::CRD).flat_map(|crd| crd["spec"]["versions"].items());
+    let served: Vec<_> = versions.filter(|version| version["served"] == true).map(|version| &version["name"]).collect();
+    ensure!(served == ["v1"], "without conversion the storage version alone can be served, not {served:?}");
+    Ok(())
+}
+
+fn uids(cluster: &Cluster) -> BTreeSet<String> {
+    cluster.objects().map(|object| format!("{} ({})", object.key, object.uid())).collect()
+}
+
+/// Each object, without what depends on how it came about. Pods show in their Deployment's status.
+fn outlines(cluster: &Cluster) -> BTreeMap<Key, Value> {
+    let is_a_deployments = |object: &Object| {
+        object.key.kind == Kind::REPLICA_SET && object.controller().is_some() && object.labelled_owner().is_none()
+    };
+    let objects = cluster.objects().filter(|object| object.key.kind != Kind::POD && !is_a_deployments(object));
+    objects
+        .map(|object| match object.label(names::WEBHOOK_NAME) {
+            // A configuration keeps its first name when its Deployment gets another.
+            Some(webhook) => (object.key.kind.named(webhook), outline(object)),
+            None => (object.key.clone(), outline(object)),
+        })
+        .collect()
+}
+
+fn outline(object: &Object) -> Value {
+    let owners: Vec<_> = object.owner_references().iter().map(|owner| &owner["name"]).collect();
+    let mut outline = json!({ "labels": object.labels(), "owners": owners });
+    if matches!(object.key.kind, Kind::CSV | Kind::COPIED_CSV) {
+        return outline;
+    }
+    let annotations = object["metadata"]["annotations"].entries().map(|(key, _)| key);
+    outline["annotations"] = annotations.filter(|key| !key.contains("/installed-alongside-")).collect();
+    let content = object.entries().filter(|(field, _)| !["metadata", "status"].contains(field));
+    content.for_each(|(field, value)| outline[field] = value.clone());
+    match object.key.kind {
+        Kind::DEPLOYMENT => {
+            outline["spec"]["template"]["metadata"]["annotations"].remove(HASH_ANNOTATION);
+            outline["pods"] =
+                json!(["replicas", "updatedReplicas", "readyReplicas"].map(|count| &object["status"][count]));
+        }
+        Kind::SECRET => outline["data"] = object["data"].entries().map(|(key, _)| key).collect(),
+        Kind::CRD => count_authorities(&mut outline["spec"]["conversion"]["webhook"]),
+        Kind::MUTATING | Kind::VALIDATING => outline["webhooks"].list().iter_mut().for_each(count_authorities),
+        _ => {}
+    }
+    outline
+}
+
+fn count_authorities(webhook: &mut Value) {
+    let bundle = &mut webhook["clientConfig"]["caBundle"];
+    *bundle = marline_pki::Authority::parse_bundle(&marline_plan::secret::decode(bundle)).len().into();
+}
