@@ -73,7 +73,7 @@ rules:
   # operator's own roles are passed to its next version, or restored from an approved InstallPlan.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, roles]
-    verbs: [get, list, watch, create, patch, delete, escalate, bind]
+    verbs: [get, list, watch, create, update, patch, delete, escalate, bind]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings, rolebindings]
     verbs: [get, list, watch, create, patch, delete]

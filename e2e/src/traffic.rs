@@ -16,7 +16,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use crate::sample_operator::{FINALIZER, MAX_REPLICAS};
 use crate::{Cluster, Objects, SampleBundle, wait_for};
 
-const INTERVAL: Duration = Duration::from_millis(28);
+const INTERVAL: Duration = Duration::from_millis(50);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const ERRORS_KEPT: usize = 5;
@@ -79,7 +79,7 @@ impl fmt::Display for Tally {
     }
 }
 
-/// About 35 requests a second, in turn to each API server, until it is stopped or dropped. Writes are dry runs.
+/// About 20 requests a second, in turn to each API server, until it is stopped or dropped. Writes are dry runs.
 pub struct Traffic {
     stop: oneshot::Sender<()>,
     tally: JoinHandle<Tally>,

@@ -55,6 +55,10 @@ impl History {
         self.entries.get(&identity(write)).is_some_and(|entry| entry.has_failed)
     }
 
+    pub fn has_any_failure(&self) -> bool {
+        self.entries.values().any(|entry| entry.has_failed)
+    }
+
     /// `rival` is the other manager that wrote the object last.
     pub fn succeeded(&mut self, write: &Write, changed_nothing: bool, rival: Option<&str>, now: Instant) {
         let is_repair = write.field.is_some() || write.seen.is_none() && write.key.kind != Kind::SECRET;

@@ -15,14 +15,11 @@ use crate::api::{Api, Error};
 use crate::watch::Source;
 
 const DEPLOYMENTS: [&str; 2] = ["metadata.name=olm-operator", "metadata.name=catalog-operator"];
-const NAMESPACES: [&str; 2] = ["olm", "openshift-operator-lifecycle-manager"];
+/// Where OLM's manifests, OpenShift and OLM's chart put it. Anywhere else, a tenant's Deployment could stop marline.
+const NAMESPACES: [&str; 3] = ["olm", "openshift-operator-lifecycle-manager", "operator-lifecycle-manager"];
 
 fn is_running(deployment: &Object) -> bool {
-    let has_olms_label = deployment["spec"]["template"]["metadata"]["labels"]["app"] == deployment.name();
-    // An operator that happens to have one of these names is not OLM.
-    (NAMESPACES.contains(&deployment.namespace()) || has_olms_label)
-        && deployment.labelled_owner().is_none()
-        && deployment["status"]["readyReplicas"].number() > 0
+    NAMESPACES.contains(&deployment.namespace()) && deployment["status"]["readyReplicas"].number() > 0
 }
 
 /// OLM's Deployments that have ready pods.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use marline_plan::Subject;
-use marline_plan::model::{Answers, Key, Kind, Object, Plan, Question, View, Write};
-use marline_plan::status::{Reason, Setback, Verdict};
+use marline_plan::model::{Answers, Key, Kind, Object, Plan, Question, Version, View, Write};
+use marline_plan::status::{self, Reason, Setback, Verdict};
 use serde_json::Value;
 use tracing::{debug, info, warn};
 
@@ -64,6 +64,12 @@ impl Turn<'_> {
                         retry.into_iter().for_each(|at| self.retry_at(at));
                         is_in_doubt |= setback.is_none() && self.history.has_failed(&write);
                         setbacks.extend(setback);
+                        let meanwhile = write.meanwhile.clone().filter(|_| self.history.has_failed(&write));
+                        due.extend(
+                            meanwhile
+                                .map(|write| *write)
+                                .filter(|write| matches!(self.history.advise(write, Instant::now()), Advice::Go)),
+                        );
                     }
                 }
             }
@@ -182,25 +188,37 @@ impl Turn<'_> {
         };
         info!("{}: {write}", self.subject);
         self.history.succeeded(write, changed_nothing, rival.as_deref(), Instant::now());
-        if let Some(event) = &write.event
-            && let Err(error) = api.write(&Write::create(event.clone())).await
-        {
-            debug!("{}: cannot record an Event: {error}", self.subject);
+        if let Some(event) = &write.event {
+            self.record(event.clone()).await;
         }
         Ok(())
+    }
+
+    async fn record(&self, event: Object) {
+        if let Err(error) = self.engine.api.write(&Write::create(event)).await {
+            debug!("{}: cannot record an Event: {error}", self.subject);
+        }
     }
 
     /// A refusal that comes of a stale cache is no failure: the object is read, and the plan made again.
     async fn fail(&mut self, write: &Write, refused: &Write, error: Error) -> Result<(), Error> {
         if matches!(error.code(), Some(404 | 409 | 422)) {
             self.ask(&Question::Confirm(refused.key.clone())).await?;
-            let now = self.engine.state().cache.world.get(&refused.key).map(marline_plan::model::Version::of);
+            let now = self.engine.state().cache.world.get(&refused.key).map(Version::of);
             if now != refused.seen {
                 debug!("{}: {refused} was planned against an older version", self.subject);
                 return Ok(());
             }
         }
         warn!("{}: cannot {refused}: {error}", self.subject);
+        // Only a CSV has a status that could say it.
+        let about = self.engine.state().cache.world.get(self.subject.key()).cloned();
+        let is_news =
+            !error.is_transient() && !self.history.has_any_failure() && !matches!(self.subject, Subject::Csv(_));
+        if let Some(about) = about.filter(|_| is_news) {
+            let message = format!("cannot {refused}: {error}");
+            self.record(status::event(&about, true, "WriteRefused", &message, Timestamp::now())).await;
+        }
         self.history.failed(write, refused, &error, Instant::now());
         Ok(())
     }

@@ -30,21 +30,21 @@ pub struct Source<'a> {
 }
 
 /// Accounts, RBAC and CRDs are not filtered: those that an admin made by hand carry no label, and meet requirements too.
+/// Nor are webhook configurations: one that lost its label would go on being called with an old CA.
 pub const SOURCES: [Source; 23] = [
     Source::labelled(Kind::CSV, "!olm.copiedFrom"),
     Source::labelled(Kind::COPIED_CSV, "olm.copiedFrom"),
     Source::labelled(Kind::CONFIG_MAP, MANAGED),
     Source::labelled(Kind::DEPLOYMENT, MANAGED),
-    Source::labelled(Kind::MUTATING, MANAGED),
     Source::labelled(Kind::REPLICA_SET, MANAGED),
     Source::labelled(Kind::SECRET, MANAGED),
     Source::labelled(Kind::SERVICE, MANAGED),
-    Source::labelled(Kind::VALIDATING, MANAGED),
     Source::all(Kind::API_SERVICE),
     Source::all(Kind::CLUSTER_ROLE),
     Source::all(Kind::CLUSTER_ROLE_BINDING),
     Source::all(Kind::CRD),
     Source::all(Kind::INSTALL_PLAN),
+    Source::all(Kind::MUTATING),
     Source::all(Kind::NAMESPACE),
     Source::all(Kind::OLM_CONFIG),
     Source::all(Kind::OPERATOR),
@@ -54,6 +54,7 @@ pub const SOURCES: [Source; 23] = [
     Source::all(Kind::ROLE_BINDING),
     Source::all(Kind::SERVICE_ACCOUNT),
     Source::all(Kind::SUBSCRIPTION),
+    Source::all(Kind::VALIDATING),
 ];
 
 impl<'a> Source<'a> {

@@ -43,6 +43,19 @@ pub fn stamp(mut wanted: Object) -> Object {
     wanted
 }
 
+/// Leaves a hash label as OLM wrote it, so that OLM would still know the object. `wanted` is stamped.
+pub fn keep_olms_hash(wanted: &mut Object, live: Option<&Object>, label: &str) {
+    let olms = live.and_then(|live| match live.annotation(names::INTENT) {
+        None => live.label(label),
+        intent if intent == wanted.annotation(names::INTENT) => live.annotation(names::OLM_HASH),
+        Some(_) => None,
+    });
+    if let Some(hash) = olms {
+        wanted.value["metadata"]["labels"][label] = hash.into();
+        wanted.value["metadata"]["annotations"][names::OLM_HASH] = hash.into();
+    }
+}
+
 /// The write that brings `live` to `wanted`, if one is needed.
 pub fn ensure(wanted: Object, live: Option<&Object>) -> Option<Write> {
     let wanted = stamp(wanted);
@@ -50,8 +63,7 @@ pub fn ensure(wanted: Object, live: Option<&Object>) -> Option<Write> {
     if live.is_deleting() {
         return None;
     }
-    if !wanted["roleRef"].is_null() && wanted["roleRef"]["name"] != live["roleRef"]["name"] {
-        // The field is immutable.
+    if needs_new_binding(&wanted, live) {
         return Write::delete(live);
     }
     let field = difference(&wanted, live)?;
@@ -59,6 +71,11 @@ pub fn ensure(wanted: Object, live: Option<&Object>) -> Option<Write> {
         return Some(Write::to(live, Action::MergeManagers));
     }
     Some(Write::apply(wanted, Some(live)).about(field))
+}
+
+/// A binding's role cannot be changed.
+pub fn needs_new_binding(wanted: &Value, live: &Value) -> bool {
+    ["kind", "name"].iter().any(|field| wanted["roleRef"][field] != live["roleRef"][field])
 }
 
 /// The path of the first wanted field that `live` lacks.

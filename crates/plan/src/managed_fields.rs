@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::json::Json;
 use crate::model::Managers;
-use crate::names::MANAGER;
+use crate::names::{INSTALL_MANAGER, MANAGER};
 
 const OLM_MANAGERS: [&str; 3] = ["olm", "catalog", "olm.install"];
 
@@ -20,31 +20,37 @@ fn is_our_apply(entry: &Value) -> bool {
     entry["manager"] == MANAGER && entry["operation"] == "Apply" && !is_status(entry)
 }
 
+fn is_installers_replace(entry: &Value) -> bool {
+    entry["manager"] == INSTALL_MANAGER && entry["operation"] == "Update"
+}
+
 pub(crate) fn summarize(entries: &[Value]) -> Managers {
     let others = || entries.iter().filter(|entry| !is_ours(entry));
     let rival = others().filter(|entry| !is_status(entry)).max_by_key(|entry| entry["time"].text());
     Managers {
         rival: rival.map(|entry| entry["manager"].text().to_owned()),
-        unmerged: entries.iter().any(|entry| is_ours(entry) && !is_status(entry) && !is_our_apply(entry)),
+        unmerged: entries
+            .iter()
+            .any(|entry| !is_status(entry) && (is_ours(entry) && !is_our_apply(entry) || is_installers_replace(entry))),
         scaled_by_other: others().any(|entry| !entry["fieldsV1"]["f:spec"]["f:replicas"].is_null()),
         has_status: entries.iter().any(is_status),
         status_edited_by_other: others().any(is_status),
     }
 }
 
-/// The `managedFields` of `object` in which marline's apply owns all that OLM or a patch of marline's did.
-pub fn merged(object: &Value) -> Value {
+/// The `managedFields` of `object` in which the apply of `manager` owns all that OLM or a patch of marline's did.
+pub fn merged(object: &Value, manager: &str) -> Value {
     let (ours, mut entries): (Vec<_>, Vec<_>) = object["metadata"]["managedFields"]
         .items()
         .iter()
         .cloned()
-        .partition(|entry| is_ours(entry) && !is_status(entry));
+        .partition(|entry| (is_ours(entry) || entry["manager"] == manager) && !is_status(entry));
     let mut fields = json!({});
     for entry in &ours {
         unite(&mut fields, &entry["fieldsV1"]);
     }
     entries.push(json!({
-        "manager": MANAGER, "operation": "Apply", "apiVersion": object["apiVersion"],
+        "manager": manager, "operation": "Apply", "apiVersion": object["apiVersion"],
         "fieldsType": "FieldsV1", "fieldsV1": fields,
     }));
     entries.into()
@@ -85,7 +91,7 @@ mod tests {
         assert!(before.unmerged && before.scaled_by_other && !before.status_edited_by_other);
         assert_eq!(before.rival.as_deref(), Some("hpa"));
 
-        let after = merged(&json!({ "apiVersion": "v1", "metadata": { "managedFields": entries } }));
+        let after = merged(&json!({ "apiVersion": "v1", "metadata": { "managedFields": entries } }), MANAGER);
         assert_eq!(after.items()[..2], [scaler, status]);
         assert_eq!(after[2]["fieldsV1"], json!({ "f:a": { ".": {}, "f:y": {} }, "f:b": { "f:x": {}, "f:z": {} } }));
         assert!(!summarize(after.items()).unmerged);

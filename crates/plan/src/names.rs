@@ -35,6 +35,10 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 const OWN_PREFIX: &str = "marline/";
 /// On all that marline applies: the hash of what it wanted.
 pub const INTENT: &str = "marline/intent";
+/// On a Deployment: the hash of its spec, less the CA's hash.
+pub const RELEASE: &str = "marline/release";
+/// On an adopted object: OLM's value for its hash label, which stays until the intent changes.
+pub const OLM_HASH: &str = "marline/olm-hash";
 /// On a CSV: what `marline install` made for it.
 pub const INVENTORY: &str = "marline/inventory";
 /// On a CSV, by Service name: the bundled Services that are merged with marline's.
@@ -53,7 +57,7 @@ pub const CONVERSION: &str = "marline/conversion";
 pub const AWAITS_CA_BUNDLE: &str = "marline/awaits-ca-bundle";
 /// On a CRD: the versions that are switched off until an owner returns.
 pub const UNSERVED_VERSIONS: &str = "marline/unserved-versions";
-/// On a CRD during an upgrade: the form that it takes once the old pods are gone.
+/// On a CRD or a bundled role during an upgrade: the form that it takes once the old pods are gone.
 pub const FINAL_FORM: &str = "marline/final-form";
 /// On a CSV: the objects that its upgrade changed, and where their earlier content is kept.
 pub const ROLLBACK: &str = "marline/rollback";

@@ -165,7 +165,7 @@ impl Report {
     }
 }
 
-pub(crate) fn event(about: &Object, is_warning: bool, reason: &str, message: &str, now: Timestamp) -> Object {
+pub fn event(about: &Object, is_warning: bool, reason: &str, message: &str, now: Timestamp) -> Object {
     let namespace = if about.key.kind.namespaced { about.namespace() } else { "default" };
     let suffix = format!("{:x}{:.4}", now.as_nanosecond(), names::fnv(message));
     let body = json!({

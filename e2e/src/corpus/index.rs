@@ -63,7 +63,7 @@ pub fn batches(jobs: Vec<Vec<Row>>) -> Vec<Vec<Vec<Row>>> {
         let claims: BTreeSet<_> = job.iter().flat_map(Row::claims).collect();
         let fits = |(taken, jobs): &&mut (BTreeSet<String>, Vec<Vec<Row>>)| {
             let is_shared = !jobs[0].iter().chain(&job).any(Row::needs_own_cluster);
- is_shared && jobs.len() < BATCH && taken.is_disjoint(&claims) && jobs[0][0].installs() == job[0].installs()
+            is_shared && jobs.len() < BATCH && taken.is_disjoint(&claims) && jobs[0][0].installs() == job[0].installs()
         };
         match batches.iter_mut().find(fits) {
             Some((taken, jobs)) => {

@@ -12,7 +12,8 @@ async fn an_aggregated_api_answers_through_a_rotation_and_an_upgrade() {
     let (cluster, _controller) = start().await;
     let bundle = SampleBundle::new("api").with_aggregated_api();
     let operator = cluster.install(bundle.clone(), "api").await.unwrap();
-    let (reports, services, name) = (cluster.all(bundle.reports()), cluster.all(kind::API_SERVICE), "v1.reports.api.example.com");
+    let (reports, services, name) =
+        (cluster.all(bundle.reports()), cluster.all(kind::API_SERVICE), "v1.reports.api.example.com");
     eventually("the API to answer", PATIENCE, async || reports.get("summary").await).await;
 
     let mut answered = 0;
@@ -32,7 +33,10 @@ async fn an_aggregated_api_answers_through_a_rotation_and_an_upgrade() {
         never = reads => never,
     };
     assert!(answered > 50, "{answered} reads");
-    assert_eq!(services.get(name).await.unwrap()["spec"]["caBundle"], operator.secret().await.unwrap()["data"]["olmCAKey"]);
+    assert_eq!(
+        services.get(name).await.unwrap()["spec"]["caBundle"],
+        operator.secret().await.unwrap()["data"]["olmCAKey"]
+    );
 
     services.delete(name).await.unwrap();
     until(&services, name, REPAIR_TIME, |_| true).await;

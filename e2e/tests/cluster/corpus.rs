@@ -3,13 +3,25 @@
 use e2e::corpus::{self, Args};
 
 async fn run(upgrades: bool, only: &[&str]) {
-    let Some(corpus) = std::env::var_os("MARLINE_CORPUS") else { return eprintln!("skipped: MARLINE_CORPUS is not set") };
-    corpus::run(Args { corpus: corpus.into(), upgrades, only: only.iter().map(ToString::to_string).collect() }).await.unwrap();
+    let Some(corpus) = std::env::var_os("MARLINE_CORPUS") else {
+        return eprintln!("skipped: MARLINE_CORPUS is not set");
+    };
+    corpus::run(Args { corpus: corpus.into(), upgrades, only: only.iter().map(ToString::to_string).collect() })
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
 async fn untidy_bundles_install_as_they_do_with_olm() {
-    let only = ["gitlab-runner-operator/1.15", "dynatrace-operator/0.8", "mongodb", "openebs", "service-binding-operator/0.9", "telegraf", "kernel-module"];
+    let only = [
+        "gitlab-runner-operator/1.15",
+        "dynatrace-operator/0.8",
+        "mongodb",
+        "openebs",
+        "service-binding-operator/0.9",
+        "telegraf",
+        "kernel-module",
+    ];
     run(false, &only).await;
 }
 

@@ -21,9 +21,12 @@ async fn every_edit_and_deletion_is_repaired_in_time() {
     let crd = (cluster.all(kind::CRD), operator.bundle.crd_name());
     let service = (operator.objects(kind::SERVICE), operator.service_name());
     let deployment = (operator.objects(kind::DEPLOYMENT), operator.bundle.package());
-    let [secret, role, binding] = [kind::SECRET, kind::ROLE, kind::ROLE_BINDING].map(|kind| (operator.objects(kind), operator.secret_name()));
-    let delegator = (cluster.all(kind::CLUSTER_ROLE_BINDING), "drift-operator-service-system:auth-delegator:drift".to_owned());
-    let reader = (cluster.namespaced(kind::ROLE_BINDING, "kube-system"), "drift-operator-service-auth-reader:drift".to_owned());
+    let [secret, role, binding] =
+        [kind::SECRET, kind::ROLE, kind::ROLE_BINDING].map(|kind| (operator.objects(kind), operator.secret_name()));
+    let delegator =
+        (cluster.all(kind::CLUSTER_ROLE_BINDING), "drift-operator-service-system:auth-delegator:drift".to_owned());
+    let reader =
+        (cluster.namespaced(kind::ROLE_BINDING, "kube-system"), "drift-operator-service-auth-reader:drift".to_owned());
     let stranger = ServingCert::issue("localhost").unwrap().ca_bundle();
     let container = "/spec/template/spec/containers/0";
 
@@ -31,7 +34,11 @@ async fn every_edit_and_deletion_is_repaired_in_time() {
     let edits: [(&(Objects, String), Value, &str); 19] = [
         (&validating, set("/webhooks/0/clientConfig/caBundle", stranger.clone()), "/webhooks"),
         (&validating, set("/webhooks/0/rules/0/operations", json!(["DELETE"])), "/webhooks"),
-        (&validating, set("/webhooks/0/matchConditions", json!([{ "name": "off", "expression": "false" }])), "/webhooks"),
+        (
+            &validating,
+            set("/webhooks/0/matchConditions", json!([{ "name": "off", "expression": "false" }])),
+            "/webhooks",
+        ),
         (&validating, set("/metadata/labels", json!({})), "/metadata/labels"),
         (&mutating, set("/webhooks/0/objectSelector", json!({ "matchLabels": { "only": "" } })), "/webhooks"),
         (&mutating, set("/webhooks/0/namespaceSelector", json!({ "matchLabels": { "only": "this" } })), "/webhooks"),
@@ -70,32 +77,50 @@ async fn every_edit_and_deletion_is_repaired_in_time() {
 async fn other_managers_fields_stay_through_a_rotation_and_an_upgrade() {
     let (cluster, _controller) = start().await;
     let operator = install(&cluster, "shared").await;
-    let (configurations, name) = (cluster.all(kind::VALIDATING_WEBHOOKS), operator.labelled(kind::VALIDATING_WEBHOOKS).await.unwrap().remove(0));
+    let (configurations, name) =
+        (cluster.all(kind::VALIDATING_WEBHOOKS), operator.labelled(kind::VALIDATING_WEBHOOKS).await.unwrap().remove(0));
     let platforms = json!([{ "key": "control-plane", "operator": "DoesNotExist" }]);
     let restart = json!({ "metadata": { "annotations": { "kubectl.kubernetes.io/restartedAt": "now" } } });
     cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
 
     let mark = cluster.audit().mark();
-    configurations.patch(name_of(&name), &set("/webhooks/0/namespaceSelector/matchExpressions", platforms.clone())).await.unwrap();
-    operator.objects(kind::DEPLOYMENT).patch("shared-operator", &json!({ "spec": { "replicas": 3, "template": restart } })).await.unwrap();
+    configurations
+        .patch(name_of(&name), &set("/webhooks/0/namespaceSelector/matchExpressions", platforms.clone()))
+        .await
+        .unwrap();
+    operator
+        .objects(kind::DEPLOYMENT)
+        .patch("shared-operator", &json!({ "spec": { "replicas": 3, "template": restart } }))
+        .await
+        .unwrap();
     tokio::time::sleep(Duration::from_secs(3)).await;
     let mut writes = mark.writes().unwrap();
     writes.retain(|write| write.resource != "operators");
     assert_eq!(writes, []);
 
     operator.rotate().await.unwrap();
-    let deployment = cluster.install(operator.bundle.clone().version("1.1.0"), "shared").await.unwrap().deployment().await.unwrap();
+    let deployment =
+        cluster.install(operator.bundle.clone().version("1.1.0"), "shared").await.unwrap().deployment().await.unwrap();
     assert_eq!(deployment["spec"]["replicas"], 3);
     assert_eq!(deployment["spec"]["template"]["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"], "now");
-    assert_eq!(configurations.get(name_of(&name)).await.unwrap()["webhooks"][0]["namespaceSelector"]["matchExpressions"], platforms);
+    assert_eq!(
+        configurations.get(name_of(&name)).await.unwrap()["webhooks"][0]["namespaceSelector"]["matchExpressions"],
+        platforms
+    );
 
     // An admin's own scope comes and goes, and the platform's stays.
     let csvs = operator.objects(kind::CSV);
     let admins = json!({ "key": "tier", "operator": "Exists" });
-    for (annotation, expressions) in [(json!(json!({ "matchExpressions": [admins] }).to_string()), json!([platforms[0], admins])), (Value::Null, platforms.clone())] {
+    for (annotation, expressions) in [
+        (json!(json!({ "matchExpressions": [admins] }).to_string()), json!([platforms[0], admins])),
+        (Value::Null, platforms.clone()),
+    ] {
         let patch = json!({ "metadata": { "annotations": { "marline/webhook-namespace-selector": annotation } } });
         csvs.patch("shared-operator.v1.1.0", &patch).await.unwrap();
-        until(&configurations, name_of(&name), REPAIR_TIME, |live| live["webhooks"][0]["namespaceSelector"]["matchExpressions"] == expressions).await;
+        until(&configurations, name_of(&name), REPAIR_TIME, |live| {
+            live["webhooks"][0]["namespaceSelector"]["matchExpressions"] == expressions
+        })
+        .await;
     }
 }
 

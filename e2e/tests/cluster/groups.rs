@@ -9,13 +9,20 @@ use crate::support::*;
 
 async fn is_checked(operator: &Installed<'_>, namespace: &str) -> bool {
     let templates = operator.cluster.namespaced(operator.bundle.templates("v1"), namespace).dry_run();
-    templates.create(&operator.bundle.template("v1", "huge", 99)).await.is_err_and(|error| error.to_string().contains("denied"))
+    templates
+        .create(&operator.bundle.template("v1", "huge", 99))
+        .await
+        .is_err_and(|error| error.to_string().contains("denied"))
 }
 
 async fn copies_are_in(cluster: &Cluster, source: &str, namespaces: &[&str]) {
     let look = async || {
         let copies = cluster.all(kind::CSV).list_labelled(&format!("olm.copiedFrom={source}")).await?;
-        let found: Vec<_> = copies.iter().filter(|copy| copy["status"]["reason"] == "Copied").map(|copy| copy["metadata"]["namespace"].clone()).collect();
+        let found: Vec<_> = copies
+            .iter()
+            .filter(|copy| copy["status"]["reason"] == "Copied")
+            .map(|copy| copy["metadata"]["namespace"].clone())
+            .collect();
         anyhow::ensure!(found == namespaces, "they are in {found:?}");
         Ok(())
     };
@@ -26,7 +33,12 @@ async fn copies_are_in(cluster: &Cluster, source: &str, namespaces: &[&str]) {
 async fn webhooks_rbac_and_copies_follow_a_groups_targets() {
     let (cluster, _controller) = start().await;
     let operator = cluster.operator(for_any_targets("aimed"), "aimed");
-    operator.run_install(&["--target-namespace=a", "--target-namespace=b", "--wait"]).await.unwrap().succeeded().unwrap();
+    operator
+        .run_install(&["--target-namespace=a", "--target-namespace=b", "--wait"])
+        .await
+        .unwrap()
+        .succeeded()
+        .unwrap();
     let groups = operator.objects(kind::OPERATOR_GROUP);
     let group = groups.get("aimed").await.unwrap();
     let label = format!("olm.operatorgroup.uid/{}", group["metadata"]["uid"].as_str().unwrap());
@@ -34,18 +46,26 @@ async fn webhooks_rbac_and_copies_follow_a_groups_targets() {
     assert_eq!(group["metadata"]["annotations"]["olm.providedAPIs"], "Template.v1.aimed.example.com");
     eventually("the webhook", PATIENCE, async || is_checked(&operator, "a").await).await;
     assert!(!is_checked(&operator, "default").await);
-    assert_eq!(cluster.namespaced(kind::ROLE_BINDING, "b").list().await.unwrap()[0]["subjects"][0]["namespace"], "aimed");
+    assert_eq!(
+        cluster.namespaced(kind::ROLE_BINDING, "b").list().await.unwrap()[0]["subjects"][0]["namespace"],
+        "aimed"
+    );
     copies_are_in(&cluster, "aimed", &["a", "b"]).await;
 
     let selector = json!({ "matchLabels": { "team": "red" } });
     cluster.all(kind::NAMESPACE).patch("a", &json!({ "metadata": { "labels": { "team": "red" } } })).await.unwrap();
     groups.patch("aimed", &json!({ "spec": { "targetNamespaces": null, "selector": selector } })).await.unwrap();
     copies_are_in(&cluster, "aimed", &["a"]).await;
-    until(&cluster.all(kind::NAMESPACE), "b", PATIENCE, |namespace| namespace["metadata"]["labels"][&label].is_null()).await;
-    eventually("the Role to go", PATIENCE, async || cluster.namespaced(kind::ROLE, "b").list().await.unwrap().is_empty()).await;
+    until(&cluster.all(kind::NAMESPACE), "b", PATIENCE, |namespace| namespace["metadata"]["labels"][&label].is_null())
+        .await;
+    eventually("the Role to go", PATIENCE, async || {
+        cluster.namespaced(kind::ROLE, "b").list().await.unwrap().is_empty()
+    })
+    .await;
 
     cluster.apply(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "c", "labels": { "team": "red" } } })).await.unwrap();
-    let targets = |deployment: &Value| deployment["spec"]["template"]["metadata"]["annotations"]["olm.targetNamespaces"] == "a,c";
+    let targets =
+        |deployment: &Value| deployment["spec"]["template"]["metadata"]["annotations"]["olm.targetNamespaces"] == "a,c";
     until(&operator.objects(kind::DEPLOYMENT), "aimed-operator", REPAIR_TIME, targets).await;
     operator.shows("lacks its permissions in namespace c").await.unwrap();
     assert!(is_checked(&operator, "c").await && !is_checked(&operator, "b").await);
@@ -90,7 +110,10 @@ async fn an_api_has_one_provider_wherever_groups_overlap() {
     assert_eq!(running.pod_uids().await.unwrap(), pods);
 
     let groups = second.objects(kind::OPERATOR_GROUP);
-    groups.patch("group", &json!({ "spec": { "targetNamespaces": ["second"], "staticProvidedAPIs": true } })).await.unwrap();
+    groups
+        .patch("group", &json!({ "spec": { "targetNamespaces": ["second"], "staticProvidedAPIs": true } }))
+        .await
+        .unwrap();
     second.shows("Failed CannotModifyStaticOperatorGroupProvidedAPIs").await.unwrap();
     let reserved = json!({ "metadata": { "annotations": { "olm.providedAPIs": "Template.v1.api.example.com, Other.v1.example.org" } } });
     groups.patch("group", &reserved).await.unwrap();
@@ -106,12 +129,23 @@ async fn a_global_operator_is_copied_everywhere_listed_as_an_operator_and_given_
     let everywhere = ["default", "kube-node-lease", "kube-public", "kube-system", "marline-system"];
     copies_are_in(&cluster, "wide", &everywhere).await;
     let copy = copies.get(name).await.unwrap();
-    assert_eq!((&copy["spec"], &copy["status"]["phase"]), (&operator.csv().await.unwrap()["spec"], &json!("Succeeded")));
-    assert!(copy["metadata"]["annotations"]["olm.targetNamespaces"].is_null() && copy["metadata"]["finalizers"].is_null());
+    assert_eq!(
+        (&copy["spec"], &copy["status"]["phase"]),
+        (&operator.csv().await.unwrap()["spec"], &json!("Succeeded"))
+    );
+    assert!(
+        copy["metadata"]["annotations"]["olm.targetNamespaces"].is_null() && copy["metadata"]["finalizers"].is_null()
+    );
 
-    for edit in [json!({ "spec": { "description": "edited" } }), json!({ "metadata": { "labels": { "olm.copiedFrom": null } } })] {
+    for edit in [
+        json!({ "spec": { "description": "edited" } }),
+        json!({ "metadata": { "labels": { "olm.copiedFrom": null } } }),
+    ] {
         copies.patch(name, &edit).await.unwrap();
-        until(&copies, name, REPAIR_TIME, |live| live["spec"] == copy["spec"] && live["metadata"]["labels"] == copy["metadata"]["labels"]).await;
+        until(&copies, name, REPAIR_TIME, |live| {
+            live["spec"] == copy["spec"] && live["metadata"]["labels"] == copy["metadata"]["labels"]
+        })
+        .await;
     }
     copies.delete(name).await.unwrap();
     copies_are_in(&cluster, "wide", &everywhere).await;
@@ -124,8 +158,16 @@ async fn a_global_operator_is_copied_everywhere_listed_as_an_operator_and_given_
         until(&roles, name_of(&role), PATIENCE, covers_templates).await;
     }
     let lists_all = |live: &Value| {
-        let kinds: Vec<_> = live["status"]["components"]["refs"].as_array().into_iter().flatten().map(|part| part["kind"].as_str()).collect();
-        kinds.is_sorted() && ["ClusterServiceVersion", "CustomResourceDefinition", "Deployment", "Secret"].iter().all(|kind| kinds.contains(&Some(kind)))
+        let kinds: Vec<_> = live["status"]["components"]["refs"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|part| part["kind"].as_str())
+            .collect();
+        kinds.is_sorted()
+            && ["ClusterServiceVersion", "CustomResourceDefinition", "Deployment", "Secret"]
+                .iter()
+                .all(|kind| kinds.contains(&Some(kind)))
     };
     until(&cluster.all(kind::OPERATOR), "wide-operator.wide", PATIENCE, lists_all).await;
 
@@ -137,11 +179,23 @@ async fn a_global_operator_is_copied_everywhere_listed_as_an_operator_and_given_
     let lists = mark.reads().unwrap();
     assert!(lists.iter().all(|read| read.resource != "clusterserviceversions"), "{lists:#?}");
 
-    let config = json!({ "apiVersion": "operators.coreos.com/v1", "kind": "OLMConfig", "metadata": { "name": "cluster" }, "spec": { "features": { "disableCopiedCSVs": true } } });
-    cluster.apply(&config).await.unwrap();
-    until(&cluster.all(kind::OLM_CONFIG), "cluster", PATIENCE, |config| has_condition(config, "DisabledCopiedCSVs")).await;
+    disable_copies(&cluster).await;
     copies_are_in(&cluster, "wide", &[]).await;
     has_event(&operator.objects(kind::EVENT), "Warning DisabledCopiedCSVs").await;
+
+    // With many namespaces, each copy costs two writes, and a repair does not wait for them.
+    let more: Vec<_> = (100..250).map(|index| format!("n{index}")).collect();
+    for namespace in &more {
+        cluster.create_namespace(namespace).await.unwrap();
+    }
+    cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
+    let mark = cluster.audit().mark();
     cluster.all(kind::OLM_CONFIG).delete("cluster").await.unwrap();
-    copies_are_in(&cluster, "wide", &everywhere).await;
+    operator.objects(kind::SERVICE).delete(&operator.service_name()).await.unwrap();
+    let all: Vec<&str> = everywhere.into_iter().chain(more.iter().map(String::as_str)).collect();
+    copies_are_in(&cluster, "wide", &all).await;
+    cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
+    let writes = mark.writes().unwrap();
+    assert_eq!(writes.iter().filter(|write| write.resource == "clusterserviceversions").count(), 2 * all.len());
+    assert!(writes.iter().position(|write| write.resource == "services").unwrap() < all.len());
 }

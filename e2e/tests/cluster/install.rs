@@ -26,7 +26,10 @@ async fn an_install_writes_each_object_once_and_then_nothing() {
     assert!(statuses <= 3 && counts.values().all(|count| *count == 1), "{writes:#?}");
     assert!(writes.iter().all(|write| write.code < 300), "{writes:#?}");
     let order = ["secrets", "services", "customresourcedefinitions", "deployments", "validatingwebhookconfigurations"];
-    assert!(order.map(|resource| writes.iter().position(|write| write.resource == resource).unwrap()).is_sorted(), "{writes:#?}");
+    assert!(
+        order.map(|resource| writes.iter().position(|write| write.resource == resource).unwrap()).is_sorted(),
+        "{writes:#?}"
+    );
 
     let status = &operator.csv().await.unwrap()["status"];
     assert_eq!(status["message"], "install strategy completed with no errors");
@@ -48,12 +51,20 @@ async fn an_install_writes_each_object_once_and_then_nothing() {
 async fn a_refused_install_writes_nothing() {
     let (cluster, _controller) = start().await;
     let sample = || SampleBundle::new("refused");
-    let monitor = json!({ "apiVersion": "monitoring.coreos.com/v1", "kind": "ServiceMonitor", "metadata": { "name": "m" } });
+    let monitor =
+        json!({ "apiVersion": "monitoring.coreos.com/v1", "kind": "ServiceMonitor", "metadata": { "name": "m" } });
     let cases = [
-        (sample().edit_csv(|csv| csv["spec"]["webhookdefinitions"][0]["deploymentName"] = "other".into()), "deploymentName"),
+        (
+            sample().edit_csv(|csv| csv["spec"]["webhookdefinitions"][0]["deploymentName"] = "other".into()),
+            "deploymentName",
+        ),
         (sample().add_manifest(monitor), "does not serve that"),
         // Only the API server checks a CRD's schema.
-        (sample().edit_crd(|crd| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["x"] = json!({})), "properties[x].type"),
+        (
+            sample()
+                .edit_crd(|crd| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["x"] = json!({})),
+            "properties[x].type",
+        ),
     ];
     for (bundle, cause) in cases {
         let operator = cluster.operator(bundle, "refused");
@@ -67,8 +78,10 @@ async fn a_csv_applied_by_hand_waits_for_each_thing_in_turn_and_is_granted_nothi
     let (cluster, _controller) = start().await;
     cluster.create_namespace("hand").await.unwrap();
     let service = json!({ "namespace": "system", "name": "webhook-service" });
-    let webhook = json!({ "conversionReviewVersions": ["v1"], "clientConfig": { "caBundle": "Cg==", "service": service } });
-    let bundle = SampleBundle::new("hand").edit_crd(|crd| crd["spec"]["conversion"] = json!({ "strategy": "Webhook", "webhook": webhook }));
+    let webhook =
+        json!({ "conversionReviewVersions": ["v1"], "clientConfig": { "caBundle": "Cg==", "service": service } });
+    let bundle = SampleBundle::new("hand")
+        .edit_crd(|crd| crd["spec"]["conversion"] = json!({ "strategy": "Webhook", "webhook": webhook }));
     let operator = cluster.operator(bundle, "hand");
     operator.objects(kind::CSV).apply(operator.bundle.csv()).await.unwrap();
 
@@ -101,21 +114,29 @@ async fn each_broken_operator_names_its_cause_and_stops_no_other() {
         create_group(&cluster, name, "global", json!({})).await;
         apply_by_hand(&cluster, without_permissions(SampleBundle::new(name)).edit_deployment(edit), name).await
     };
-    let pod = |deployment: &'_ mut Value, field: &str, value: Value| deployment["spec"]["template"]["spec"][field] = value;
+    let pod =
+        |deployment: &'_ mut Value, field: &str, value: Value| deployment["spec"]["template"]["spec"][field] = value;
 
     let illegal = broken("illegal", &|deployment| deployment["name"] = "Not_Legal".into()).await;
-    let image = broken("image", &|deployment| deployment["spec"]["template"]["spec"]["containers"][0]["image"] = MISSING_IMAGE.into()).await;
+    let image = broken("image", &|deployment| {
+        deployment["spec"]["template"]["spec"]["containers"][0]["image"] = MISSING_IMAGE.into()
+    })
+    .await;
     let priority = broken("priority", &|deployment| pod(deployment, "priorityClassName", "absent".into())).await;
     let refused = broken("refused", &|deployment| pod(deployment, "restartPolicy", "Never".into())).await;
     let mount = broken("mount", &|deployment| {
         pod(deployment, "volumes", json!([{ "name": "settings", "secret": { "secretName": "settings" } }]));
-        deployment["spec"]["template"]["spec"]["containers"][0]["volumeMounts"] = json!([{ "name": "settings", "mountPath": "/settings" }]);
+        deployment["spec"]["template"]["spec"]["containers"][0]["volumeMounts"] =
+            json!([{ "name": "settings", "mountPath": "/settings" }]);
     })
     .await;
     // The answer is too deep for this client as well.
     create_group(&cluster, "deep", "global", json!({})).await;
-    let deep = SampleBundle::new("deep").edit_deployment(|deployment| pod(deployment, "x", (0..150).fold(json!(1), |inner, _| json!([inner]))));
-    assert!(cluster.namespaced(kind::CSV, "deep").create(deep.csv()).await.unwrap_err().to_string().contains("recursion"));
+    let deep = SampleBundle::new("deep")
+        .edit_deployment(|deployment| pod(deployment, "x", (0..150).fold(json!(1), |inner, _| json!([inner]))));
+    assert!(
+        cluster.namespaced(kind::CSV, "deep").create(deep.csv()).await.unwrap_err().to_string().contains("recursion")
+    );
     install(&cluster, "healthy").await;
 
     assert!(illegal.shows("Failed Invalid").await.unwrap().contains("deployments[0].name"));
@@ -146,8 +167,11 @@ async fn an_untidy_bundle_installs_as_written_and_settles() {
         "apiVersion": "v1", "kind": "Service", "metadata": { "name": "untidy-operator-service", "labels": { "from": "bundle" } },
         "spec": { "ports": [{ "port": 8080 }], "selector": { "app": "nothing" } },
     });
-    let bundle = SampleBundle::new("untidy").add_manifest(service).edit_csv(|csv| csv["metadata"]["annotations"]["note"] = TEXT.into());
-    let bundle = bundle.edit_crd(|crd| crd["metadata"]["annotations"] = json!({ "cert-manager.io/inject-ca-from": "system/serving" }));
+    let bundle = SampleBundle::new("untidy")
+        .add_manifest(service)
+        .edit_csv(|csv| csv["metadata"]["annotations"]["note"] = TEXT.into());
+    let bundle = bundle
+        .edit_crd(|crd| crd["metadata"]["annotations"] = json!({ "cert-manager.io/inject-ca-from": "system/serving" }));
     let bundle = bundle.edit_container(|container| {
         container["imagePullPolciy"] = "Always".into();
         container["env"] = json!([{ "name": "A", "value": "first" }, { "name": "A", "value": "last" }]);
@@ -160,9 +184,17 @@ async fn an_untidy_bundle_installs_as_written_and_settles() {
     assert_eq!(template["spec"]["containers"][0]["env"][0], json!({ "name": "A", "value": "last" }));
     assert!(operator.crd().await.unwrap()["metadata"]["annotations"]["cert-manager.io/inject-ca-from"].is_null());
     let service = until(&operator.objects(kind::SERVICE), &operator.service_name(), PATIENCE, |_| true).await;
-    let ports: Vec<_> = service["spec"]["ports"].as_array().unwrap().iter().map(|port| json!([port["name"], port["targetPort"]])).collect();
+    let ports: Vec<_> = service["spec"]["ports"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|port| json!([port["name"], port["targetPort"]]))
+        .collect();
     assert_eq!(ports, [json!(["8080", 8080]), json!(["443", 9443]), json!(["8443", "conversion"])]);
-    assert_eq!((&service["metadata"]["labels"]["from"], &service["spec"]["selector"]["app"]), (&json!("bundle"), &json!("untidy-operator")));
+    assert_eq!(
+        (&service["metadata"]["labels"]["from"], &service["spec"]["selector"]["app"]),
+        (&json!("bundle"), &json!("untidy-operator"))
+    );
 
     cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
     let mark = cluster.audit().mark();
@@ -174,9 +206,12 @@ async fn an_untidy_bundle_installs_as_written_and_settles() {
 #[tokio::test]
 async fn a_conversion_that_the_csv_does_not_declare_keeps_its_injected_ca_bundle() {
     let (cluster, _controller) = start().await;
-    let config = json!({ "caBundle": "Cg==", "service": { "namespace": "injected", "name": "injected-operator-service" } });
-    let conversion = json!({ "strategy": "Webhook", "webhook": { "conversionReviewVersions": ["v1"], "clientConfig": config } });
-    let operator = cluster.operator(for_any_targets("injected").edit_crd(|crd| crd["spec"]["conversion"] = conversion), "injected");
+    let config =
+        json!({ "caBundle": "Cg==", "service": { "namespace": "injected", "name": "injected-operator-service" } });
+    let conversion =
+        json!({ "strategy": "Webhook", "webhook": { "conversionReviewVersions": ["v1"], "clientConfig": config } });
+    let operator = cluster
+        .operator(for_any_targets("injected").edit_crd(|crd| crd["spec"]["conversion"] = conversion), "injected");
     operator.run_install(&[]).await.unwrap().succeeded().unwrap();
     operator.shows("only a placeholder for its caBundle").await.unwrap();
 
@@ -185,7 +220,8 @@ async fn a_conversion_that_the_csv_does_not_declare_keeps_its_injected_ca_bundle
     cluster.all(kind::CRD).patch(&operator.bundle.crd_name(), &patch).await.unwrap();
     operator.shows("Succeeded").await.unwrap();
     operator.rotate().await.unwrap();
-    let changed = operator.bundle.clone().version("1.1.0").edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
+    let changed =
+        operator.bundle.clone().version("1.1.0").edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
     let crd = cluster.install(changed, "injected").await.unwrap().crd().await.unwrap();
     assert_eq!(crd["spec"]["names"]["shortNames"], json!(["tpl"]));
     assert_eq!(crd["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"], injected);

@@ -18,9 +18,11 @@ async fn an_operator_that_guards_pods_comes_back_when_the_controller_manager_use
 
 async fn comes_back(controller_identity: ControllerIdentity) {
     let (cluster, mut controller) = start_with(Options { controller_identity, ..Options::default() }, &[]).await;
-    let bundle = with_guard(SampleBundle::new("guard"), "core", "", &["pods", "secrets", "services", "endpoints", "namespaces"]);
+    let bundle =
+        with_guard(SampleBundle::new("guard"), "core", "", &["pods", "secrets", "services", "endpoints", "namespaces"]);
     // Deletes of pods and Services stay free, or the test could not take them away.
-    let bundle = bundle.edit_csv(|csv| csv["spec"]["webhookdefinitions"][3]["rules"][0]["operations"] = json!(["CREATE", "UPDATE"]));
+    let bundle = bundle
+        .edit_csv(|csv| csv["spec"]["webhookdefinitions"][3]["rules"][0]["operations"] = json!(["CREATE", "UPDATE"]));
     let bundle = with_guard(bundle, "apps", "apps", &["*/*"]);
     let operator = cluster.install(bundle, "guard").await.unwrap();
     let pods = operator.objects(kind::POD);
@@ -29,14 +31,18 @@ async fn comes_back(controller_identity: ControllerIdentity) {
     let labels = json!({ "app": "guard-operator", FORBIDDEN_LABEL: "true" });
     let spec = json!({ "containers": [{ "name": "a", "image": "example.com/a" }] });
     let impostor = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "generateName": "guard-operator-", "labels": labels }, "spec": spec });
-    eventually("the guard", PATIENCE, async || pods.dry_run().create(&impostor).await.is_err_and(|error| error.to_string().contains("not allowed"))).await;
+    eventually("the guard", PATIENCE, async || {
+        pods.dry_run().create(&impostor).await.is_err_and(|error| error.to_string().contains("not allowed"))
+    })
+    .await;
     let labels = json!({ "app": "neighbour", FORBIDDEN_LABEL: "true" });
     let neighbour = json!({
         "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": { "name": "neighbour", "namespace": "guard" },
         "spec": { "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": spec } },
     });
     cluster.apply(&neighbour).await.unwrap();
-    until(&operator.objects(kind::REPLICA_SET), "neighbour", PATIENCE, |set| has_condition(set, "ReplicaFailure")).await;
+    until(&operator.objects(kind::REPLICA_SET), "neighbour", PATIENCE, |set| has_condition(set, "ReplicaFailure"))
+        .await;
     // No namespace, no name, no object and no labels: none of them may make the condition fail.
     cluster.create_namespace("plain").await.unwrap();
     let unnamed = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "generateName": "a-" } });

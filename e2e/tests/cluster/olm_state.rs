@@ -15,7 +15,16 @@ use sha2::{Digest, Sha256};
 use crate::support::*;
 
 /// Owners come before what they own, and webhooks after their pods.
-const ORDER: [&str; 8] = ["Namespace", "CustomResourceDefinition", "OperatorGroup", "Subscription", "ClusterServiceVersion", "OperatorCondition", "ServiceAccount", "Secret"];
+const ORDER: [&str; 8] = [
+    "Namespace",
+    "CustomResourceDefinition",
+    "OperatorGroup",
+    "Subscription",
+    "ClusterServiceVersion",
+    "OperatorCondition",
+    "ServiceAccount",
+    "Secret",
+];
 
 pub fn snapshot() -> Option<String> {
     let Some(corpus) = std::env::var_os("MARLINE_CORPUS") else {
@@ -51,9 +60,15 @@ pub async fn load<'a>(cluster: &'a Cluster, snapshot: &str, time_left: SignedDur
     items.retain(|item| item["kind"] != "CatalogSource" && name_of(item) != "default");
     items.sort_by_key(|item| ORDER.iter().position(|kind| item["kind"] == *kind).unwrap_or(ORDER.len()));
     for item in items {
-        let mut object: Value = serde_json::from_str(&replacements.iter().fold(item.to_string(), |text, (old, new)| text.replace(old, new))).unwrap();
+        let mut object: Value = serde_json::from_str(
+            &replacements.iter().fold(item.to_string(), |text, (old, new)| text.replace(old, new)),
+        )
+        .unwrap();
         match object["kind"].as_str().unwrap() {
-            "Secret" => (object["data"]["tls.crt"], object["data"]["tls.key"]) = (encode(&certificate).into(), encode(&key).into()),
+            "Secret" => {
+                (object["data"]["tls.crt"], object["data"]["tls.key"]) =
+                    (encode(&certificate).into(), encode(&key).into())
+            }
             "Deployment" => as_sample(&mut object["spec"]),
             "ClusterServiceVersion" => {
                 as_sample(&mut object["spec"]["install"]["spec"]["deployments"][0]["spec"]);
@@ -68,10 +83,16 @@ pub async fn load<'a>(cluster: &'a Cluster, snapshot: &str, time_left: SignedDur
             _ => {}
         }
         let created = create_as_it_was(cluster, object).await;
-        replacements.push((item["metadata"]["uid"].as_str().unwrap().into(), created["metadata"]["uid"].as_str().unwrap().into()));
+        replacements.push((
+            item["metadata"]["uid"].as_str().unwrap().into(),
+            created["metadata"]["uid"].as_str().unwrap().into(),
+        ));
     }
 
-    until(&cluster.namespaced(kind::DEPLOYMENT, "widgets"), "widgets", PATIENCE, |live| has_condition(live, "Available")).await;
+    until(&cluster.namespaced(kind::DEPLOYMENT, "widgets"), "widgets", PATIENCE, |live| {
+        has_condition(live, "Available")
+    })
+    .await;
     let renamed = bundle.edit_csv(|csv| csv["metadata"]["name"] = "widgets.v1.0.0".into());
     cluster.operator(renamed.edit_deployment(|deployment| deployment["name"] = "widgets".into()), "widgets")
 }
@@ -84,7 +105,8 @@ fn as_sample(spec: &mut Value) {
 async fn create_as_it_was(cluster: &Cluster, mut object: Value) -> Value {
     let metadata = object["metadata"].as_object_mut().unwrap();
     let managers = metadata.remove("managedFields");
-    metadata.retain(|field, _| !["uid", "resourceVersion", "generation", "creationTimestamp"].contains(&field.as_str()));
+    metadata
+        .retain(|field, _| !["uid", "resourceVersion", "generation", "creationTimestamp"].contains(&field.as_str()));
     let (api_version, name) = (object["apiVersion"].as_str().unwrap(), name_of(&object));
     let kind = Kind::new(api_version, &format!("{}s", object["kind"].as_str().unwrap().to_lowercase()));
     let objects = e2e::Objects::new(cluster.client(), &kind, object["metadata"]["namespace"].as_str());
@@ -108,7 +130,7 @@ fn certificate(time_left: SignedDuration) -> [String; 3] {
     ca.distinguished_name.push(DnType::CommonName, "olm-selfsigned-1");
     let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
 
-    let key = KeyPair::generate().unwrap();
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let hosts = ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("widgets-service.widgets{suffix}"));
     let certificate = lasting(CertificateParams::new(hosts).unwrap()).signed_by(&key, &ca).unwrap();
     let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, key.serialized_der()).unwrap();

@@ -22,7 +22,8 @@ async fn ca_bundles(operator: &Installed<'_>) -> Vec<Value> {
 }
 
 async fn only_the_serving_ca_is_trusted(operator: &Installed<'_>) {
-    let is_alone = async || ca_bundles(operator).await == vec![operator.secret().await.unwrap()["data"]["olmCAKey"].clone(); 3];
+    let is_alone =
+        async || ca_bundles(operator).await == vec![operator.secret().await.unwrap()["data"]["olmCAKey"].clone(); 3];
     eventually("the old CA to be retired", PATIENCE, is_alone).await;
 }
 
@@ -52,7 +53,11 @@ async fn unattended_rotations_fail_no_request_with_two_api_servers_and_marline_k
     only_the_serving_ca_is_trusted(&operator).await;
     traffic.stop().await.assert_flawless();
     let history = operator.csv().await.unwrap()["status"]["conditions"].take();
-    assert_eq!(history.as_array().unwrap().iter().filter(|entry| entry["phase"] != "Installing").count(), 1, "{history:#}");
+    assert_eq!(
+        history.as_array().unwrap().iter().filter(|entry| entry["phase"] != "Installing").count(),
+        1,
+        "{history:#}"
+    );
 }
 
 #[tokio::test]
@@ -69,7 +74,9 @@ async fn a_deleted_or_garbled_secret_fails_no_request() {
         Some(json!({ "tls.key": encode(&stranger.key) })),
     ];
     // When marline is down at the time, it has no memory of the Secret either.
-    for (damage, is_down) in damages.iter().map(|damage| (damage, false)).chain([(&damages[0], true), (&damages[1], true)]) {
+    for (damage, is_down) in
+        damages.iter().map(|damage| (damage, false)).chain([(&damages[0], true), (&damages[1], true)])
+    {
         let old = operator.ca_hash().await.unwrap();
         if is_down {
             controller.kill();
@@ -94,7 +101,10 @@ async fn a_good_certificate_outlives_its_pods_and_an_expired_one_is_reissued_onc
     controller.kill();
     let expired = operator.ca_hash().await.unwrap();
     let create = async || operator.templates("v1").dry_run().create(&operator.bundle.template("v1", "a", 1)).await;
-    eventually("the certificate to expire", PATIENCE, async || create().await.is_err_and(|error| error.to_string().contains("expired"))).await;
+    eventually("the certificate to expire", PATIENCE, async || {
+        create().await.is_err_and(|error| error.to_string().contains("expired"))
+    })
+    .await;
 
     let _controller = cluster.start_controller(&FLAGS).unwrap();
     let reissued = operator.rotated_from(&expired).await.unwrap();
@@ -120,12 +130,17 @@ async fn a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation() {
     let first = operator.ca_hash().await.unwrap();
     for cas in [1, 2] {
         operator.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
-        let keeps = |secret: &Value| secret["data"].get("previous-ca.crt").is_some_and(|old| decode(old).matches("BEGIN").count() == cas);
+        let keeps = |secret: &Value| {
+            secret["data"].get("previous-ca.crt").is_some_and(|old| decode(old).matches("BEGIN").count() == cas)
+        };
         until(&secrets, &operator.secret_name(), PATIENCE, keeps).await;
     }
     let shown = operator.shows("Succeeded NeedsCertRotation").await.unwrap();
     assert!(shown.contains("expires at") && shown.contains("paused"), "{shown}");
-    eventually("certs to show the step", PATIENCE, async || cluster.marline(&["certs"]).await.unwrap().stdout.contains("Roll")).await;
+    eventually("certs to show the step", PATIENCE, async || {
+        cluster.marline(&["certs"]).await.unwrap().stdout.contains("Roll")
+    })
+    .await;
 
     deployments.patch("stuck-operator", &json!({ "spec": { "paused": false } })).await.unwrap();
     operator.rotated_from(&first).await.unwrap();
@@ -157,12 +172,18 @@ async fn a_rival_injector_is_named_and_serve_waits_for_it() {
         () = rival => {}
     }
     assert_eq!(operator.ca_hash().await.unwrap(), before);
-    let repairs = mark.writes().unwrap().iter().filter(|write| write.resource == "customresourcedefinitions" && write.code < 300).count();
+    let repairs = mark
+        .writes()
+        .unwrap()
+        .iter()
+        .filter(|write| write.resource == "customresourcedefinitions" && write.code < 300)
+        .count();
     assert!((5..10).contains(&repairs), "{repairs} repairs");
 
     operator.rotated_from(&before).await.unwrap();
     let csvs = operator.objects(kind::CSV);
-    until(&csvs, operator.bundle.csv_name(), PATIENCE, |csv| !csv["status"]["message"].to_string().contains("e2e")).await;
+    until(&csvs, operator.bundle.csv_name(), PATIENCE, |csv| !csv["status"]["message"].to_string().contains("e2e"))
+        .await;
 }
 
 #[tokio::test]

@@ -66,7 +66,8 @@ pub fn without_permissions(bundle: SampleBundle) -> SampleBundle {
 pub async fn create_group(cluster: &Cluster, namespace: &str, name: &str, spec: Value) {
     cluster.create_namespace(namespace).await.unwrap();
     let metadata = json!({ "name": name, "namespace": namespace });
-    let group = json!({ "apiVersion": "operators.coreos.com/v1", "kind": "OperatorGroup", "metadata": metadata, "spec": spec });
+    let group =
+        json!({ "apiVersion": "operators.coreos.com/v1", "kind": "OperatorGroup", "metadata": metadata, "spec": spec });
     cluster.apply(&group).await.unwrap();
 }
 
@@ -79,16 +80,35 @@ pub async fn apply_by_hand<'a>(cluster: &'a Cluster, bundle: SampleBundle, names
 }
 
 /// Binds a new role with these rules to an account: in one namespace, or with `None` in all.
-pub async fn grant(cluster: &Cluster, (namespace, account): (&str, &str), scope: Option<&str>, name: &str, rules: &Value) {
+pub async fn grant(
+    cluster: &Cluster,
+    (namespace, account): (&str, &str),
+    scope: Option<&str>,
+    name: &str,
+    rules: &Value,
+) {
     let (api_version, kind) = ("rbac.authorization.k8s.io/v1", if scope.is_some() { "Role" } else { "ClusterRole" });
     let metadata = json!({ "name": name, "namespace": scope });
-    cluster.apply(&json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules })).await.unwrap();
+    cluster
+        .apply(&json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules }))
+        .await
+        .unwrap();
     let binding = json!({
         "apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata,
         "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name },
         "subjects": [{ "kind": "ServiceAccount", "name": account, "namespace": namespace }],
     });
     cluster.apply(&binding).await.unwrap();
+}
+
+pub async fn disable_copies(cluster: &Cluster) {
+    let spec = json!({ "features": { "disableCopiedCSVs": true } });
+    let config = json!({ "apiVersion": "operators.coreos.com/v1", "kind": "OLMConfig", "metadata": { "name": "cluster" }, "spec": spec });
+    cluster.apply(&config).await.unwrap();
+    until(&cluster.all(kind::OLM_CONFIG), "cluster", PATIENCE, |config| {
+        e2e::has_condition(config, "DisabledCopiedCSVs")
+    })
+    .await;
 }
 
 pub fn core_object(kind: &str, namespace: &str, name: &str) -> Value {
@@ -122,8 +142,13 @@ pub async fn until(objects: &Objects, name: &str, limit: Duration, test: impl Fn
 }
 
 pub async fn has_event(events: &Objects, text: &str) {
-    let holds_it = |event: &Value| format!("{} {}: {}", event["type"], event["reason"], event["message"]).replace('"', "").contains(text);
-    eventually(&format!("an Event with {text:?}"), PATIENCE, async || events.list().await.unwrap().iter().any(holds_it)).await;
+    let holds_it = |event: &Value| {
+        format!("{} {}: {}", event["type"], event["reason"], event["message"]).replace('"', "").contains(text)
+    };
+    eventually(&format!("an Event with {text:?}"), PATIENCE, async || {
+        events.list().await.unwrap().iter().any(holds_it)
+    })
+    .await;
 }
 
 #[track_caller]
@@ -132,15 +157,15 @@ pub fn assert_refused(output: &Output, causes: &[&str]) {
     assert!(causes.iter().all(|cause| output.stderr.contains(cause)), "{causes:?} are not all in: {}", output.stderr);
 }
 
-/// Runs `work`, and with `kills` sends the controller SIGKILL as soon as it is seen to have written, again and again.
+/// Runs `work`, and with `kills` sends the controller SIGKILL after every few writes.
 pub async fn disturbed<T>(controller: &mut Marline, kills: bool, work: impl Future<Output = T>) -> T {
     let writes = |controller: &Marline| controller.log().matches("INFO ClusterServiceVersion").count();
     let mut killed = 0;
     let killer = async {
         loop {
-            let before = writes(controller);
-            while !kills || writes(controller) == before {
-                tokio::time::sleep(Duration::from_millis(5)).await;
+            let due = writes(controller) + [1, 4, 2, 5, 3][killed % 5];
+            while !kills || writes(controller) < due {
+                tokio::time::sleep(Duration::from_millis(if kills { 10 } else { 1000 })).await;
             }
             controller.restart().unwrap();
             killed += 1;

@@ -13,14 +13,35 @@ const DAY: SignedDuration = SignedDuration::from_hours(24);
 
 /// Every object that OLM made, and the pods. The users' roles are left out, since the operator's API was renamed.
 async fn identities(operator: &Installed<'_>) -> Vec<Value> {
-    let kinds = [kind::MUTATING_WEBHOOKS, kind::VALIDATING_WEBHOOKS, kind::CLUSTER_ROLE, kind::CLUSTER_ROLE_BINDING, kind::ROLE, kind::ROLE_BINDING, kind::SERVICE, kind::SECRET, kind::DEPLOYMENT];
+    let kinds = [
+        kind::MUTATING_WEBHOOKS,
+        kind::VALIDATING_WEBHOOKS,
+        kind::CLUSTER_ROLE,
+        kind::CLUSTER_ROLE_BINDING,
+        kind::ROLE,
+        kind::ROLE_BINDING,
+        kind::SERVICE,
+        kind::SECRET,
+        kind::DEPLOYMENT,
+    ];
     let mut objects = operator.objects(kind::POD).list().await.unwrap();
     objects.push(operator.cluster.namespaced(kind::CSV, "default").get("widgets.v1.0.0").await.unwrap());
     for kind in kinds {
         objects.extend(operator.cluster.all(kind).list_labelled("olm.managed=true").await.unwrap());
     }
     objects.retain(|object| !name_of(object).contains("-v1alpha1-"));
-    objects.iter().map(|object| json!([object["metadata"]["name"], object["metadata"]["uid"]])).collect()
+    objects
+        .iter()
+        .map(|object| &object["metadata"])
+        .map(|metadata| {
+            json!([
+                metadata["name"],
+                metadata["uid"],
+                metadata["labels"]["olm.deployment-spec-hash"],
+                metadata["labels"]["olm.webhook-description-hash"]
+            ])
+        })
+        .collect()
 }
 
 #[tokio::test]
@@ -44,7 +65,9 @@ async fn marline_waits_for_olm_to_stop_and_then_adopts_everything_in_place() {
     eventually("marline to say so", PATIENCE, async || controller.log().contains("OLM is still running")).await;
     let report = cluster.marline(&["takeover", "--check"]).await.unwrap().succeeded().unwrap().stdout;
     println!("{report}");
-    assert!(report.contains("adopt Deployment widgets/widgets, with no restart") && report.contains("OLM is still running"));
+    assert!(
+        report.contains("adopt Deployment widgets/widgets, with no restart") && report.contains("OLM is still running")
+    );
     assert!(mark.requests().unwrap().iter().all(|request| ["list", "watch"].contains(&request.verb.as_str())));
 
     deployments.patch("olm-operator", &json!({ "spec": { "replicas": 0 } })).await.unwrap();
@@ -52,16 +75,35 @@ async fn marline_waits_for_olm_to_stop_and_then_adopts_everything_in_place() {
     until(&operator.objects(kind::DEPLOYMENT), "widgets", PATIENCE, is_adopted).await;
     cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
     assert_eq!((identities(&operator).await, operator.ca_hash().await.unwrap()), (before, hash));
-    assert_eq!(operator.shows("Succeeded").await.unwrap(), "Succeeded InstallSucceeded: install strategy completed with no errors");
+    assert_eq!(
+        operator.shows("Succeeded").await.unwrap(),
+        "Succeeded InstallSucceeded: install strategy completed with no errors"
+    );
     assert!(cluster.marline(&["takeover", "--check"]).await.unwrap().stdout.contains("\n0 changes"));
 
     // What the approved InstallPlan holds comes back, and what OLM's manager owned can be removed.
-    let binding = operator.labelled(kind::CLUSTER_ROLE_BINDING).await.unwrap().into_iter().find(|live| name_of(live).starts_with("widgets.v1")).unwrap();
+    let binding = operator
+        .labelled(kind::CLUSTER_ROLE_BINDING)
+        .await
+        .unwrap()
+        .into_iter()
+        .find(|live| name_of(live).starts_with("widgets.v1"))
+        .unwrap();
     cluster.all(kind::CLUSTER_ROLE_BINDING).delete(name_of(&binding)).await.unwrap();
-    until(&cluster.all(kind::CLUSTER_ROLE_BINDING), name_of(&binding), REPAIR_TIME, |live| live["subjects"] == binding["subjects"]).await;
+    until(&cluster.all(kind::CLUSTER_ROLE_BINDING), name_of(&binding), REPAIR_TIME, |live| {
+        live["subjects"] == binding["subjects"]
+    })
+    .await;
     let properties = "operatorframework.io/properties";
-    operator.objects(kind::CSV).patch("widgets.v1.0.0", &json!({ "metadata": { "annotations": { properties: null } } })).await.unwrap();
-    until(&operator.objects(kind::DEPLOYMENT), "widgets", REPAIR_TIME, |live| live["spec"]["template"]["metadata"]["annotations"][properties].is_null()).await;
+    operator
+        .objects(kind::CSV)
+        .patch("widgets.v1.0.0", &json!({ "metadata": { "annotations": { properties: null } } }))
+        .await
+        .unwrap();
+    until(&operator.objects(kind::DEPLOYMENT), "widgets", REPAIR_TIME, |live| {
+        live["spec"]["template"]["metadata"]["annotations"][properties].is_null()
+    })
+    .await;
     traffic.stop().await.assert_flawless();
 
     cluster.marline(&["uninstall", "widgets", "-n", "widgets"]).await.unwrap().succeeded().unwrap();

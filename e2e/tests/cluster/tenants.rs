@@ -8,7 +8,13 @@ use crate::support::*;
 #[tokio::test]
 async fn a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missing() {
     let (cluster, _controller) = start().await;
-    create_group(&cluster, "tenant", "scoped", json!({ "targetNamespaces": ["tenant"], "serviceAccountName": "installer" })).await;
+    create_group(
+        &cluster,
+        "tenant",
+        "scoped",
+        json!({ "targetNamespaces": ["tenant"], "serviceAccountName": "installer" }),
+    )
+    .await;
     let operator = apply_by_hand(&cluster, without_permissions(for_any_targets("tenant")), "tenant").await;
     let groups = operator.objects(kind::OPERATOR_GROUP);
     until(&groups, "scoped", REPAIR_TIME, |group| e2e::has_condition(group, "OperatorGroupServiceAccount")).await;
@@ -18,7 +24,10 @@ async fn a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missin
 
     let everything = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": ["*"] }]);
     grant(&cluster, ("tenant", "installer"), Some("tenant"), "own-namespace", &everything).await;
-    let shown = operator.shows("\"system:serviceaccount:tenant:installer\" cannot patch resource \"clusterrolebindings\"").await.unwrap();
+    let shown = operator
+        .shows("\"system:serviceaccount:tenant:installer\" cannot patch resource \"clusterrolebindings\"")
+        .await
+        .unwrap();
     assert!(shown.starts_with("Failed"), "{shown}");
     // A second group is no way around the first.
     create_group(&cluster, "tenant", "unscoped", json!({})).await;
@@ -30,20 +39,37 @@ async fn a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missin
     groups.delete("unscoped").await.unwrap();
     grant(&cluster, ("tenant", "installer"), None, "whole-cluster", &everything).await;
     operator.shows("Succeeded").await.unwrap();
+
+    // An operator with no webhooks needs no more than its namespace. What users lack because of that is a notice.
+    cluster.all(kind::CLUSTER_ROLE_BINDING).delete("whole-cluster").await.unwrap();
+    let plain = |version: &str| {
+        without_permissions(for_any_targets("plain"))
+            .version(version)
+            .edit_csv(|csv| csv["spec"]["webhookdefinitions"] = json!([]))
+    };
+    let first = apply_by_hand(&cluster, plain("1.0.0").image("example.com/plain"), "tenant").await;
+    assert!(first.shows("Succeeded").await.unwrap().contains("cannot create ClusterRole"));
+    apply_by_hand(&cluster, plain("1.1.0").replaces("1.0.0").image("example.com/plain"), "tenant").await;
+    gone(&first.objects(kind::CSV), first.bundle.csv_name()).await;
 }
 
 #[tokio::test]
 async fn a_csv_cannot_claim_change_or_delete_what_is_anothers() {
     let (cluster, _controller) = start().await;
     let class = json!({ "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": { "name": "victims" }, "value": 1 });
-    let victim = cluster.install(SampleBundle::new("victim").with_aggregated_api().add_manifest(class), "victim").await.unwrap();
+    let victim =
+        cluster.install(SampleBundle::new("victim").with_aggregated_api().add_manifest(class), "victim").await.unwrap();
     cluster.quiet_for(std::time::Duration::from_secs(1)).await.unwrap();
     let classes = cluster.all(e2e::Kind::new("scheduling.k8s.io/v1", "priorityclasses"));
     let mut users = core_object("Secret", "victim", "users-service-cert");
     users["stringData"] = json!({ "password": "a user's" });
     cluster.apply(&users).await.unwrap();
     let state = async || {
-        let mut objects = vec![victim.crd().await.unwrap(), victim.deployment().await.unwrap(), classes.get("victims").await.unwrap()];
+        let mut objects = vec![
+            victim.crd().await.unwrap(),
+            victim.deployment().await.unwrap(),
+            classes.get("victims").await.unwrap(),
+        ];
         objects.extend(victim.objects(kind::SECRET).list().await.unwrap());
         for kind in [kind::VALIDATING_WEBHOOKS, kind::API_SERVICE, kind::CLUSTER_ROLE_BINDING] {
             objects.extend(victim.labelled(kind).await.unwrap());
@@ -54,27 +80,53 @@ async fn a_csv_cannot_claim_change_or_delete_what_is_anothers() {
     let before = state().await;
 
     let named = |thief: &str, deployment: &str| {
-        without_permissions(for_any_targets(thief)).edit_deployment(|entry| entry["name"] = deployment.into()).edit_csv(|csv| {
-            csv["spec"]["webhookdefinitions"].as_array_mut().unwrap().iter_mut().for_each(|webhook| webhook["deploymentName"] = deployment.into());
-        })
+        without_permissions(for_any_targets(thief)).edit_deployment(|entry| entry["name"] = deployment.into()).edit_csv(
+            |csv| {
+                csv["spec"]["webhookdefinitions"]
+                    .as_array_mut()
+                    .unwrap()
+                    .iter_mut()
+                    .for_each(|webhook| webhook["deploymentName"] = deployment.into());
+            },
+        )
     };
     create_group(&cluster, "elsewhere", "group", json!({ "targetNamespaces": ["elsewhere"] })).await;
     let api = json!({ "owned": [{ "name": "loot", "kind": "Loot", "group": "reports.victim.example.com", "version": "v1", "deploymentName": "thief-c-operator" }] });
     let victims_labels = json!({ "olm.owner": victim.bundle.csv_name(), "olm.owner.namespace": "victim", "olm.owner.kind": "ClusterServiceVersion" });
-    let namesake = named("thief-d", "victim-operator").edit_deployment(|entry| entry["label"] = victims_labels).edit_csv(|csv| {
-        csv["metadata"]["name"] = victim.bundle.csv_name().into();
-        csv["metadata"]["annotations"]["marline/inventory"] = "[\"PriorityClass/victims\"]".into();
-        csv["spec"]["webhookdefinitions"][0]["generateName"] = "validate.victim.example.com".into();
-    });
+    let namesake =
+        named("thief-d", "victim-operator").edit_deployment(|entry| entry["label"] = victims_labels).edit_csv(|csv| {
+            csv["metadata"]["name"] = victim.bundle.csv_name().into();
+            csv["metadata"]["annotations"]["marline/inventory"] = "[\"PriorityClass/victims\"]".into();
+            csv["spec"]["webhookdefinitions"][0]["generateName"] = "validate.victim.example.com".into();
+        });
     // Its name is taken by the victim's copy until that is out of the way.
-    let config = json!({ "apiVersion": "operators.coreos.com/v1", "kind": "OLMConfig", "metadata": { "name": "cluster" }, "spec": { "features": { "disableCopiedCSVs": true } } });
-    cluster.apply(&config).await.unwrap();
-    until(&cluster.all(kind::OLM_CONFIG), "cluster", e2e::PATIENCE, |config| e2e::has_condition(config, "DisabledCopiedCSVs")).await;
+    disable_copies(&cluster).await;
+
+    // It claims the victim's CRD under another kind, in order to convert it.
+    create_group(&cluster, "global", "group", json!({})).await;
+    let converter = without_permissions(SampleBundle::new("thief-e")).edit_csv(|csv| {
+        let crd = victim.bundle.crd_name();
+        csv["spec"]["customresourcedefinitions"]["owned"] = json!([{ "name": crd, "kind": "Other", "version": "v1" }]);
+        csv["spec"]["webhookdefinitions"][2]["conversionCRDs"] = json!([crd]);
+    });
 
     let attempts = [
-        (named("thief-a", "victim-operator"), "victim", "OwnerConflict: Deployment victim/victim-operator belongs to ClusterServiceVersion"),
-        (named("thief-b", "users"), "victim", "OwnerConflict: Secret victim/users-service-cert belongs to something other"),
-        (named("thief-c", "thief-c-operator").edit_csv(|csv| csv["spec"]["apiservicedefinitions"] = api), "elsewhere", "OwnerConflict: APIService"),
+        (
+            named("thief-a", "victim-operator"),
+            "victim",
+            "OwnerConflict: Deployment victim/victim-operator belongs to ClusterServiceVersion",
+        ),
+        (
+            named("thief-b", "users"),
+            "victim",
+            "OwnerConflict: Secret victim/users-service-cert belongs to something other",
+        ),
+        (
+            named("thief-c", "thief-c-operator").edit_csv(|csv| csv["spec"]["apiservicedefinitions"] = api),
+            "elsewhere",
+            "OwnerConflict: APIService",
+        ),
+        (converter, "global", "InterOperatorGroupOwnerConflict"),
         (namesake, "elsewhere", "Succeeded"),
     ];
     for (bundle, namespace, outcome) in attempts {

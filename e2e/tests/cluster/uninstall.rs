@@ -13,11 +13,25 @@ async fn nothing_is_left(operator: &Installed<'_>) {
     let look = async || {
         let mut left = operator.cluster.all(kind::OPERATOR).list().await?;
         left.extend(operator.cluster.all(kind::CSV).list().await?);
-        let cluster_wide = [kind::MUTATING_WEBHOOKS, kind::VALIDATING_WEBHOOKS, kind::CLUSTER_ROLE, kind::CLUSTER_ROLE_BINDING, kind::ROLE_BINDING];
+        let cluster_wide = [
+            kind::MUTATING_WEBHOOKS,
+            kind::VALIDATING_WEBHOOKS,
+            kind::CLUSTER_ROLE,
+            kind::CLUSTER_ROLE_BINDING,
+            kind::ROLE_BINDING,
+        ];
         for kind in cluster_wide.into_iter().chain([Kind::new(PRIORITY_CLASSES.0, PRIORITY_CLASSES.1)]) {
             left.extend(operator.labelled(kind).await?);
         }
-        for kind in [kind::DEPLOYMENT, kind::POD, kind::SERVICE, kind::SECRET, kind::ROLE, kind::SERVICE_ACCOUNT, kind::OPERATOR_CONDITION] {
+        for kind in [
+            kind::DEPLOYMENT,
+            kind::POD,
+            kind::SERVICE,
+            kind::SECRET,
+            kind::ROLE,
+            kind::SERVICE_ACCOUNT,
+            kind::OPERATOR_CONDITION,
+        ] {
             left.extend(operator.objects(kind).list().await?);
         }
         // A group's roles last as long as the group.
@@ -56,7 +70,10 @@ async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversi
     nothing_is_left(&operator).await;
     let writes = mark.writes().unwrap();
     let order = ["validatingwebhookconfigurations", "customresourcedefinitions", "deployments", "clusterrolebindings"];
-    assert!(order.map(|resource| writes.iter().position(|write| write.resource == resource).unwrap()).is_sorted(), "{writes:#?}");
+    assert!(
+        order.map(|resource| writes.iter().position(|write| write.resource == resource).unwrap()).is_sorted(),
+        "{writes:#?}"
+    );
 
     assert_eq!(operator.templates("v1").get("kept").await.unwrap()["spec"], spec_of(&operator, "v1"));
     assert!(operator.templates("v1alpha1").get("kept").await.is_err());
@@ -83,7 +100,11 @@ async fn objects_stored_in_two_versions_keep_their_conversion_until_uninstall_re
     operator.run_install(&["--wait"]).await.unwrap().succeeded().unwrap();
     eventually("conversion", PATIENCE, async || operator.templates("v1").list().await).await;
     let preview = operator.run(&["uninstall", "--dry-run"]).await.unwrap().succeeded().unwrap();
-    assert!(preview.stdout.contains("rewritten in the storage version") && operator.csv().await.is_ok(), "{}", preview.stdout);
+    assert!(
+        preview.stdout.contains("rewritten in the storage version") && operator.csv().await.is_ok(),
+        "{}",
+        preview.stdout
+    );
     operator.run(&["uninstall"]).await.unwrap().succeeded().unwrap();
     assert_eq!(operator.objects(kind::OPERATOR_GROUP).list().await.unwrap(), Vec::<Value>::new());
     nothing_is_left(&operator).await;
@@ -99,10 +120,14 @@ async fn delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers() {
     let created = operator.templates("v1").create(&operator.bundle.template("v1", "held", 1)).await.unwrap();
     assert!(created["metadata"]["finalizers"].is_array());
 
-    let unconfirmed = cluster.marline_with_input(&["uninstall", "purged-operator", "-n", "purged", "--delete-crds"], "n\n").await.unwrap();
+    let unconfirmed = cluster
+        .marline_with_input(&["uninstall", "purged-operator", "-n", "purged", "--delete-crds"], "n\n")
+        .await
+        .unwrap();
     assert_refused(&unconfirmed, &["1 CRDs and their 3 objects?", "nothing was deleted"]);
     assert_eq!(operator.templates("v1").list().await.unwrap().len(), 3);
-    let confirmed = cluster.marline_with_input(&["uninstall", "purged-operator", "-n", "purged", "--delete-crds"], "y\n").await;
+    let confirmed =
+        cluster.marline_with_input(&["uninstall", "purged-operator", "-n", "purged", "--delete-crds"], "y\n").await;
     confirmed.unwrap().succeeded().unwrap();
     assert!(operator.crd().await.is_err());
     nothing_is_left(&operator).await;
@@ -112,7 +137,8 @@ async fn delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers() {
 async fn a_deleted_namespace_does_not_hang_and_a_csv_without_its_finalizer_leaves_no_webhook() {
     let (cluster, mut controller) = start().await;
     // Its own webhook would refuse the deletion of its namespace's content once its pods are gone.
-    let operator = cluster.install(with_guard(SampleBundle::new("doomed"), "maps", "", &["configmaps"]), "doomed").await.unwrap();
+    let operator =
+        cluster.install(with_guard(SampleBundle::new("doomed"), "maps", "", &["configmaps"]), "doomed").await.unwrap();
     let elsewhere = cluster.namespaced(operator.bundle.templates("v1"), "default");
     elsewhere.create(&operator.bundle.template("v1", "kept", 2)).await.unwrap();
     cluster.apply(&core_object("ConfigMap", "doomed", "content")).await.unwrap();

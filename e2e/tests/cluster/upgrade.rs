@@ -1,4 +1,4 @@
-//! Upgrades under load. Each runs twice: undisturbed, and with marline killed whenever it has written.
+//! Upgrades under load. Each runs twice: undisturbed, and with marline killed after every few writes.
 
 use e2e::{Cluster, Installed, MISSING_IMAGE, PATIENCE, SampleBundle, eventually, kind};
 use serde_json::{Value, json};
@@ -50,11 +50,16 @@ async fn two_upgrades_in_a_row_pass_everything_on_in_place() {
         let kept = async || {
             let webhooks = first.labelled(kind::VALIDATING_WEBHOOKS).await.unwrap();
             let account = first.objects(kind::SERVICE_ACCOUNT).get(&first.bundle.package()).await.unwrap();
-            let objects = [webhooks, vec![account, first.deployment().await.unwrap(), first.secret().await.unwrap()]].concat();
-            (objects.iter().map(|object| object["metadata"]["uid"].clone()).collect::<Vec<_>>(), first.ca_hash().await.unwrap())
+            let objects =
+                [webhooks, vec![account, first.deployment().await.unwrap(), first.secret().await.unwrap()]].concat();
+            (
+                objects.iter().map(|object| object["metadata"]["uid"].clone()).collect::<Vec<_>>(),
+                first.ca_hash().await.unwrap(),
+            )
         };
         let before = kept().await;
-        upgrade(first, version(first, "1.1.0").replaces("1.0.0")).await;
+        upgrade(first, with_settings(version(first, "1.1.0").replaces("1.0.0"), "new")).await;
+        eventually("the old rule to go", PATIENCE, async || readable(first).await == ["new"]).await;
         let skips = json!([format!("{}.v1.1.0", first.bundle.package())]);
         let narrower = json!([{ "apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"] }]);
         let third = version(first, "1.2.0").edit_csv(|csv| {
@@ -73,7 +78,7 @@ async fn two_upgrades_in_a_row_pass_everything_on_in_place() {
             has_event(&first.objects(kind::EVENT), reason).await;
         }
     };
-    under_load(|bundle| bundle, scenario).await;
+    under_load(|bundle| with_settings(bundle, "old"), scenario).await;
 }
 
 #[tokio::test]
@@ -81,8 +86,11 @@ async fn a_dropped_webhook_goes_before_the_new_pods_and_an_added_one_comes_after
     let scenario = async |first: &Installed| {
         let next = with_guard(version(first, "1.1.0"), "added", "example.org", &["gadgets"]);
         let next = begin(first, next).await;
-        let has = async |name: &str| first.webhook_names().await.unwrap().iter().any(|webhook| webhook.starts_with(name));
-        let runs = async |tag: &str| json!(first.objects(kind::POD).list().await.unwrap()).to_string().contains(&format!("sample:{tag}"));
+        let has =
+            async |name: &str| first.webhook_names().await.unwrap().iter().any(|webhook| webhook.starts_with(name));
+        let runs = async |tag: &str| {
+            json!(first.objects(kind::POD).list().await.unwrap()).to_string().contains(&format!("sample:{tag}"))
+        };
         let is_added = async || {
             assert!(!runs("1.1.0").await || !has("dropped").await, "a new pod runs beside the dropped webhook");
             has("added").await
@@ -100,13 +108,20 @@ async fn a_changed_selector_and_a_renamed_deployment_leave_no_gap() {
         upgrade(first, with_selector(version(first, "1.1.0"))).await;
         assert_eq!(names(first.cluster, kind::REPLICA_SET, &first.namespace).await.len(), 1);
 
-        let renamed = version(first, "1.2.0").edit_deployment(|deployment| deployment["name"] = "renamed".into()).edit_csv(|csv| {
-            let webhooks = csv["spec"]["webhookdefinitions"].as_array_mut().unwrap();
-            webhooks.iter_mut().for_each(|webhook| webhook["deploymentName"] = "renamed".into());
-        });
+        let renamed = version(first, "1.2.0")
+            .edit_deployment(|deployment| deployment["name"] = "renamed".into())
+            .edit_csv(|csv| {
+                let webhooks = csv["spec"]["webhookdefinitions"].as_array_mut().unwrap();
+                webhooks.iter_mut().for_each(|webhook| webhook["deploymentName"] = "renamed".into());
+            });
         upgrade(first, renamed).await;
-        for (kind, name) in [(kind::DEPLOYMENT, "renamed"), (kind::SERVICE, "renamed-service"), (kind::SECRET, "renamed-service-cert")] {
-            eventually("the old objects to go", PATIENCE, async || names(first.cluster, kind.clone(), &first.namespace).await == [name]).await;
+        for (kind, name) in
+            [(kind::DEPLOYMENT, "renamed"), (kind::SERVICE, "renamed-service"), (kind::SECRET, "renamed-service-cert")]
+        {
+            eventually("the old objects to go", PATIENCE, async || {
+                names(first.cluster, kind.clone(), &first.namespace).await == [name]
+            })
+            .await;
         }
     };
     under_load(|bundle| bundle, scenario).await;
@@ -118,7 +133,10 @@ async fn an_upgrade_in_the_middle_of_a_rotation_finishes_both() {
         for (key, next) in [("next.crt", "1.1.0"), ("previous-ca.crt", "1.2.0")] {
             let old = first.ca_hash().await.unwrap();
             first.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
-            until(&first.objects(kind::SECRET), &first.secret_name(), PATIENCE, |secret| !secret["data"][key].is_null()).await;
+            until(&first.objects(kind::SECRET), &first.secret_name(), PATIENCE, |secret| {
+                !secret["data"][key].is_null()
+            })
+            .await;
             upgrade(first, version(first, next)).await;
             first.rotated_from(&old).await.unwrap();
         }
@@ -127,10 +145,17 @@ async fn an_upgrade_in_the_middle_of_a_rotation_finishes_both() {
 }
 
 fn with_settings(bundle: SampleBundle, value: &str) -> SampleBundle {
-    let settings = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "settings" }, "data": { value: "" } });
+    let settings =
+        json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "settings" }, "data": { value: "" } });
     let rule = json!({ "apiGroups": [""], "resources": ["configmaps"], "resourceNames": [value], "verbs": ["get"] });
     let role = json!({ "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": { "name": "reader" }, "rules": [rule] });
     bundle.add_manifest(settings).add_manifest(role)
+}
+
+/// The ConfigMaps that the role of [`with_settings`] covers.
+async fn readable(operator: &Installed<'_>) -> Vec<Value> {
+    let role = operator.objects(kind::ROLE).get("reader").await.unwrap();
+    role["rules"].as_array().unwrap().iter().map(|rule| rule["resourceNames"][0].clone()).collect()
 }
 
 #[tokio::test]
@@ -139,7 +164,13 @@ async fn a_failed_upgrade_leaves_the_old_pods_serving_and_is_rolled_back_whole()
         let state = async || -> Value {
             let settings = first.objects(kind::CONFIG_MAP).get("settings").await.unwrap();
             let (crd, deployment) = (first.crd().await.unwrap(), first.deployment().await.unwrap());
-            json!([crd["spec"], deployment["spec"], settings["data"], first.webhook_names().await.unwrap(), first.pod_uids().await.unwrap()])
+            json!([
+                crd["spec"],
+                deployment["spec"],
+                settings["data"],
+                first.webhook_names().await.unwrap(),
+                first.pod_uids().await.unwrap()
+            ])
         };
         let before = state().await;
         let broken = |bundle: SampleBundle| {
@@ -151,27 +182,38 @@ async fn a_failed_upgrade_leaves_the_old_pods_serving_and_is_rolled_back_whole()
         let second = begin(first, broken(version(first, "1.1.0"))).await;
         second.shows("ImagePullBackOff").await.unwrap();
         first.shows("Replacing BeingReplaced").await.unwrap();
-        eventually("the dropped webhook to return", PATIENCE, async || json!(first.webhook_names().await.unwrap()) == before[3]).await;
+        eventually("the dropped webhook to return", PATIENCE, async || {
+            json!(first.webhook_names().await.unwrap()) == before[3]
+        })
+        .await;
         assert_ne!(state().await[0], before[0]);
         first.run(&["rollback"]).await.unwrap().succeeded().unwrap();
         eventually("the old state", PATIENCE, async || state().await == before).await;
-        assert_eq!(first.objects(kind::ROLE).get("reader").await.unwrap()["rules"][0]["resourceNames"], json!(["old"]));
+        assert_eq!(readable(first).await, ["old"]);
 
         let second = begin(first, with_selector(broken(version(first, "1.1.0")))).await;
         second.shows("ImagePullBackOff").await.unwrap();
+        assert_eq!(readable(first).await, ["new", "old"]);
         second.objects(kind::CSV).delete(second.bundle.csv_name()).await.unwrap();
         first.stands_alone().await.unwrap();
         eventually("the old state", PATIENCE, async || state().await == before).await;
-        eventually("the kept copies to go", PATIENCE, async || names(first.cluster, kind::SECRET, &first.namespace).await == [first.secret_name()]).await;
+        assert_eq!(readable(first).await, ["old"]);
+        eventually("the kept copies to go", PATIENCE, async || {
+            names(first.cluster, kind::SECRET, &first.namespace).await == [first.secret_name()]
+        })
+        .await;
     };
-    under_load(|bundle| with_guard(with_settings(bundle, "old"), "dropped", "example.org", &["gizmos"]), scenario).await;
+    under_load(|bundle| with_guard(with_settings(bundle, "old"), "dropped", "example.org", &["gizmos"]), scenario)
+        .await;
 }
 
 #[tokio::test]
 async fn a_third_version_gets_past_a_second_that_never_came_up() {
     let scenario = async |first: &Installed| {
         let second = version(first, "1.1.0").image(MISSING_IMAGE);
-        let second = begin(first, second.edit_deployment(|deployment| deployment["spec"]["progressDeadlineSeconds"] = 2.into())).await;
+        let second =
+            begin(first, second.edit_deployment(|deployment| deployment["spec"]["progressDeadlineSeconds"] = 2.into()))
+                .await;
         assert!(second.shows("Failed InstallCheckFailed").await.unwrap().contains("marline rollback"));
         upgrade(first, version(first, "1.2.0").replaces("1.1.0")).await;
     };

@@ -6,7 +6,12 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn versions(crd: &Value) -> Value {
-    crd["spec"]["versions"].as_array().unwrap().iter().map(|version| json!([version["name"], version["storage"]])).collect()
+    crd["spec"]["versions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|version| json!([version["name"], version["storage"]]))
+        .collect()
 }
 
 /// The sample as it was before `v1`, and so before it needed conversion.
@@ -46,7 +51,12 @@ async fn objects_keep_their_content_while_a_version_comes_and_another_goes() {
     assert_eq!(crd["status"]["storedVersions"], json!(["v1alpha1", "v1"]));
 
     let third = for_any_targets("moving").version("1.2.0");
-    assert_refused_unchanged(&second, third.clone(), &["would lose version v1alpha1", "marline migrate templates.moving.example.com"]).await;
+    assert_refused_unchanged(
+        &second,
+        third.clone(),
+        &["would lose version v1alpha1", "marline migrate templates.moving.example.com"],
+    )
+    .await;
     cluster.marline(&["migrate", &third.crd_name()]).await.unwrap().succeeded().unwrap();
     let third = cluster.install(third, "moving").await.unwrap();
     let crd = third.crd().await.unwrap();
@@ -64,12 +74,18 @@ async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names() {
     let plain = || for_any_targets("schema").edit_csv(|csv| csv["spec"]["webhookdefinitions"] = json!([]));
     let first = cluster.install(plain(), "schema").await.unwrap();
     // More than a page, with the culprit on the last.
-    for (name, replicas) in (0..210).map(|index| (format!("t{index}"), 3)).chain([("zero".into(), 0), ("zz-large".into(), 9)]) {
+    for (name, replicas) in
+        (0..210).map(|index| (format!("t{index}"), 3)).chain([("zero".into(), 0), ("zz-large".into(), 9)])
+    {
         first.templates("v1").create(&first.bundle.template("v1", &name, replicas)).await.unwrap();
     }
     // One of them is at fault already, which no upgrade is to blame for.
     let at_least_one = || limited(plain(), "minimum", 1);
-    cluster.all(kind::CRD).patch(&first.bundle.crd_name(), &json!({ "spec": at_least_one().crd()["spec"] })).await.unwrap();
+    cluster
+        .all(kind::CRD)
+        .patch(&first.bundle.crd_name(), &json!({ "spec": at_least_one().crd()["spec"] }))
+        .await
+        .unwrap();
 
     let causes = ["rejects 1 of its objects", "schema/zz-large: spec.scale.replicas"];
     assert_refused_unchanged(&first, limited(at_least_one().version("1.1.0"), "maximum", 5), &causes).await;
@@ -87,19 +103,35 @@ async fn a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion
         crd["spec"]["names"]["shortNames"] = json!(["tpl"]);
     });
     let secrets = json!({ "apiGroups": [""], "resources": ["secrets"], "verbs": ["get"] });
-    let next = next.edit_csv(|csv| push(&mut csv["spec"]["install"]["spec"]["clusterPermissions"][0]["rules"], secrets));
+    let next =
+        next.edit_csv(|csv| push(&mut csv["spec"]["install"]["spec"]["clusterPermissions"][0]["rules"], secrets));
 
     let before = first.crd().await.unwrap();
-    let shown = cluster.operator(next.clone(), "preview").run_install(&["--dry-run"]).await.unwrap().succeeded().unwrap().stdout;
+    let shown = cluster
+        .operator(next.clone(), "preview")
+        .run_install(&["--dry-run"])
+        .await
+        .unwrap()
+        .succeeded()
+        .unwrap()
+        .stdout;
     let parts = ["cluster-wide: get secrets", "+ validating webhook added.preview", "- tpl", "sample:1.1.0"];
-    assert!(parts.map(|part| shown.find(part).unwrap_or_else(|| panic!("no {part:?} in {shown}"))).is_sorted(), "{shown}");
+    assert!(
+        parts.map(|part| shown.find(part).unwrap_or_else(|| panic!("no {part:?} in {shown}"))).is_sorted(),
+        "{shown}"
+    );
     assert_eq!(first.crd().await.unwrap(), before);
     first.stands_alone().await.unwrap();
 
     let second = cluster.install(next, "preview").await.unwrap();
     assert_eq!(second.crd().await.unwrap()["spec"]["conversion"], before["spec"]["conversion"]);
     traffic.stop().await.assert_flawless();
-    assert_refused_unchanged(&second, SampleBundle::new("preview"), &["is older than the installed", "--allow-downgrade"]).await;
+    assert_refused_unchanged(
+        &second,
+        SampleBundle::new("preview"),
+        &["is older than the installed", "--allow-downgrade"],
+    )
+    .await;
     assert_refused(&second.run(&["rollback"]).await.unwrap(), &["no unfinished upgrade"]);
 }
 
@@ -110,11 +142,12 @@ async fn an_operator_holds_back_its_upgrade_until_an_admin_overrides_it() {
     let (conditions, name) = (first.objects(kind::OPERATOR_CONDITION), first.bundle.csv_name());
     assert_eq!(first.deployment().await.unwrap()["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"], name);
     assert_eq!(first.objects(kind::ROLE_BINDING).get(name).await.unwrap()["subjects"][0]["name"], "held-operator");
-    let upgradeable = |status: &str| {
-        json!([{ "type": "Upgradeable", "status": status, "reason": "Migrating", "message": "moving data", "lastTransitionTime": "2026-01-01T00:00:00Z" }])
-    };
+    let upgradeable = |status: &str| json!([{ "type": "Upgradeable", "status": status, "reason": "Migrating", "message": "moving data", "lastTransitionTime": "2026-01-01T00:00:00Z" }]);
     conditions.patch(name, &json!({ "spec": { "conditions": upgradeable("False") } })).await.unwrap();
-    until(&conditions, name, PATIENCE, |live| live["status"]["conditions"][0]["observedGeneration"] == live["metadata"]["generation"]).await;
+    until(&conditions, name, PATIENCE, |live| {
+        live["status"]["conditions"][0]["observedGeneration"] == live["metadata"]["generation"]
+    })
+    .await;
 
     let next = SampleBundle::new("held").version("1.1.0");
     let changes_crd = next.clone().edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
@@ -134,7 +167,8 @@ async fn an_operator_holds_back_its_upgrade_until_an_admin_overrides_it() {
 #[tokio::test]
 async fn an_older_release_in_another_namespace_leaves_the_newer_crd_alone() {
     let (cluster, _controller) = start().await;
-    let newer = for_any_targets("twice").version("2.0.0").edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
+    let newer =
+        for_any_targets("twice").version("2.0.0").edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
     for (bundle, namespace) in [(newer, "new"), (for_any_targets("twice"), "old")] {
         let operator = cluster.operator(bundle, namespace);
         operator.run_install(&["--target-namespace", namespace, "--wait"]).await.unwrap().succeeded().unwrap();
@@ -144,8 +178,18 @@ async fn an_older_release_in_another_namespace_leaves_the_newer_crd_alone() {
     for namespace in ["new", "old"] {
         let operator = cluster.operator(for_any_targets("twice"), namespace);
         assert_eq!(operator.webhook_names().await.unwrap().len(), 2);
-        assert!(operator.labelled(kind::CLUSTER_ROLE_BINDING).await.unwrap().iter().any(|binding| name_of(binding).contains("auth-delegator")));
+        assert!(
+            operator
+                .labelled(kind::CLUSTER_ROLE_BINDING)
+                .await
+                .unwrap()
+                .iter()
+                .any(|binding| name_of(binding).contains("auth-delegator"))
+        );
     }
-    let too_old = cluster.operator(only_v1alpha1("twice").edit_csv(|csv| csv["spec"]["installModes"][0]["supported"] = true.into()), "older");
+    let too_old = cluster.operator(
+        only_v1alpha1("twice").edit_csv(|csv| csv["spec"]["installModes"][0]["supported"] = true.into()),
+        "older",
+    );
     assert_refused(&too_old.run_install(&["--target-namespace=older"]).await.unwrap(), &["no longer serves v1alpha1"]);
 }

@@ -45,8 +45,8 @@ impl Api {
         if let (Err(Error::Refused { code: 422, .. }), Some(fallback)) = (&result, &write.fallback) {
             result = self.act(&call, fallback).await;
         }
-        if let (Ok(Outcome::Written(object)), Some(then), false) = (&result, &write.then, dry_run) {
-            call.seen = Some(Version::of(object));
+        if let (Ok(outcome), Some(then), false) = (&result, &write.then, dry_run) {
+            call.seen = if let Outcome::Written(object) = outcome { Some(Version::of(object)) } else { None };
             result = self.act(&call, then).await;
         }
         if write.key.kind == Kind::SECRET { result.map_err(Error::redacted) } else { result }
@@ -71,7 +71,7 @@ impl Api {
                 self.patch(call, &format!("{at}/status"), &[Action::set("/status", status.clone())]).await?
             }
             Action::MergeManagers => {
-                let merged = managed_fields::merged(&self.get_whole(call.key).await?);
+                let merged = managed_fields::merged(&self.get_whole(call.key).await?, self.manager);
                 self.patch(call, &at, &[Action::set("/metadata/managedFields", merged)]).await?
             }
             Action::Delete | Action::Orphan => {

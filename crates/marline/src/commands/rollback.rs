@@ -1,9 +1,10 @@
 use anyhow::{Context, Result, bail};
-use marline_plan::install::rollback;
+use marline_plan::install::rollback::{self, Restorer};
 use marline_plan::model::{Action, Kind, Write};
 
 use crate::cluster::Connection;
 use crate::operators::{self, Named};
+use crate::output;
 use crate::waiting::Progress;
 
 #[derive(clap::Args)]
@@ -29,10 +30,9 @@ pub async fn run(Args { operator }: Args, connection: &Connection) -> Result<()>
     };
 
     let mut progress = Progress::start(operator.timeout);
-    for write in snapshot
-        .plan(|view| rollback::restores(&newest, view, |kind| !rollback::is_restored_by_controller(kind)))
-        .await?
-    {
+    let restores = snapshot.plan(|view| rollback::restores(&newest, view, Restorer::Caller)).await?;
+    let (crds, others): (Vec<_>, Vec<_>) = restores.into_iter().partition(|write| write.key.kind == Kind::CRD);
+    for write in others {
         cluster.api.write(&write).await.with_context(|| format!("cannot restore {}", write.key))?;
         progress.done(&format!("{} restored", write.key));
     }
@@ -42,6 +42,15 @@ pub async fn run(Args { operator }: Args, connection: &Connection) -> Result<()>
         .write(&Write::to(&newest, Action::Delete))
         .await
         .with_context(|| format!("cannot delete {}; run this again", newest.key))?;
+    // CRDs wait until the new version no longer claims them. The controller restores them too, unless the group's
+    // account may not, so a conflict only means that it was first.
+    for write in crds {
+        if let Err(error) = cluster.api.write(&write).await
+            && error.code() != Some(409)
+        {
+            output::tell(&format!("warning: cannot restore {}: {error}", write.key));
+        }
+    }
     progress.until_gone(&cluster.api, &newest.key).await?;
     if csvs.len() == 1 {
         progress.until_succeeded(&cluster.api, &older.key).await?;

@@ -1,7 +1,7 @@
 //! What an installer made for an operator. The controller reports what is missing of it and takes back what no target
 //! needs. It grants only what an approved InstallPlan holds.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Pass;
 use super::grants::Grants;
@@ -9,14 +9,14 @@ use super::standing::Standing;
 use crate::group::Targets;
 use crate::install::inventory;
 use crate::json::{self, Json};
-use crate::model::{Kind, Object, Question, Write};
+use crate::model::{Key, Kind, Object, Question, Write};
 use crate::names;
 use crate::render::{Owner, Release, permissions};
 
 impl Pass<'_, '_> {
     pub(super) fn report_missing(&mut self, release: &Release) {
         let listed = inventory::of(self.csv).unwrap_or_default();
-        let is_missing = |key: &&crate::model::Key| {
+        let is_missing = |key: &&Key| {
             inventory::is_watched(key.kind)
                 && self.view.get(key).is_none()
                 && *self.view.ask(Question::Exists((*key).clone())) == false
@@ -69,6 +69,25 @@ impl Pass<'_, '_> {
         let spread: Vec<_> =
             Kind::RBAC.iter().flat_map(|kind| self.view.labelled(*kind, &self.csv.key)).filter(is_spread).collect();
         self.write(spread.into_iter().filter_map(Write::delete).map(Write::optional));
+    }
+
+    /// A bundled role holds the rules of both releases during an upgrade. Afterwards the old ones are taken out.
+    pub(super) fn finish_roles(&mut self) {
+        for role in inventory::of(self.csv)
+            .unwrap_or_default()
+            .iter()
+            .filter(|key| Kind::RBAC.contains(&key.kind))
+            .filter_map(|key| self.view.get(key))
+        {
+            let form: Value =
+                role.annotation(names::FINAL_FORM).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+            let is_narrower = form["rules"].items().iter().all(|rule| role["rules"].items().contains(rule));
+            if form["csv"] == self.csv.name() && self.lineage.owns(role) && is_narrower {
+                let patch =
+                    json!({ "metadata": { "annotations": { names::FINAL_FORM: null } }, "rules": form["rules"] });
+                self.write([Write::merge(role, patch).optional()]);
+            }
+        }
     }
 
     /// Creates again the accounts and RBAC of this CSV's approved InstallPlan, and spreads its Roles to the targets.

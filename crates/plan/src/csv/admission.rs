@@ -57,11 +57,12 @@ impl<'a> Pass<'a, '_> {
         }
         // A webhook that only changes its name stays until its successor is there.
         registered.stale.retain(|live| {
-            let service = &live["webhooks"][0]["clientConfig"]["service"];
+            let (service, rules) = (&live["webhooks"][0]["clientConfig"]["service"], &live["webhooks"][0]["rules"]);
             !awaited.iter().any(|own| {
                 admission::kind(own) == live.key.kind
                     && service["path"].text() == own.webhook_path
                     && service["port"] == own.port()
+                    && *rules == admission::rules(own)
             })
         });
         self.ensure_api_services(what, &mut registered);
@@ -79,7 +80,9 @@ impl<'a> Pass<'a, '_> {
         // OLM's configurations have generated names, and are found by their label.
         let name = names::label_value(&webhook.generate_name);
         let is_it = |live: &&Object| {
-            live.key.kind == admission::kind(webhook) && live.label(names::WEBHOOK_NAME) == Some(&name)
+            live.key.kind == admission::kind(webhook)
+                && (live.label(names::WEBHOOK_NAME) == Some(&name)
+                    || live["webhooks"][0]["name"] == webhook.generate_name)
         };
         let live = self
             .view
@@ -108,6 +111,7 @@ impl<'a> Pass<'a, '_> {
             wanted = Object::at(live.key.clone(), wanted.value);
         }
         let mut wanted = drift::stamp(wanted);
+        drift::keep_olms_hash(&mut wanted, live, names::WEBHOOK_HASH);
         let entry = &mut wanted.value["webhooks"][0];
         entry["clientConfig"]["caBundle"] = ca_bundle;
         let Some(live) = live else {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Pass, ownership, pods};
 use crate::json::{self, Json};
-use crate::model::{Action, Kind, Object, Question, Write};
+use crate::model::{Action, Kind, Object, Question, Tag, Write};
 use crate::render::backend;
 use crate::{names, secret, status};
 
@@ -52,7 +52,22 @@ impl Certificate {
 impl<'a> Pass<'a, '_> {
     /// The lineage's webhook configurations and APIServices.
     pub(super) fn registrations(&self) -> Vec<&'a Object> {
-        [Kind::MUTATING, Kind::VALIDATING, Kind::API_SERVICE].map(|kind| self.lineage.objects(kind, self.view)).concat()
+        let mut found = [Kind::MUTATING, Kind::VALIDATING, Kind::API_SERVICE]
+            .map(|kind| self.lineage.objects(kind, self.view))
+            .concat();
+        // One that has lost its labels is known by marline's annotation and the Service that it calls.
+        let callers =
+            Kind::ADMISSION.into_iter().flat_map(|kind| self.view.tagged(kind, Tag::Calls(self.namespace().into())));
+        found.extend(callers.filter(|live| {
+            let secret = names::secret(live["webhooks"][0]["clientConfig"]["service"]["name"].text());
+            live.annotation(names::INTENT).is_some()
+                && live.labelled_owner().is_none()
+                && self
+                    .view
+                    .get(&Kind::SECRET.key(self.namespace(), &secret))
+                    .is_some_and(|secret| self.lineage.owns(secret))
+        }));
+        found
     }
 
     pub(super) fn holders(&self, service: &str) -> Vec<Holder<'a>> {
@@ -221,17 +236,17 @@ impl<'a> Pass<'a, '_> {
                 continue;
             };
             for holder in self.holders(service) {
-                if holder.config["caBundle"] != ca_bundle && !self.plan.touches(&holder.object.key) {
+                if holder.config["caBundle"] != ca_bundle {
                     let operation = Action::set(&format!("{}/caBundle", holder.pointer), ca_bundle.clone());
-                    self.write([Write::to(holder.object, Action::Patch(vec![operation])).about("caBundle")]);
+                    self.plan.back_up(Write::to(holder.object, Action::Patch(vec![operation])).about("caBundle"));
                 }
             }
-            if let Some(live) =
-                self.mounting_deployment(service).filter(|live| !live.is_deleting() && !self.plan.touches(&live.key))
+            if let Some(live) = self.mounting_deployment(service).filter(|live| !live.is_deleting())
                 && live["spec"]["template"]["metadata"]["annotations"][HASH_ANNOTATION] != published.pod_hash
             {
                 let template = json!({ "metadata": { "annotations": { HASH_ANNOTATION: published.pod_hash } } });
-                self.write([Write::merge(live, json!({ "spec": { "template": template } })).about(HASH_ANNOTATION)]);
+                self.plan
+                    .back_up(Write::merge(live, json!({ "spec": { "template": template } })).about(HASH_ANNOTATION));
             }
         }
     }

@@ -42,7 +42,7 @@ impl<'a> Pass<'a, '_> {
     fn runs_as_written(&self, rollout: &Rollout, block: &Verdict) -> bool {
         !matches!(block.reason, Reason::OwnerConflict | Reason::InterOperatorGroupOwnerConflict)
             && lineage::has_started(self.csv, self.view)
-            && rollout.workloads.iter().all(|workload| workload.is_current || workload.live.is_none())
+            && rollout.workloads.iter().all(|workload| workload.is_current)
     }
 
     fn install(&mut self, release: &Release, rollout: &Rollout<'a>) -> (Verdict, Certificates) {
@@ -56,13 +56,21 @@ impl<'a> Pass<'a, '_> {
                 self.remove_backend(service);
             }
         }
+        let older = self.older_release(release).filter(|_| !rollout.is_cut_over);
+        // A renamed Deployment's old Service answers until the cut-over.
+        let outgoing = older
+            .iter()
+            .flat_map(Release::backends)
+            .filter(|old| unwanted.contains(&old.service_name) && services.contains(&old.service_name));
+        for backend in outgoing.collect::<Vec<_>>() {
+            self.ensure_backend(&backend, rollout);
+        }
         let certificates = self.rotate(services);
         let mut is_prepared = true;
         for backend in &backends {
             is_prepared &= self.ensure_backend(backend, rollout);
         }
 
-        let older = self.older_release(release).filter(|_| !rollout.is_cut_over);
         is_prepared &= self.wire_conversions(release, older.as_ref(), &certificates);
         let registered =
             self.register(&Registering { release, older: older.as_ref(), rollout, certificates: &certificates });
@@ -78,6 +86,7 @@ impl<'a> Pass<'a, '_> {
         if verdict.phase == Phase::Succeeded {
             self.keep_user_roles(release);
             self.narrow_access(release);
+            self.finish_roles();
             self.report_missing(release);
             self.dismiss_predecessors();
         }
@@ -151,8 +160,7 @@ impl<'a> Pass<'a, '_> {
         if !rollout.is_established() {
             return waiting;
         }
-        if let Some(down) = rollout.workloads.iter().find(|workload| !workload.live.is_some_and(rollout::is_available))
-        {
+        if let Some(down) = rollout.workloads.iter().find(|workload| !workload.live.is_some_and(has_pods)) {
             return Verdict::failed(Reason::ComponentUnhealthy, explained(down, "is not available"));
         }
         if !self.lineage.before(self.csv).is_empty() && !rollout.are_old_pods_gone {
@@ -206,7 +214,7 @@ impl<'a> Pass<'a, '_> {
 
     /// The old CSVs go, oldest first, only after this one's success is on record.
     fn dismiss_predecessors(&mut self) {
-        if self.csv["status"]["phase"] != "Succeeded" || !self.plan.writes.is_empty() {
+        if self.csv["status"]["phase"] != "Succeeded" {
             return;
         }
         match self.lineage.members.first().filter(|oldest| oldest.key != self.csv.key) {
@@ -244,4 +252,9 @@ impl<'a> Pass<'a, '_> {
             ..verdict.into()
         }
     }
+}
+
+/// Fewer pods than wanted, as while an autoscaler adds one, is no failure.
+fn has_pods(deployment: &Object) -> bool {
+    deployment["status"]["availableReplicas"].number() > 0 || deployment["spec"]["replicas"] == 0
 }

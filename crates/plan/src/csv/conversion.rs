@@ -26,7 +26,7 @@ impl<'a> Pass<'a, '_> {
             })
         };
         let secret = |crd: &Object| self.view.get(&Kind::SECRET.key(self.namespace(), &names::secret(service_of(crd))));
-        let mut crds = self.view.tagged(Kind::CRD, Tag::ConvertedIn(self.namespace().into()));
+        let mut crds = self.view.tagged(Kind::CRD, Tag::Calls(self.namespace().into()));
         crds.retain(|crd| match secret(crd) {
             Some(secret) if self.lineage.owns(secret) => is_declared(crd) || is_marked(crd),
             Some(secret) => {
@@ -44,12 +44,22 @@ impl<'a> Pass<'a, '_> {
         older: Option<&Release>,
         certificates: &Certificates,
     ) -> bool {
+        let old_versions = older.map_or(&[][..], |older| &older.csv.spec.customresourcedefinitions.owned);
         let older = older.map(Release::conversions).unwrap_or_default();
         let mut is_wired = true;
         for (name, own) in release.conversions() {
             let webhook = older.iter().find(|(crd, _)| *crd == name).map_or(own, |(_, old)| old);
             let service = names::service(&webhook.deployment_name);
             let crd = self.view.get(&Kind::CRD.named(name));
+            // The old pods serve these versions with no conversion, and could not answer for one.
+            let is_old =
+                |version: &Value| old_versions.iter().any(|old| old.name == name && version["name"] == old.version);
+            if crd.is_some_and(|crd| {
+                crd["spec"]["conversion"]["strategy"] != "Webhook" && crd["spec"]["versions"].items().iter().all(is_old)
+            }) && std::ptr::eq(webhook, own)
+            {
+                continue;
+            }
             let ca_bundle = certificates.get(&service).and_then(|certificate| certificate.ca_bundle());
             let has_service = self.view.get(&Kind::SERVICE.key(self.namespace(), &service)).is_some();
             let (Some(crd), Some(ca_bundle), true) = (crd, ca_bundle, has_service) else {

@@ -56,7 +56,7 @@ impl<'a> Pass<'a, '_> {
 
         if is_rollback {
             let account = group::scoped_user(self.namespace(), self.view);
-            let restores = rollback::restores(self.csv, self.view, rollback::is_restored_by_controller);
+            let restores = rollback::restores(self.csv, self.view, rollback::Restorer::Controller);
             self.write(restores.into_iter().map(|write| Write { account: account.clone(), ..write }));
         }
         // A CSV that was applied by hand has no accounts and RBAC but the ones that it found.
@@ -184,7 +184,12 @@ impl<'a> Pass<'a, '_> {
         });
         let read: Vec<_> = read.filter(|live| is_owned_by(live, self.csv)).collect();
 
-        let others = self.view.all(Kind::CSV).into_iter().filter(|other| !other.is_deleting());
+        // A tenant's list is only its word, and would be a way to claim what is another's.
+        let is_trusted = |other: &&Object| {
+            other.namespace() == self.namespace()
+                || group::scoped_user(other.namespace(), self.view).is_none() && lineage::has_started(other, self.view)
+        };
+        let others = self.view.all(Kind::CSV).into_iter().filter(|other| !other.is_deleting()).filter(is_trusted);
         let others: Vec<_> = others.map(|other| (other, inventory::of(other).unwrap_or_default())).collect();
         for object in objects.iter().copied().chain(&read) {
             let user = others.iter().find(|(other, listed)| listed.contains(&object.key) || is_owned_by(object, other));
@@ -237,7 +242,7 @@ pub fn after_the_fact(csv: &Key, view: &View) -> Plan {
             .flat_map(|other| other["spec"]["webhookdefinitions"].items())
             .any(|webhook| webhook["conversionCRDs"].texts().any(|name| name == crd.name()))
     };
-    let crds = view.tagged(Kind::CRD, Tag::ConvertedIn(csv.namespace.clone())).into_iter();
+    let crds = view.tagged(Kind::CRD, Tag::Calls(csv.namespace.clone())).into_iter();
     plan.writes.extend(
         crds.filter(|crd| conversion::is_marked(crd) && !is_declared(crd))
             .filter_map(|crd| conversion::switch_off(crd).ok()),

@@ -113,10 +113,7 @@ impl Pass<'_, '_> {
         self.restore_planned_access(&standing);
 
         let account = group::scoped_user(self.namespace(), self.view);
-        for write in &mut self.plan.writes[enrolment..] {
-            write.account.clone_from(&account);
-            write.rehearse.iter_mut().for_each(|rehearsal| rehearsal.account.clone_from(&account));
-        }
+        self.plan.writes[enrolment..].iter_mut().for_each(|write| write.make_as(account.as_deref()));
 
         let age = self.now.duration_since(self.csv.created());
         if standing.block.is_some() && self.csv["status"]["phase"].is_null() && age.abs() < GRACE {
@@ -136,6 +133,15 @@ impl Pass<'_, '_> {
         let annotations = standing.membership.as_ref().map(group::Membership::annotations);
         if let Some(annotations) = annotations.filter(|wanted| !self.csv["metadata"]["annotations"].includes(wanted)) {
             metadata["annotations"] = annotations;
+        }
+        // An admin's choice of scope outlasts an upgrade.
+        let older = self.lineage.before(self.csv);
+        let scope = older.last().and_then(|older| older.annotation(names::NAMESPACE_SELECTOR));
+        if scope.is_some()
+            && !self.csv.has_finalizer(names::FINALIZER)
+            && self.csv.annotation(names::NAMESPACE_SELECTOR).is_none()
+        {
+            metadata["annotations"][names::NAMESPACE_SELECTOR] = json!(scope);
         }
         (metadata != json!({})).then(|| Write::merge(self.csv, json!({ "metadata": metadata })).about("metadata"))
     }

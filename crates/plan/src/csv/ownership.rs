@@ -35,10 +35,7 @@ pub fn first_stranger(release: &Release, lineage: &Lineage, has_started: bool, v
                 .then(|| "something other than this operator".to_owned())
         })?;
         // An object without the label came to light when a create failed, and no watch reports its going.
-        let is_filtered = matches!(
-            live.key.kind,
-            Kind::DEPLOYMENT | Kind::SECRET | Kind::SERVICE | Kind::MUTATING | Kind::VALIDATING
-        );
+        let is_filtered = matches!(live.key.kind, Kind::DEPLOYMENT | Kind::SECRET | Kind::SERVICE);
         let is_watched = !is_filtered || live.label(names::MANAGED) == Some("true");
         if !is_watched {
             view.confirm(&live.key);

@@ -51,7 +51,9 @@ pub fn is_ready(pod: &Object) -> bool {
 
 pub fn belongs_to(pod: &Object, deployment: &Object) -> bool {
     deployment["spec"]["selector"].selects(pod.labels())
-        && pod.controller().is_some_and(|owner| owner["name"].text().starts_with(deployment.name()))
+        && pod.controller().is_some_and(|owner| {
+            owner["name"].text().rsplit_once('-').is_some_and(|(name, _)| name == deployment.name())
+        })
 }
 
 /// Whether a pod runs what `template` asks for, apart from its certificate.

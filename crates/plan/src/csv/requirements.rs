@@ -53,6 +53,10 @@ pub fn check(release: &Release, view: &View) -> Requirements {
     for account in permissions::accounts(&release.csv) {
         found.account(release, account, view);
     }
+    let writer = release.membership.account.as_ref().map(|name| Kind::SERVICE_ACCOUNT.key(release.namespace(), name));
+    if let Some(key) = writer.filter(|key| view.get(key).is_none()) {
+        found.unmet.push(format!("{key}, which the OperatorGroup writes as, does not exist; create it"));
+    }
     found
 }
 

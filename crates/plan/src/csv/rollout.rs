@@ -94,9 +94,8 @@ impl<'a> Pass<'a, '_> {
 
     fn workload(&mut self, wanted: Object) -> Workload<'a> {
         let live = self.view.get(&wanted.key);
-        let current = live.filter(|live| {
-            !live.is_deleting() && live.label(names::DEPLOYMENT_HASH) == wanted.label(names::DEPLOYMENT_HASH)
-        });
+        let current = live
+            .filter(|live| !live.is_deleting() && live.annotation(names::RELEASE) == wanted.annotation(names::RELEASE));
         let mut workload = Workload {
             wanted,
             live,
@@ -114,7 +113,10 @@ impl<'a> Pass<'a, '_> {
         let progress = live.condition("Progressing")["reason"].text();
         let is_finished =
             has_only_new_pods && count("updatedReplicas") >= live["spec"]["replicas"].number() && is_available(live);
-        workload.is_established = is_finished || has_only_new_pods && progress == "NewReplicaSetAvailable";
+        // With Recreate, the condition is still the old release's while its pods terminate.
+        let is_between_releases = live["spec"]["strategy"]["type"] == "Recreate" && count("updatedReplicas") == 0;
+        workload.is_established =
+            is_finished || has_only_new_pods && progress == "NewReplicaSetAvailable" && !is_between_releases;
         if is_finished {
             return workload;
         }

@@ -6,8 +6,8 @@ use super::rollout::{self, Rollout};
 use super::{Pass, ownership, pods};
 use crate::json::Json;
 use crate::model::{Action, Key, Kind, Object, Write};
-use crate::render::Backend;
 use crate::render::backend::Parts;
+use crate::render::{Backend, deployment};
 use crate::{drift, names};
 
 /// The label that tells the pods of one ReplicaSet from all others.
@@ -23,11 +23,29 @@ impl<'a> Pass<'a, '_> {
             {
                 wanted = Object::at(adopted.key.clone(), wanted.value);
             }
+            for account in self.other_accounts(backend).into_iter().filter(|_| !rollout.are_old_pods_gone) {
+                let subject = json!({ "kind": "ServiceAccount", "name": account, "namespace": self.namespace() });
+                if let Some(Value::Array(subjects)) = wanted.value.get_mut("subjects")
+                    && !subjects.contains(&subject)
+                {
+                    subjects.push(subject);
+                }
+            }
             let live = self.view.get(&wanted.key);
             exists &= live.is_some();
             self.write(drift::ensure(wanted, live));
         }
         self.narrow_outgoing_services(backend, rollout) && exists
+    }
+
+    /// The accounts that the same Deployment runs as in each release of the lineage.
+    fn other_accounts(&self, backend: &Backend) -> Vec<&'a str> {
+        let entries = self
+            .lineage
+            .members
+            .iter()
+            .map(|csv| csv["spec"]["install"]["spec"]["deployments"].find("name", &backend.deployment.name));
+        entries.filter(|entry| !entry.is_null()).map(|entry| deployment::account(&entry["spec"])).collect()
     }
 
     /// A renamed Deployment often keeps its labels, but its pods have no certificate for the old Service. So that one

@@ -47,7 +47,7 @@ impl Standing {
         let block = group_fault
             .or_else(|| provided::conflict(csv, &membership, view))
             .or_else(|| stranger.as_ref().map(|stranger| stranger.verdict.clone()))
-            .or_else(|| lineage.before(csv).last().filter(|_| !has_started).and_then(|older| held_back_by(older, view)))
+            .or_else(|| lineage.before(csv).iter().filter(|_| !has_started).find_map(|older| held_back_by(older, view)))
             .or(unmet);
         Self {
             membership: Some(membership),

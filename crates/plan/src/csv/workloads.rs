@@ -20,6 +20,7 @@ impl Pass<'_, '_> {
         // Neither an autoscaler nor a rotation is a change of intent.
         let replicas = wanted.value["spec"].remove("replicas");
         let mut wanted = drift::stamp(wanted);
+        drift::keep_olms_hash(&mut wanted, workload.live, names::DEPLOYMENT_HASH);
         let scaled = workload.live.filter(|live| live.managers.scaled_by_other);
         if !replicas.is_null() && scaled.is_none() {
             wanted.value["spec"]["replicas"] = replicas;

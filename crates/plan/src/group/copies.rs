@@ -29,7 +29,9 @@ pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
     let unwanted = copies.iter().filter(|copy| namespaces.binary_search(&copy.namespace()).is_err());
     plan.writes.extend(unwanted.filter_map(|copy| Write::delete(copy)).take(BATCH));
     let Some(csv) = csv else { return plan };
-    if let Some(last) = plan.writes.last_mut().filter(|_| namespaces.is_empty() && copies.len() <= BATCH && are_disabled(view)) {
+    if let Some(last) =
+        plan.writes.last_mut().filter(|_| namespaces.is_empty() && copies.len() <= BATCH && are_disabled(view))
+    {
         let message = format!("copies of {source} are switched off by the OLMConfig");
         last.event = Some(status::event(csv, true, DISABLED, &message, now));
     }
@@ -44,7 +46,7 @@ pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
             || live.is_some_and(|live| live.label(names::COPIED_FROM) != Some(&source.namespace) || live.is_deleting());
         if is_taken { None } else { template.write(key, live, view) }
     });
-    plan.writes.extend(due.take(BATCH).map(|write| Write { account: account.clone(), ..write }));
+    plan.writes.extend(due.take(BATCH).map(|write| Write { account: account.clone(), ..write.optional() }));
     plan
 }
 

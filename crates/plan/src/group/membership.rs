@@ -31,6 +31,14 @@ impl Targets {
         Self::Some(selected.map(|namespace| namespace.name().to_owned()).collect())
     }
 
+    /// What a CSV was last told to watch.
+    pub fn last(csv: &Object) -> Option<Self> {
+        Some(match csv.annotation(names::TARGET_NAMESPACES)? {
+            "" => Self::All,
+            listed => Self::Some(listed.split(',').map(String::from).collect()),
+        })
+    }
+
     /// Whether a group that is not global targets `namespace`.
     pub(super) fn names(group: &Object, namespace: &Object) -> bool {
         match group["spec"]["targetNamespaces"].items() {
@@ -124,7 +132,14 @@ impl Membership {
     /// The membership that a CSV had before its groups went wrong, so that what runs is still repaired.
     pub fn last(csv: &Object, view: &View) -> Option<Self> {
         let group = view.get(&Kind::OPERATOR_GROUP.key(csv.namespace(), csv.annotation(names::OPERATOR_GROUP)?))?;
-        Self::within(group, csv, view).ok()
+        Self::within(group, csv, view).ok().or_else(|| {
+            let targets = Targets::last(csv)?;
+            // The group's label has moved on to its new targets.
+            let by_name = json!({ "key": "kubernetes.io/metadata.name", "operator": "In", "values": targets.listed() });
+            let namespace_selector =
+                if targets == Targets::All { json!({}) } else { json!({ "matchExpressions": [by_name] }) };
+            Some(Self { namespace_selector, ..Self::new(group, targets) })
+        })
     }
 
     fn within(group: &Object, csv: &Object, view: &View) -> Result<Self, Verdict> {

@@ -1,9 +1,11 @@
 //! One provider for each API, wherever two groups' namespaces overlap.
 //!
 //! The answer is worked out from the CSVs themselves, so it does not depend on who was looked at first. An operator
-//! that runs keeps its APIs; among those that do not, the older wins.
+//! that runs keeps the APIs that it provides; otherwise the older wins.
 
 use std::collections::BTreeSet;
+
+use serde_json::Value;
 
 use super::{Membership, Targets};
 use crate::csv::lineage::Lineage;
@@ -14,13 +16,9 @@ use crate::status::{Reason, Verdict};
 
 /// The APIs that a CSV owns, each as `Kind.version.group`.
 pub fn by_csv(csv: &Object) -> BTreeSet<String> {
-    let name =
-        |api: &serde_json::Value, group: &str| format!("{}.{}.{group}", api["kind"].text(), api["version"].text());
-    let crds = csv["spec"]["customresourcedefinitions"]["owned"].items().iter();
+    let crds = owned_crds(csv).iter().map(|crd| api_name(crd, names::group_of_crd(crd["name"].text())));
     let services = csv["spec"]["apiservicedefinitions"]["owned"].items().iter();
-    crds.map(|crd| name(crd, names::group_of_crd(crd["name"].text())))
-        .chain(services.map(|api| name(api, api["group"].text())))
-        .collect()
+    crds.chain(services.map(|api| api_name(api, api["group"].text()))).collect()
 }
 
 /// The APIs of a group's members or, for a static group, of its annotation.
@@ -61,7 +59,7 @@ pub fn conflict(csv: &Object, membership: &Membership, view: &View) -> Option<Ve
             }
         } else if !apis.is_disjoint(&reserved) && membership.overlaps(&Membership::new(group, Targets::of(group, view)))
         {
-            return Some(overlap(&apis, &reserved, group));
+            return Some(overlap(&names::listing(apis.intersection(&reserved)), group));
         }
     }
 
@@ -72,34 +70,68 @@ pub fn conflict(csv: &Object, membership: &Membership, view: &View) -> Option<Ve
         if lineage.contains(&rival.key) {
             return None;
         }
-        let verdict = if rival.namespace() == csv.namespace() {
-            let shared = owned_crds(csv).intersection(&owned_crds(rival)).next().map(|crd| format!("CRD {crd}"));
-            let shared = shared.or_else(|| apis.intersection(&by_csv(rival)).next().cloned())?;
-            let message = format!("{shared} is owned by {}; delete that, or name it in spec.replaces", rival.key);
-            Verdict::failed(Reason::OwnerConflict, message)
-        } else {
-            Some(by_csv(rival))
-                .filter(|theirs| !apis.is_disjoint(theirs))
-                .map(|theirs| overlap(&apis, &theirs, rival))?
+        let (shared, theirs) = (shared_api(csv, rival)?, Lineage::of(rival, view));
+        let is_in_reach = match Membership::of(rival, view).ok().or_else(|| Membership::last(rival, view)) {
+            Some(other) => other.overlaps(membership),
+            None => {
+                theirs.has_started(view)
+                    && Targets::last(rival).is_none_or(|targets| {
+                        Membership { namespace: rival.namespace().into(), targets, ..membership.clone() }
+                            .overlaps(membership)
+                    })
+            }
         };
-        let their_lineage = Lineage::of(rival, view);
-        let is_in_reach = match Membership::of(rival, view) {
-            Ok(theirs) => theirs.overlaps(membership),
-            Err(_) => their_lineage.has_started(view),
-        };
-        (is_in_reach && their_lineage.seniority(view) < lineage.seniority(view)).then_some(verdict)
+        let rank = |csv: &Object, lineage: &Lineage| (!is_listed(csv, &shared, view), lineage.seniority(view));
+        (is_in_reach && rank(rival, &theirs) < rank(csv, &lineage)).then(|| {
+            if rival.namespace() != csv.namespace() {
+                return overlap(&shared, rival);
+            }
+            Verdict::failed(
+                Reason::OwnerConflict,
+                format!("{shared} is owned by {}; delete that, or name it in spec.replaces", rival.key),
+            )
+        })
     })
 }
 
-fn owned_crds(csv: &Object) -> BTreeSet<&str> {
-    csv["spec"]["customresourcedefinitions"]["owned"].items().iter().map(|crd| crd["name"].text()).collect()
+/// An API that two CSVs both claim. A CRD goes by its name, since the kind that a CSV gives for it is only its word.
+/// Two may own different versions of one, unless they share a namespace or one of them converts it.
+fn shared_api(csv: &Object, rival: &Object) -> Option<String> {
+    let converts = |csv: &Object, crd: &Value| {
+        csv["spec"]["webhookdefinitions"].items().iter().any(|webhook| webhook["conversionCRDs"].items().contains(crd))
+    };
+    let is_shared = |ours: &&Value| {
+        let is_whole =
+            csv.namespace() == rival.namespace() || converts(csv, &ours["name"]) || converts(rival, &ours["name"]);
+        owned_crds(rival)
+            .iter()
+            .any(|theirs| theirs["name"] == ours["name"] && (is_whole || theirs["version"] == ours["version"]))
+    };
+    let crd = owned_crds(csv).iter().find(is_shared).map(|crd| format!("CRD {}", crd["name"].text()));
+    crd.or_else(|| by_csv(csv).intersection(&by_csv(rival)).next().cloned())
 }
 
-fn overlap(ours: &BTreeSet<String>, theirs: &BTreeSet<String>, provider: &Object) -> Verdict {
+/// Whether the group of a running CSV says that it provides `shared` already.
+fn is_listed(csv: &Object, shared: &str, view: &View) -> bool {
+    let crd = owned_crds(csv).iter().find(|crd| shared.strip_prefix("CRD ") == crd["name"].as_str());
+    let api = crd.map_or(shared.to_owned(), |crd| api_name(crd, names::group_of_crd(crd["name"].text())));
+    Lineage::of(csv, view).has_started(view)
+        && view.within(Kind::OPERATOR_GROUP, csv.namespace()).iter().any(|group| reserved_by(group).contains(&api))
+}
+
+fn api_name(api: &Value, group: &str) -> String {
+    format!("{}.{}.{group}", api["kind"].text(), api["version"].text())
+}
+
+fn owned_crds(csv: &Object) -> &[Value] {
+    csv["spec"]["customresourcedefinitions"]["owned"].items()
+}
+
+fn overlap(api: &str, provider: &Object) -> Verdict {
     let message = format!(
-        "{} already provides {} to namespaces that this OperatorGroup targets; remove it, or give the two groups targets that do not overlap",
+        "{} already provides {api} to namespaces that this OperatorGroup targets; remove it, or give the two groups \
+         targets that do not overlap",
         provider.key,
-        names::listing(ours.intersection(theirs)),
     );
     Verdict::failed(Reason::InterOperatorGroupOwnerConflict, message)
 }

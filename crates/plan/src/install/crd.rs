@@ -45,9 +45,20 @@ pub fn render(manifest: &Manifest, release: &Release) -> Object {
     if let Some((_, webhook)) = declared {
         crd.value["spec"]["conversion"] = apis::conversion(release.namespace(), webhook);
     }
-    let installed = format!("{}/{}", release.namespace(), release.name());
-    crd.value["metadata"]["annotations"][format!("{ALONGSIDE}{}", names::fnv(&installed))] = json!(installed);
+    let (key, value) = alongside(&release.owner.csv);
+    crd.value["metadata"]["annotations"][key] = value.into();
     release.owner.refer(crd.key, crd.value)
+}
+
+/// Whether the bundle of this CSV wrote the CRD.
+pub fn is_installed_with(crd: &Object, csv: &Key) -> bool {
+    crd.annotation(&alongside(csv).0).is_some()
+}
+
+/// OLM's annotation for that, and its value.
+fn alongside(csv: &Key) -> (String, String) {
+    let value = format!("{}/{}", csv.namespace, csv.name);
+    (format!("{ALONGSIDE}{}", names::fnv(&value)), value)
 }
 
 /// Who else depends on a live CRD.
@@ -116,8 +127,11 @@ pub fn update(wanted: &Object, live: &Object, release: &Release, users: &Users) 
     let config = &live["spec"]["conversion"]["webhook"]["clientConfig"];
     let is_working = !secret::authorities(&config["caBundle"]).is_empty() || !config["url"].is_null();
     let is_abandoned = drops_conversion && !users.is_upgrade && users.others.is_empty();
+    // With no new version, the old pods' requests need no conversion, and the controller adds it when they are gone.
+    let is_known = |version: &Value| !live["spec"]["versions"].find("name", version["name"].text()).is_null();
+    let can_wait = users.is_upgrade && is_declared && spec["versions"].items().iter().all(is_known);
     spec["conversion"] =
-        if is_working && !is_abandoned { live["spec"]["conversion"].clone() } else { final_conversion };
+        if is_working && !is_abandoned || can_wait { live["spec"]["conversion"].clone() } else { final_conversion };
     if users.is_upgrade {
         serve_both(&mut spec, live);
         if flags(&spec) != form.versions || !form.conversion.is_null() {

@@ -5,6 +5,7 @@
 
 pub mod changes;
 pub mod crd;
+mod extensions;
 pub mod inventory;
 mod needs;
 mod objects;
@@ -86,6 +87,12 @@ pub fn plan(bundle: &Bundle, request: &Request, view: &View, now: Timestamp) -> 
     installer.refusals.extend(needs::unserved_kinds(bundle, view));
 
     let live = installer.live(&csv.key);
+    if let Some(source) = live.as_ref().and_then(|live| live.label(names::COPIED_FROM)) {
+        installer.refusals.push(format!(
+            "{} is a copy of the one in namespace {source}, which already serves this namespace; uninstall that first",
+            csv.key
+        ));
+    }
     let older: Vec<&Object> =
         installer.relatives.iter().copied().filter(|member| member.key != csv.key && !member.is_deleting()).collect();
     if let Some(replaced) =
@@ -112,8 +119,8 @@ pub fn plan(bundle: &Bundle, request: &Request, view: &View, now: Timestamp) -> 
     }
     // A CSV can wait for the old operator's consent, but a change to what that one uses cannot.
     if let Some(held) = older
-        .last()
-        .and_then(|older| held_back_by(older, view))
+        .iter()
+        .find_map(|older| held_back_by(older, view))
         .filter(|_| live.is_none() && !installer.undo.is_empty())
     {
         installer.refusals.push(held.message);
@@ -123,6 +130,8 @@ pub fn plan(bundle: &Bundle, request: &Request, view: &View, now: Timestamp) -> 
     annotations[names::INVENTORY] = inventory::annotation(&listed);
     if !installer.undo.is_empty() {
         annotations[names::ROLLBACK] = json!(installer.undo).to_string().into();
+    } else if let Some(earlier) = live.as_ref().and_then(|live| live.annotation(names::ROLLBACK)) {
+        annotations[names::ROLLBACK] = earlier.into();
     }
     installer.apply(csv, live);
     let Installer { steps, notes, refusals, .. } = installer;
@@ -169,9 +178,18 @@ impl Installer<'_, '_> {
 
     fn apply(&mut self, wanted: Object, live: Option<Object>) {
         let wanted = drift::stamp(wanted);
-        if live.as_ref().is_none_or(|live| drift::difference(&wanted, live).is_some()) {
-            self.steps.push(Step { write: Write::apply(wanted.clone(), live.as_ref()), before: live, after: wanted });
-        }
+        let write = match &live {
+            Some(live) if drift::difference(&wanted, live).is_none() => return,
+            Some(live) if drift::needs_new_binding(&wanted, live) => Write::remake(live, wanted.value.clone()),
+            // An apply could not remove what OLM or a rollback wrote. A CSV's other fields are the controller's.
+            Some(live) if live.managers.unmerged && live.key.kind != Kind::CSV => Write {
+                then: Some(Action::Apply(wanted.value.clone())),
+                rehearse: vec![Write::apply(wanted.clone(), Some(live))],
+                ..Write::to(live, Action::MergeManagers)
+            },
+            _ => Write::apply(wanted.clone(), live.as_ref()),
+        };
+        self.steps.push(Step { write, before: live, after: wanted });
     }
 
     /// The namespaces and the group, which must be able to take the CSV.
@@ -263,7 +281,11 @@ impl Installer<'_, '_> {
         if !is_ours {
             let owner = self.view.all(Kind::CSV).into_iter().find(|csv| is_owned_by(&live, csv));
             // OLM leaves a bundle's accounts and RBAC with no owner.
-            let was_bundled = live.label(names::MANAGED).is_some() && (is_upgrade || live.labelled_owner().is_some());
+            let follows_olm = self.relatives.iter().any(|member| inventory::of(member).is_none());
+            let was_bundled = match live.labelled_owner() {
+                Some(former) => former.kind == Kind::CSV,
+                None => is_upgrade && follows_olm && live.label(names::MANAGED).is_some(),
+            };
             if owner.is_some() || !was_bundled {
                 let whose = owner.map_or("was there before".into(), |owner| format!("belongs to {}", owner.key));
                 self.notes.push(format!("{key} {whose}, and stays as it is"));
@@ -282,6 +304,7 @@ impl Installer<'_, '_> {
             if key.kind.namespaced {
                 wanted.value["metadata"]["ownerReferences"].list().insert(0, Owner::reference(keeper));
             }
+            objects::keep_old_rules(&mut wanted, &live, release);
             self.keep_for_rollback(&wanted, &live, release);
         }
         self.apply(wanted, Some(live));

@@ -66,11 +66,14 @@ fn properties(bundle: &Bundle) -> String {
         vec![property("olm.package", json!({ "packageName": package(bundle), "version": spec.version }).to_string())];
     for crd in bundle.crds().map(|crd| &crd.value["spec"]) {
         let versions = crd["versions"].items().iter();
-        all.extend(versions.map(|version| gvk(crd["group"].text(), version["name"].text(), crd["names"]["kind"].text())));
+        all.extend(
+            versions.map(|version| gvk(crd["group"].text(), version["name"].text(), crd["names"]["kind"].text())),
+        );
     }
-    let unbundled = spec.customresourcedefinitions.owned.iter().filter(|owned| bundle.crds().all(|crd| crd.name() != owned.name));
+    let unbundled =
+        spec.customresourcedefinitions.owned.iter().filter(|owned| bundle.crds().all(|crd| crd.name() != owned.name));
     all.extend(unbundled.map(|crd| gvk(names::group_of_crd(&crd.name), &crd.version, &crd.kind)));
-all.extend(spec.apiservicedefinitions.owned.iter().map(|api| gvk(&api.group, &api.version, &api.kind)));
+    all.extend(spec.apiservicedefinitions.owned.iter().map(|api| gvk(&api.group, &api.version, &api.kind)));
     all.extend(
         bundle
             .properties
@@ -109,6 +112,27 @@ pub fn bundled(bundle: &Bundle, release: &Release) -> Vec<Object> {
     objects.retain(|object| object.key != Kind::SERVICE_ACCOUNT.key(release.namespace(), "default"));
     objects.sort_by_key(|object| (!object["roleRef"].is_null(), object.key.kind != Kind::SERVICE_ACCOUNT));
     objects.into_iter().map(drift::stamp).collect()
+}
+
+/// The old pods need a role's old rules until they are gone. The controller then takes them out.
+pub fn keep_old_rules(wanted: &mut Object, live: &Object, release: &Release) {
+    let Some(own) = wanted["rules"].as_array() else { return };
+    // The server's spelling of a rule has no empty lists.
+    let spelled = |rule: &Value| {
+        Value::Object(
+            rule.entries()
+                .filter(|(_, list)| !list.is_zero())
+                .map(|(field, list)| (field.to_owned(), list.clone()))
+                .collect(),
+        )
+    };
+    let own: Vec<Value> = own.iter().map(spelled).collect();
+    let old: Vec<_> = live["rules"].items().iter().filter(|rule| !own.contains(rule)).cloned().collect();
+    if !old.is_empty() {
+        wanted.value["metadata"]["annotations"][names::FINAL_FORM] =
+            json!({ "csv": release.name(), "rules": own }).to_string().into();
+        wanted.value["rules"] = [own, old].concat().into();
+    }
 }
 
 fn object(manifest: &Manifest, namespace: &str) -> Option<Object> {

@@ -10,10 +10,10 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use super::inventory;
-use crate::json::Json;
+use super::{crd, inventory};
+use crate::json::{self, Json};
 use crate::model::{Action, Key, Kind, Object, Question, View, Write};
-use crate::{names, secret};
+use crate::{Lineage, drift, names, secret};
 
 const DATA_KEY: &str = "object.json.gz";
 /// Well above what etcd stores in one object.
@@ -51,23 +51,51 @@ pub fn records(csv: &Object) -> Vec<Key> {
     entries(csv).iter().map(|(object, _)| record_key(&csv.key, object)).collect()
 }
 
-/// The controller grants nothing, so the other kinds are restored by `marline rollback`, with the caller's rights.
-pub fn is_restored_by_controller(kind: Kind) -> bool {
-    matches!(kind, Kind::CRD | Kind::CONFIG_MAP | Kind::SECRET | Kind::SERVICE)
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Restorer {
+    /// It grants nothing, and has no rights to a bundle's rarer kinds.
+    Controller,
+    /// `marline rollback`, with the caller's rights.
+    Caller,
 }
 
-/// The writes that undo what `csv`'s installer changed in objects of the kinds that `includes` accepts.
-pub fn restores(csv: &Object, view: &View, includes: impl Fn(Kind) -> bool) -> Vec<Write> {
+/// The writes that undo what `csv`'s installer changed.
+pub fn restores(csv: &Object, view: &View, restorer: Restorer) -> Vec<Write> {
+    let lineage = Lineage::of(csv, view);
     let restore = |(key, entry): (Key, Value)| {
         let live = Object::new(key.kind, view.ask(Question::Whole(key.clone())).as_object()?.clone().into());
-        if live.annotation(names::INTENT) != entry["intent"].as_str() {
+        // The list is the CSV's word, so the object itself must say whose it is.
+        let is_ours = if key.kind == Kind::CRD { crd::is_installed_with(&live, &csv.key) } else { lineage.owns(&live) };
+        if !is_ours || live.annotation(names::INTENT) != entry["intent"].as_str() {
             return None;
         }
         let record = view.ask(Question::Whole(record_key(&csv.key, &key)));
         let before = unpack(record).filter(|_| entry["digest"] == names::digest(&record["data"]))?;
-        Some(Write::to(&live, Action::Replace(restored(before, &live))))
+        let only_narrows = before["aggregationRule"] == live["aggregationRule"]
+            && before["rules"].items().iter().all(|rule| live["rules"].items().contains(rule));
+        // Objects stored in a version that the old CRD lacks could not be read through it.
+        let keeps_objects = live["status"]["storedVersions"]
+            .texts()
+            .all(|stored| !before["spec"]["versions"].find("name", stored).is_null());
+        if !keeps_objects || restorer == Restorer::Controller && !only_narrows {
+            return None;
+        }
+        let before = restored(before, &live);
+        Some(if drift::needs_new_binding(&before, &live) {
+            Write::remake(&live, before)
+        } else {
+            Write::to(&live, Action::Replace(before))
+        })
     };
-    entries(csv).into_iter().filter(|(key, _)| includes(key.kind)).filter_map(restore).collect()
+    let is_in_reach = |kind: Kind| {
+        inventory::is_watched(kind)
+            && !matches!(kind, Kind::ROLE_BINDING | Kind::CLUSTER_ROLE_BINDING | Kind::SERVICE_ACCOUNT)
+    };
+    entries(csv)
+        .into_iter()
+        .filter(|(key, _)| restorer == Restorer::Caller || is_in_reach(key.kind))
+        .filter_map(restore)
+        .collect()
 }
 
 fn unpack(record: &Value) -> Option<Value> {
@@ -78,25 +106,16 @@ fn unpack(record: &Value) -> Option<Value> {
 
 fn restored(mut before: Value, live: &Object) -> Value {
     let mut metadata = live["metadata"].clone();
+    metadata.keep(&["name", "namespace", "ownerReferences", "finalizers"]);
     metadata["labels"] = before["metadata"]["labels"].take();
     metadata["labels"].extend(live.labels());
     metadata["annotations"] = before["metadata"]["annotations"].take();
-    if live.key.kind == Kind::CRD {
-        // The certificate may have rotated since, and a stored version is never removed.
-        if before["spec"]["conversion"]["strategy"] == "Webhook" && live["spec"]["conversion"]["strategy"] == "Webhook"
-        {
-            before["spec"]["conversion"] = live["spec"]["conversion"].clone();
-            metadata["annotations"][names::CONVERSION] = json!(live.annotation(names::CONVERSION));
-        }
-        for stored in live["status"]["storedVersions"].texts() {
-            if before["spec"]["versions"].find("name", stored).is_null() {
-                let mut version = live["spec"]["versions"].find("name", stored).clone();
-                version["storage"] = false.into();
-                before["spec"]["versions"].list().push(version);
-            }
-        }
+    // The certificate may have rotated since.
+    if before["spec"]["conversion"]["strategy"] == "Webhook" && live["spec"]["conversion"]["strategy"] == "Webhook" {
+        before["spec"]["conversion"] = live["spec"]["conversion"].clone();
+        metadata["annotations"][names::CONVERSION] = json!(live.annotation(names::CONVERSION));
     }
-    crate::json::drop_nulls(&mut metadata);
+    json::drop_nulls(&mut metadata);
     before["metadata"] = metadata;
     before
 }

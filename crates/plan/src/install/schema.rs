@@ -3,6 +3,8 @@
 use jsonschema::Validator;
 use serde_json::{Value, json};
 
+use super::crd::storage_version;
+use super::extensions::{self, Rules};
 use crate::json::Json;
 use crate::model::Object;
 
@@ -19,23 +21,35 @@ pub struct SchemaChange {
 struct Schema {
     source: Value,
     validator: Option<Validator>,
+    rules: Rules,
 }
 
 impl SchemaChange {
     pub fn between(live: &Object, next: &Object) -> Vec<Self> {
-        let change = |old: &Value| {
-            let version = old["name"].text();
-            let new = next["spec"]["versions"].find("name", version);
+        let stored = live["spec"]["versions"].find("name", storage_version(&live["spec"]));
+        let change = |new: &Value| {
+            // With no conversion webhook, a new version shows the stored objects as they are.
+            let shown =
+                Some(stored).filter(|_| next["spec"]["conversion"]["strategy"] != "Webhook" && new["served"] == true);
+            let old = Some(live["spec"]["versions"].find("name", new["name"].text()))
+                .filter(|old| !old.is_null())
+                .or(shown)?;
             let (group, plural) = (live["spec"]["group"].text(), live["spec"]["names"]["plural"].text());
-            (old["served"] == true && !new.is_null() && new["schema"] != old["schema"]).then(|| Self {
+            (old["served"] == true && new["schema"] != old["schema"]).then(|| Self {
                 crd: live.name().into(),
-                version: version.into(),
-                list_path: format!("/apis/{group}/{version}/{plural}"),
+                version: new["name"].text().into(),
+                list_path: format!("/apis/{group}/{}/{plural}", old["name"].text()),
                 old: Schema::new(&old["schema"]["openAPIV3Schema"]),
                 new: Schema::new(&new["schema"]["openAPIV3Schema"]),
             })
         };
-        live["spec"]["versions"].items().iter().filter_map(change).collect()
+        next["spec"]["versions"].items().iter().filter_map(change).collect()
+    }
+
+    /// A field of `object` that the new schema does not have, and that the API server would therefore drop.
+    pub fn dropped_field(&self, object: &Value) -> Option<String> {
+        let mut content = object.entries().filter(|(field, _)| !["apiVersion", "kind", "metadata"].contains(field));
+        content.find_map(|(field, value)| extensions::dropped(field, value, &self.new.source))
     }
 
     /// What the new schema finds wrong with `object`, apart from what the old one did too.
@@ -53,7 +67,7 @@ impl Schema {
             .should_validate_formats(true);
         let validator =
             options.build(&json_schema(source, true)).or_else(|_| options.build(&json_schema(source, false)));
-        Self { source: source.clone(), validator: validator.ok() }
+        Self { source: source.clone(), validator: validator.ok(), rules: Rules::default() }
     }
 
     /// Values are left out of the messages, since users' objects may hold secrets.
@@ -63,7 +77,10 @@ impl Schema {
         let errors = self.validator.iter().flat_map(|validator| validator.iter_errors(&object));
         let field =
             |pointer: &str| if pointer.is_empty() { "the object".to_owned() } else { pointer[1..].replace('/', ".") };
-        errors.map(|error| format!("{}: {}", field(error.instance_path().as_str()), error.masked())).collect()
+        errors
+            .map(|error| format!("{}: {}", field(error.instance_path().as_str()), error.masked()))
+            .chain(self.rules.faults(&object, &self.source))
+            .collect()
     }
 }
 
@@ -101,7 +118,7 @@ fn fill_defaults(value: &mut Value, schema: &Value) {
                 fields.entry(name).or_insert_with(|| field["default"].clone());
             }
             for (name, field) in fields {
-                fill_defaults(field, schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]));
+                fill_defaults(field, extensions::field_schema(schema, name));
             }
         }
         _ => {}
@@ -130,6 +147,7 @@ mod tests {
     #[test]
     fn only_faults_that_the_new_schema_brings_count() {
         let field = |schema: Value| json!({ "properties": { "size": schema } });
+        let rule = |rule: &str| json!({ "x-kubernetes-validations": [{ "rule": rule }] });
         let cases = [
             (json!({}), field(json!({ "maximum": 3 })), json!({ "size": 4 }), Some("spec.size")),
             (
@@ -142,6 +160,16 @@ mod tests {
             (json!({}), json!({ "required": ["size"] }), json!({}), Some("\"size\" is a required property")),
             (json!({}), json!({ "required": ["size"], "properties": { "size": { "default": 1 } } }), json!({}), None),
             (json!({}), field(json!({ "type": "string", "nullable": true })), json!({ "size": null }), None),
+            (json!({}), rule("self.size + 1 <= 4"), json!({ "size": 4 }), Some("spec: breaks the rule")),
+            (json!({}), rule("self.size <= 4"), json!({ "size": 4 }), None),
+            (json!({}), rule("self.size == oldSelf.size + 1"), json!({ "size": 4 }), None),
+            (json!({}), rule("isCIDR(self.size)"), json!({ "size": "a" }), None),
+            (
+                json!({}),
+                field(json!({ "x-kubernetes-list-map-keys": ["a"] })),
+                json!({ "size": [{ "a": 1, "b": 1 }, { "a": 1 }] }),
+                Some("same keys"),
+            ),
             (field(json!({ "maximum": 3 })), field(json!({ "maximum": 3, "minimum": 1 })), json!({ "size": 4 }), None),
         ];
         for (old, new, spec, expected) in cases {

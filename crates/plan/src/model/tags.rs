@@ -14,8 +14,8 @@ pub enum Tag {
     Binds(String),
     /// A CRD of this API group, or a CSV that owns an API in it.
     ApiGroup(String),
-    /// A CRD whose conversion webhook is a Service of this namespace.
-    ConvertedIn(String),
+    /// A CRD or a webhook configuration that calls a Service of this namespace.
+    Calls(String),
     /// A component of the Operator with this name.
     Component(String),
     /// A copy of the CSV with this namespace and name.
@@ -37,7 +37,11 @@ impl Tag {
             Kind::CRD => {
                 let service = &spec["conversion"]["webhook"]["clientConfig"]["service"];
                 tags.push(Self::ApiGroup(spec["group"].text().into()));
-                tags.extend(service["namespace"].as_str().map(|namespace| Self::ConvertedIn(namespace.into())));
+                tags.extend(service["namespace"].as_str().map(|namespace| Self::Calls(namespace.into())));
+            }
+            Kind::MUTATING | Kind::VALIDATING => {
+                let service = &object["webhooks"][0]["clientConfig"]["service"];
+                tags.extend(service["namespace"].as_str().map(|namespace| Self::Calls(namespace.into())));
             }
             Kind::CSV => {
                 let crds = spec["customresourcedefinitions"]["owned"].items().iter();

@@ -36,6 +36,14 @@ impl Plan {
         now >= at
     }
 
+    /// Adds a write, or keeps it in reserve if another to the same object already does what it would.
+    pub fn back_up(&mut self, write: Write) {
+        match self.writes.iter_mut().find(|planned| planned.key == write.key) {
+            Some(planned) => planned.meanwhile = Some(Box::new(write)),
+            None => self.writes.push(write),
+        }
+    }
+
     pub fn touches(&self, key: &Key) -> bool {
         self.writes.iter().any(|write| write.key == *key)
     }
@@ -91,14 +99,27 @@ pub struct Write {
     pub then: Option<Action>,
     /// Dry-run first: this write is pointless, and harmful, if one of them would be refused.
     pub rehearse: Vec<Write>,
+    /// Made while this write keeps being refused, so that a rotation does not wait for it.
+    pub meanwhile: Option<Box<Write>>,
     /// Created once the write has succeeded.
     pub event: Option<Object>,
 }
 
 impl Write {
     fn with(key: Key, seen: Option<Version>, action: Action) -> Self {
-        let (field, account, fallback, then, event) = (None, None, None, None, None);
-        Self { key, seen, action, field, account, optional: false, fallback, then, rehearse: Vec::new(), event }
+        Self {
+            key,
+            seen,
+            action,
+            field: None,
+            account: None,
+            optional: false,
+            fallback: None,
+            then: None,
+            rehearse: Vec::new(),
+            meanwhile: None,
+            event: None,
+        }
     }
 
     pub fn to(live: &Object, action: Action) -> Self {
@@ -127,8 +148,19 @@ impl Write {
         (!live.is_deleting()).then(|| Self::to(live, Action::Delete))
     }
 
+    /// For a change to a field that is immutable.
+    pub fn remake(live: &Object, wanted: Value) -> Self {
+        Self { then: Some(Action::Apply(wanted)), ..Self::to(live, Action::Delete) }
+    }
+
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    /// Makes this write, and all that come with it, another user's.
+    pub fn make_as(&mut self, account: Option<&str>) {
+        self.account = account.map(String::from);
+        self.rehearse.iter_mut().chain(self.meanwhile.as_deref_mut()).for_each(|write| write.make_as(account));
     }
 
     pub fn about(self, field: impl Into<String>) -> Self {
@@ -138,9 +170,9 @@ impl Write {
     pub fn verb(&self) -> &'static str {
         match self.action {
             _ if self.seen.is_none() => "create",
-            Action::Delete | Action::Orphan => "delete",
+            Action::Delete | Action::Orphan if self.then.is_none() => "delete",
             Action::Status(_) => "update the status of",
-            Action::MergeManagers => "adopt",
+            Action::MergeManagers if self.then.is_none() => "adopt",
             _ => "update",
         }
     }

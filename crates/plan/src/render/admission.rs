@@ -20,15 +20,11 @@ pub fn key(namespace: &str, webhook: &WebhookDescription) -> Key {
 /// `running` are the releases whose pods must be able to start, and `marline` is the user that writes for them.
 pub fn render(release: &Release, webhook: &WebhookDescription, running: &[&Release], marline: &str) -> Object {
     let or = |value: &str, default: &str| if value.is_empty() { default.to_owned() } else { value.to_owned() };
-    let mut rules = json!(webhook.rules);
-    for rule in rules.list().iter_mut().filter(|rule| rule["scope"].is_null()) {
-        rule["scope"] = "*".into();
-    }
     let selector = namespace_selector(release);
     let mut entry = json!({
         "name": webhook.generate_name,
         "clientConfig": { "service": service_reference(release.namespace(), webhook) },
-        "rules": rules,
+        "rules": rules(webhook),
         "failurePolicy": or(&webhook.failure_policy, "Fail"),
         "matchPolicy": or(&webhook.match_policy, "Equivalent"),
         "namespaceSelector": selector,
@@ -57,6 +53,14 @@ pub fn render(release: &Release, webhook: &WebhookDescription, running: &[&Relea
     });
     let body = json!({ "metadata": { "labels": labels, "annotations": annotations }, "webhooks": [entry] });
     release.owner.own(key(release.namespace(), webhook), body)
+}
+
+pub fn rules(webhook: &WebhookDescription) -> Value {
+    let mut rules = json!(webhook.rules);
+    for rule in rules.list().iter_mut().filter(|rule| rule["scope"].is_null()) {
+        rule["scope"] = "*".into();
+    }
+    rules
 }
 
 fn namespace_selector(release: &Release) -> Value {

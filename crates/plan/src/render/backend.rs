@@ -138,7 +138,7 @@ impl<'a> Backend<'a> {
         let Parts { secret, role, role_binding, delegator, reader, .. } = self.parts();
         let owner = &self.release.owner;
         let bind = |kind, name: &str| {
-            permissions::binding(kind, name, self.release.namespace(), deployment::account(self.deployment))
+            permissions::binding(kind, name, self.release.namespace(), deployment::account(&self.deployment.spec))
         };
         let rule =
             json!({ "verbs": ["get"], "apiGroups": [""], "resources": ["secrets"], "resourceNames": [secret.name] });

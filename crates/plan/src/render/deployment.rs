@@ -10,7 +10,7 @@ use crate::model::{Kind, Object};
 use crate::names;
 
 /// Volume, mount path, and the stem of the file names in it.
-const CERTIFICATE_MOUNTS: [(&str, &str, &str); 2] = [
+pub(crate) const CERTIFICATE_MOUNTS: [(&str, &str, &str); 2] = [
     ("apiservice-cert", "/apiserver.local.config/certificates", "apiserver"),
     ("webhook-cert", "/tmp/k8s-webhook-server/serving-certs", "tls"),
 ];
@@ -32,15 +32,16 @@ pub fn render(release: &Release, deployment: &StrategyDeploymentSpec) -> Object 
     }
     drop_repeated_items(&mut template["spec"]);
 
-    let mut labels = json!(deployment.label);
-    labels[names::DEPLOYMENT_HASH] = names::digest(&spec).into();
-    let body = json!({ "metadata": { "labels": labels, "annotations": config_annotations }, "spec": spec });
+    let mut metadata = json!({ "labels": deployment.label, "annotations": config_annotations });
+    metadata["labels"][names::DEPLOYMENT_HASH] = names::digest(&spec).into();
+    metadata["annotations"][names::RELEASE] = metadata["labels"][names::DEPLOYMENT_HASH].clone();
+    let body = json!({ "metadata": metadata, "spec": spec });
     release.owner.own(Kind::DEPLOYMENT.key(release.namespace(), &deployment.name), body)
 }
 
 /// The account that a Deployment's pods run as.
-pub fn account(deployment: &StrategyDeploymentSpec) -> &str {
-    let pod = &deployment.spec["template"]["spec"];
+pub fn account(spec: &Value) -> &str {
+    let pod = &spec["template"]["spec"];
     [pod["serviceAccountName"].text(), pod["serviceAccount"].text()]
         .into_iter()
         .find(|name| !name.is_empty())

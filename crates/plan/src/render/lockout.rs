@@ -75,7 +75,8 @@ pub fn exemption(webhook: &Value, release: &Release, running: &[&Release], marli
 
 /// What Kubernetes writes to bring a Deployment's pods up. `None` stands for marline's, alone in their namespace.
 fn workload(namespace: &str, deployment: Option<(&str, &Value)>) -> Vec<Vital> {
-    let labels = deployment.map(|(_, spec)| spec["template"]["metadata"]["labels"].clone());
+    let marlines = json!({ "app.kubernetes.io/name": names::MANAGER });
+    let labels = Some(deployment.map_or(marlines, |(_, spec)| spec["template"]["metadata"]["labels"].clone()));
     let is_its_own = deployment.map(|(name, spec)| {
         let mut tests = vec![format!("(has(o.metadata.generateName) ? o.metadata.generateName : has(o.metadata.name) ? o.metadata.name : '').startsWith({})", prefix(name))];
         for (key, value) in spec["selector"]["matchLabels"].entries() {

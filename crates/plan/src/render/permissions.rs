@@ -17,7 +17,15 @@ const MAX_NAME: usize = 63;
 pub fn accounts(csv: &ClusterServiceVersion) -> BTreeSet<&str> {
     let install = &csv.spec.install.spec;
     let granted = install.permissions.iter().chain(&install.cluster_permissions).map(grantee);
-    granted.chain(install.deployments.iter().map(deployment::account).filter(|account| *account != "default")).collect()
+    granted
+        .chain(
+            install
+                .deployments
+                .iter()
+                .map(|entry| deployment::account(&entry.spec))
+                .filter(|account| *account != "default"),
+        )
+        .collect()
 }
 
 pub fn grantee(permission: &StrategyDeploymentPermissions) -> &str {

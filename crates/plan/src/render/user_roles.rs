@@ -40,6 +40,8 @@ pub fn render<'a>(release: &Release, find: impl Fn(&Key) -> Option<&'a Object>) 
     let services = spec.apiservicedefinitions.owned.iter();
     let services = services.map(|api| (apis::api_service_key(api), &*api.name, &*api.group, &api.version, &api.kind));
     for (owner, plural, group, version, kind) in crds.chain(services) {
+        // Installs that share a CRD must agree on its roles, whatever kind each says that it has.
+        let kind = find(&owner).and_then(|live| live["spec"]["names"]["kind"].as_str()).unwrap_or(kind);
         // OLM leaves the group out of an APIService's role names, where two operators can then collide.
         let (prefix, api) = (format!("{plural}.{group}-{version}"), format!("{kind}.{version}.{group}"));
         for (level, verbs) in LEVELS {

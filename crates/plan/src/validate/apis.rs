@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::CsvRule;
 use super::names::{DNS_1035_LABEL, DOTTED_NAME, SUBDOMAIN};
-use super::view::{annotation, each, text};
+use super::view::{annotation, each};
 use super::webhooks::{known_deployment, port_number};
+use crate::json::Json;
 
 pub const RULES: &[CsvRule] = &[crd_references, owned_api_services, examples];
 
@@ -56,7 +57,7 @@ fn examples(csv: &ClusterServiceVersion) -> Vec<Finding> {
         }
     };
     let shown: BTreeSet<_> =
-        examples.iter().map(|example| format!("{} {}", text(&example["apiVersion"]), text(&example["kind"]))).collect();
+        examples.iter().map(|example| format!("{} {}", example["apiVersion"].text(), example["kind"].text())).collect();
     let owned = owned_apis(csv);
     findings.extend(shown.difference(&owned).map(|api| {
         warning("invalid-examples", key, &format!("an example is of {api:?}, which is not an owned API"))

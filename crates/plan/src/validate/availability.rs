@@ -6,8 +6,9 @@ use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 
 use super::admission_rules::{covers, values};
 use super::deployments::pod_metadata;
-use super::view::{admission_webhooks, pod_spec, serving_deployments, text};
+use super::view::{admission_webhooks, pod_spec, serving_deployments};
 use super::{CsvRule, labels};
+use crate::json::Json;
 
 pub const RULES: &[CsvRule] = &[rollout_strategy, readiness, self_interception];
 
@@ -17,7 +18,7 @@ fn rollout_strategy(csv: &ClusterServiceVersion) -> Vec<Finding> {
         let unavailable = &strategy["rollingUpdate"]["maxUnavailable"];
         let replicas = deployment.spec["replicas"].as_i64().unwrap_or(1).max(1);
         strategy["type"] == "Recreate"
-            || text(unavailable) == "100%"
+            || unavailable.text() == "100%"
             || unavailable.as_i64().is_some_and(|pods| pods >= replicas)
     };
     serving_deployments(csv)

@@ -5,7 +5,8 @@ use bundle_schema::api::{ClusterServiceVersion, InstallMode, WebhookDescription}
 use bundle_schema::{Bundle, Finding, Manifest, kinds};
 
 use super::CsvRule;
-use super::view::{At, admission_webhooks, each, repeats, text, webhooks};
+use super::view::{At, admission_webhooks, each, repeats, webhooks};
+use crate::json::Json;
 
 pub const RULES: &[CsvRule] = &[converted_crds, install_modes, on_admission_webhooks];
 
@@ -74,7 +75,7 @@ pub fn undeclared(crd: &Manifest, bundle: &Bundle) -> Vec<Finding> {
     let declare = "list the CRD in the conversionCRDs of a ConversionWebhook";
     let message = format!("the ClusterServiceVersion does not declare the conversion webhook of {}", crd.name());
     let mut findings = vec![Finding::warning("conversion-undeclared", "spec.conversion", message).fix(declare)];
-    let ca_bundle = text(&conversion["webhook"]["clientConfig"]["caBundle"]);
+    let ca_bundle = conversion["webhook"]["clientConfig"]["caBundle"].text();
     let holds_pem =
         BASE64_STANDARD.decode(ca_bundle).is_ok_and(|pem| String::from_utf8_lossy(&pem).contains("-----BEGIN"));
     if !ca_bundle.is_empty() && !holds_pem {

@@ -4,7 +4,8 @@ use bundle_schema::{Bundle, Finding, Layout, Manifest, Severity, kinds};
 use serde_json::Value;
 
 use super::names::{DNS_1035_LABEL, DOTTED_NAME, one_of};
-use super::view::{At, each, list, repeats, text};
+use super::view::{At, each, repeats};
+use crate::json::Json;
 
 const INVALID: &str = "invalid-crd";
 const API_VERSION: &str = "apiextensions.k8s.io/v1";
@@ -27,8 +28,8 @@ pub fn definition(crd: &Manifest) -> Vec<Finding> {
 }
 
 fn names(crd: &Manifest, spec: &At<Value>) -> Vec<Finding> {
-    let (group, plural) = (text(&spec["group"]), text(&spec["names"]["plural"]));
-    let kind = text(&spec["names"]["kind"]).to_ascii_lowercase();
+    let (group, plural) = (spec["group"].text(), spec["names"]["plural"].text());
+    let kind = spec["names"]["kind"].text().to_ascii_lowercase();
     let mut findings = Vec::from_iter(DOTTED_NAME.check(INVALID, "spec.group", group, "API group"));
     findings.extend(DNS_1035_LABEL.check(INVALID, "spec.names.plural", plural, "plural name"));
     if findings.is_empty() && crd.name() != format!("{plural}.{group}") {
@@ -37,21 +38,21 @@ fn names(crd: &Manifest, spec: &At<Value>) -> Vec<Finding> {
     }
     findings.extend(DNS_1035_LABEL.check(INVALID, "spec.names.kind", &kind, "kind (in lower case)"));
     let singular = At { value: &spec["names"]["singular"], path: spec.field("names.singular") };
-    let aliases = each(list(&spec["names"]["shortNames"]), spec.field("names.shortNames"))
-        .chain(each(list(&spec["names"]["categories"]), spec.field("names.categories")))
-        .chain([singular].into_iter().filter(|name| !text(name).is_empty()));
-    findings.extend(aliases.filter_map(|name| DNS_1035_LABEL.check(INVALID, name.path, text(name.value), "name")));
+    let aliases = each(spec["names"]["shortNames"].items(), spec.field("names.shortNames"))
+        .chain(each(spec["names"]["categories"].items(), spec.field("names.categories")))
+        .chain([singular].into_iter().filter(|name| !name.text().is_empty()));
+    findings.extend(aliases.filter_map(|name| DNS_1035_LABEL.check(INVALID, name.path, name.value.text(), "name")));
     findings
 }
 
 fn settings(crd: &Manifest, spec: &At<Value>) -> Vec<Finding> {
     let mut findings =
-        Vec::from_iter(one_of(INVALID, spec.field("scope"), text(&spec["scope"]), &["Namespaced", "Cluster"]));
+        Vec::from_iter(one_of(INVALID, spec.field("scope"), spec["scope"].text(), &["Namespaced", "Cluster"]));
     if spec["preserveUnknownFields"] == true {
         let finding = Finding::error(INVALID, spec.field("preserveUnknownFields"), "a new CRD cannot set this to true");
         findings.push(finding.fix("use x-kubernetes-preserve-unknown-fields in the schema"));
     }
-    let group = format!(".{}", text(&spec["group"]));
+    let group = format!(".{}", spec["group"].text());
     let approval = "api-approved.kubernetes.io";
     if (group.ends_with(".k8s.io") || group.ends_with(".kubernetes.io"))
         && crd.value["metadata"]["annotations"][approval].is_null()
@@ -65,7 +66,7 @@ fn settings(crd: &Manifest, spec: &At<Value>) -> Vec<Finding> {
 fn versions(spec: &At<Value>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for version in spec.items("versions") {
-        findings.extend(DNS_1035_LABEL.check(INVALID, version.field("name"), text(&version["name"]), "version name"));
+        findings.extend(DNS_1035_LABEL.check(INVALID, version.field("name"), version["name"].text(), "version name"));
         if !version["schema"]["openAPIV3Schema"].is_object() {
             findings.push(
                 Finding::error(INVALID, version.field("schema"), "the version has no schema")
@@ -73,7 +74,7 @@ fn versions(spec: &At<Value>) -> Vec<Finding> {
             );
         }
     }
-    findings.extend(repeats(spec.items("versions"), |version| text(&version.value["name"])).map(|version| {
+    findings.extend(repeats(spec.items("versions"), |version| version.value["name"].text()).map(|version| {
         Finding::error(INVALID, version.field("name"), "the version is listed twice").fix("list it once")
     }));
     let stored = spec.items("versions").filter(|version| version["storage"] == true).count();
@@ -128,5 +129,5 @@ pub fn owned_are_bundled(bundle: &Bundle) -> Vec<Finding> {
 }
 
 fn is_served(crd: &Manifest, name: &str) -> bool {
-    list(&crd.value["spec"]["versions"]).iter().any(|version| version["name"] == name && version["served"] == true)
+    crd.value["spec"]["versions"].items().iter().any(|version| version["name"] == name && version["served"] == true)
 }

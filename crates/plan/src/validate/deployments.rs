@@ -6,15 +6,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Deserialize;
 
 use super::names::{DNS_1035_LABEL, DNS_LABEL, SUBDOMAIN, one_of};
-use super::view::{At, deployments, pod_spec, repeats, serves, service_name, serving_deployments, text};
+use super::view::{At, deployments, pod_spec, repeats, serves, serving_deployments};
 use super::{CsvRule, labels};
+use crate::json::Json;
+use crate::names::service;
+use crate::render::deployment::CERTIFICATE_MOUNTS;
 
 pub const RULES: &[CsvRule] = &[names, types, metadata, selectors, pods, mounts, services];
-
-/// The volumes that marline adds to a Deployment that serves a webhook or an API.
-const CERTIFICATE_VOLUMES: [&str; 2] = ["apiservice-cert", "webhook-cert"];
-/// Where it mounts them, in place of any other mount.
-const CERTIFICATE_PATHS: [&str; 2] = ["/apiserver.local.config/certificates", "/tmp/k8s-webhook-server/serving-certs"];
 
 const INVALID: &str = "invalid-deployment";
 
@@ -89,8 +87,8 @@ fn pods(csv: &ClusterServiceVersion) -> Vec<Finding> {
             ),
             (pod.field("restartPolicy"), &pod["restartPolicy"], &["Always"]),
         ];
-        for (field, value, allowed) in choices.into_iter().filter(|(_, value, _)| !text(value).is_empty()) {
-            findings.extend(one_of(INVALID, field, text(value), allowed));
+        for (field, value, allowed) in choices.into_iter().filter(|(_, value, _)| !value.text().is_empty()) {
+            findings.extend(one_of(INVALID, field, value.text(), allowed));
         }
         if pod.items("containers").next().is_none() {
             findings.push(Finding::error(INVALID, pod.field("containers"), "the pod has no containers").fix("add one"));
@@ -100,16 +98,16 @@ fn pods(csv: &ClusterServiceVersion) -> Vec<Finding> {
             findings.extend(DNS_LABEL.check(
                 INVALID,
                 container.field("name"),
-                text(&container["name"]),
+                container["name"].text(),
                 "container name",
             ));
-            if text(&container["image"]).is_empty() {
+            if container["image"].text().is_empty() {
                 findings.push(
                     Finding::error(INVALID, container.field("image"), "the container has no image").fix("name one"),
                 );
             }
         }
-        findings.extend(repeats(containers(), |container| text(&container.value["name"])).map(|container| {
+        findings.extend(repeats(containers(), |container| container.value["name"].text()).map(|container| {
             Finding::error(INVALID, container.field("name"), "another container has this name").fix("give each its own")
         }));
     }
@@ -124,7 +122,7 @@ fn mounts(csv: &ClusterServiceVersion) -> Vec<Finding> {
         for mount in
             pod.items("initContainers").chain(pod.items("containers")).flat_map(|each| each.items("volumeMounts"))
         {
-            let name = text(&mount["name"]);
+            let name = mount["name"].text();
             let is_declared = pod.items("volumes").any(|volume| volume["name"] == name);
             if !(is_declared || has_certificate && is_certificate_mount(&mount)) {
                 let finding = Finding::error(INVALID, mount.field("name"), format!("no volume is named {name:?}"));
@@ -137,25 +135,21 @@ fn mounts(csv: &ClusterServiceVersion) -> Vec<Finding> {
 
 /// Whether the mount gets marline's certificate, whatever its author put behind it.
 pub fn is_certificate_mount(mount: &serde_json::Value) -> bool {
-    CERTIFICATE_VOLUMES.contains(&text(&mount["name"]))
-        || CERTIFICATE_PATHS.contains(&text(&mount["mountPath"]).trim_end_matches('/'))
+    CERTIFICATE_MOUNTS.iter().any(|(name, path, _)| mount["name"] == *name || mount["mountPath"] == *path)
 }
 
 fn services(csv: &ClusterServiceVersion) -> Vec<Finding> {
     let error = |deployment: &At<StrategyDeploymentSpec>, problem: &str| {
-        let message =
-            format!("the Deployment's Service would be named {:?}, {problem}", service_name(&deployment.name));
+        let message = format!("the Deployment's Service would be named {:?}, {problem}", service(&deployment.name));
         Finding::error("invalid-service-name", deployment.field("name"), message)
     };
-    let invalid =
-        serving_deployments(csv).filter(|each| !(DNS_1035_LABEL.accepts)(&service_name(&each.name))).map(|each| {
-            error(&each, "which is not valid")
-                .fix("use a Deployment name of at most 55 characters that starts with a letter")
-        });
+    let invalid = serving_deployments(csv).filter(|each| !(DNS_1035_LABEL.accepts)(&service(&each.name))).map(|each| {
+        error(&each, "which is not valid")
+            .fix("use a Deployment name of at most 55 characters that starts with a letter")
+    });
     let clashing = serving_deployments(csv)
         .filter(|each| {
-            serving_deployments(csv)
-                .any(|other| other.name < each.name && service_name(&other.name) == service_name(&each.name))
+            serving_deployments(csv).any(|other| other.name < each.name && service(&other.name) == service(&each.name))
         })
         .map(|each| error(&each, "as would another's").fix("use names that differ in more than '.' and '-'"));
     invalid.chain(clashing).collect()

@@ -7,7 +7,9 @@ use serde_json::Value;
 use super::deployments::is_certificate_mount;
 use super::labels;
 use super::names::{DNS_1035_LABEL, PATH_SEGMENT, SUBDOMAIN};
-use super::view::{At, deployments, pod_spec, repeats, serves, service_name, serving_deployments, text};
+use super::view::{At, deployments, pod_spec, repeats, serves, serving_deployments};
+use crate::json::Json;
+use crate::names::service;
 
 /// The API server's limit on the body of a request.
 const MAX_REQUEST_BYTES: usize = 3 << 20;
@@ -90,8 +92,7 @@ pub fn collisions(object: &Manifest, bundle: &Bundle) -> Vec<Finding> {
 }
 
 fn is_certificate_secret(bundle: &Bundle, name: &str) -> bool {
-    serving_deployments(&bundle.csv)
-        .any(|deployment| name.strip_suffix("-cert") == Some(&service_name(&deployment.name)))
+    serving_deployments(&bundle.csv).any(|deployment| name.strip_suffix("-cert") == Some(&service(&deployment.name)))
 }
 
 pub fn mounted_secrets_are_bundled(bundle: &Bundle) -> Vec<Finding> {
@@ -106,7 +107,7 @@ pub fn mounted_secrets_are_bundled(bundle: &Bundle) -> Vec<Finding> {
     for deployment in deployments(&bundle.csv) {
         let pod = pod_spec(&deployment);
         let has_certificate = serves(&bundle.csv, &deployment.name);
-        for volume in pod.items("volumes").filter(|volume| is_mounted(&pod, text(&volume["name"]), has_certificate)) {
+        for volume in pod.items("volumes").filter(|volume| is_mounted(&pod, volume["name"].text(), has_certificate)) {
             if let Some(name) = volume["secret"]["secretName"].as_str()
                 && volume["secret"]["optional"] != true
                 && !is_provided(name)

@@ -6,6 +6,8 @@ use std::hash::Hash;
 use bundle_schema::api::{ClusterServiceVersion, StrategyDeploymentSpec, WebhookDescription};
 use serde_json::Value;
 
+use crate::json::Json;
+
 /// A value and where it lies.
 pub struct At<'a, T> {
     pub value: &'a T,
@@ -29,7 +31,7 @@ impl<T> std::ops::Deref for At<'_, T> {
 impl<'a> At<'a, Value> {
     /// The elements of the list under `key`.
     pub fn items(&self, key: &str) -> impl Iterator<Item = At<'a, Value>> + use<'a> {
-        each(list(&self.value[key]), self.field(key))
+        each(self.value[key].items(), self.field(key))
     }
 }
 
@@ -63,10 +65,6 @@ pub fn pod_spec<'a>(deployment: &At<'a, StrategyDeploymentSpec>) -> At<'a, Value
     At { value: &deployment.value.spec["template"]["spec"], path: deployment.field("spec.template.spec") }
 }
 
-pub fn service_name(deployment: &str) -> String {
-    format!("{}-service", deployment.replace('.', "-"))
-}
-
 pub fn annotation<'a>(csv: &'a ClusterServiceVersion, key: &str) -> Option<&'a str> {
     csv.metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }
@@ -75,12 +73,4 @@ pub fn annotation<'a>(csv: &'a ClusterServiceVersion, key: &str) -> Option<&'a s
 pub fn repeats<T, K: Eq + Hash>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> K) -> impl Iterator<Item = T> {
     let mut seen = HashSet::new();
     items.filter(move |item| !seen.insert(key(item)))
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }

@@ -7,8 +7,9 @@ use bundle_schema::api::{ClusterServiceVersion, WebhookDescription, WebhookType}
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::names::{DNS_1035_LABEL, LABEL_VALUE, PORT_NAME, SUBDOMAIN, WEBHOOK_NAME, one_of};
-use super::view::{At, admission_webhooks, each, list, repeats, webhooks};
+use super::view::{At, admission_webhooks, each, repeats, webhooks};
 use super::{CsvRule, labels};
+use crate::json::Json;
 
 pub const RULES: &[CsvRule] = &[names, deployments, paths, ports, shared_ports, review_versions, admission_settings];
 
@@ -91,8 +92,8 @@ pub fn port_number(field: String, number: i32) -> Option<Finding> {
 
 fn declared_port(csv: &ClusterServiceVersion, hook: &At<WebhookDescription>, name: &str) -> Option<Finding> {
     let pod = &csv.spec.deployment(&hook.deployment_name)?.spec["template"]["spec"];
-    let containers = list(&pod["containers"]).iter().chain(list(&pod["initContainers"]));
-    let is_declared = containers.flat_map(|container| list(&container["ports"])).any(|port| port["name"] == name);
+    let containers = pod["containers"].items().iter().chain(pod["initContainers"].items());
+    let is_declared = containers.flat_map(|container| container["ports"].items()).any(|port| port["name"] == name);
     (!is_declared).then(|| {
         let message = format!("no container declares a port named {name:?}, so no request would arrive");
         Finding::warning("undeclared-port", hook.field("targetPort"), message)

@@ -93,7 +93,10 @@ impl Simulation {
     pub fn roll_back(&mut self, from: &str) -> Checked {
         let csv = self.cluster.get(&Kind::CSV.key(NAMESPACE, from)).unwrap().clone();
         let (restores, _) = Process::start(&mut self.cluster).consult(&self.cluster, |view| {
-            rollback::restores(&csv, view, |kind| !rollback::is_restored_by_controller(kind))
+            rollback::restores(&csv, view, rollback::Restorer::Caller)
+                .into_iter()
+                .filter(|write| write.key.kind != Kind::CRD)
+                .collect::<Vec<_>>()
         });
         restores.iter().chain([&Write::to(&csv, Action::Delete)]).try_for_each(|write| self.command(write))
     }

@@ -4,10 +4,11 @@ use anyhow::{Result, anyhow};
 use marline_controller::api::Api;
 use marline_plan::install::{Installation, SchemaChange};
 use marline_plan::model::Kind;
+use marline_plan::names;
 use serde_json::Value;
 
-use crate::instances;
 use crate::waiting::Progress;
+use crate::{instances, output};
 
 const OBJECTS_NAMED: usize = 10;
 
@@ -31,7 +32,7 @@ pub async fn before_any_write(api: &Api, installation: &Installation, progress: 
     for step in installation.steps.iter().filter(|step| !new_namespaces.contains(&step.after.namespace())) {
         progress.doing(&format!("checking {}", step.after.key));
         // Other answers come of the earlier steps not having been taken.
-        if let Err(error) = api.rehearse(&step.write).await
+        if let Err(error) = api.rehearse(step.write.rehearse.first().unwrap_or(&step.write)).await
             && matches!(error.code(), Some(400 | 403 | 413 | 422))
         {
             reasons.push(format!("cannot {}: {error}", step.write));
@@ -41,8 +42,10 @@ pub async fn before_any_write(api: &Api, installation: &Installation, progress: 
 }
 
 async fn rejected_objects(api: &Api, change: &SchemaChange) -> Result<Vec<String>> {
-    let (mut count, mut named) = (0, Vec::new());
+    let (mut count, mut named, mut losses) = (0, Vec::new(), Vec::new());
     let check = async |object: Value| {
+        let dropped = change.dropped_field(&object).filter(|_| losses.len() < OBJECTS_NAMED);
+        losses.extend(dropped.map(|field| format!("{field} of {}", instances::name(&object))));
         if let Some(fault) = change.new_faults(&object).first() {
             count += 1;
             named.extend((count <= OBJECTS_NAMED).then(|| format!("  {}: {fault}", instances::name(&object))));
@@ -50,6 +53,13 @@ async fn rejected_objects(api: &Api, change: &SchemaChange) -> Result<Vec<String
         Ok(())
     };
     instances::each(api, &change.list_path, check).await?;
+    if !losses.is_empty() {
+        let (version, crd) = (&change.version, &change.crd);
+        output::tell(&format!(
+            "warning: the new {version} schema of CRD {crd} drops {}; copy what you need of it first",
+            names::listing(losses)
+        ));
+    }
     let heading = format!(
         "the new {} schema of CRD {} rejects {count} of its objects; correct or delete them first:",
         change.version, change.crd
