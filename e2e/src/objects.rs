@@ -76,6 +76,11 @@ impl Objects {
         self.send(self.request.patch(name, &self.patch_params(), &patch)?).await
     }
 
+    pub async fn patch_status(&self, name: &str, status: &Value) -> Result<Value> {
+        let patch = Patch::Merge(serde_json::json!({ "status": status }));
+        self.send(self.request.patch_subresource("status", name, &self.patch_params(), &patch)?).await
+    }
+
     /// Asks for the deletion, without waiting for finalizers or dependents.
     pub async fn delete(&self, name: &str) -> Result<()> {
         let params = DeleteParams { dry_run: self.dry_run, ..DeleteParams::background() };

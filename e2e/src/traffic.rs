@@ -74,7 +74,8 @@ impl fmt::Display for Tally {
         let total = admitted + denied + converted + failed + unchecked;
         write!(
             f,
-            "{total} requests: {admitted} admitted, {denied} denied, {converted} converted; {failed} failed, {unchecked} slipped through"
+            "{total} requests: {admitted} admitted, {denied} denied, {converted} converted; \
+             {failed} failed, {unchecked} slipped through"
         )
     }
 }

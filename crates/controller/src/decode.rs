@@ -75,7 +75,10 @@ mod tests {
 
     #[test]
     fn a_crd_is_held_without_its_schema() {
-        let crd = json!({ "metadata": { "name": "a.example.com" }, "spec": { "versions": [{ "name": "v1", "served": true, "schema": {} }] } });
+        let crd = json!({
+            "metadata": { "name": "a.example.com" },
+            "spec": { "versions": [{ "name": "v1", "served": true, "schema": {} }] },
+        });
         let versions = json!([{ "name": "v1", "served": true, "storage": false }]);
         assert_eq!(cached(Kind::CRD, &crd.to_string())["spec"]["versions"], versions);
     }
@@ -84,9 +87,8 @@ mod tests {
     fn an_object_nested_too_deeply_keeps_its_name_and_status() {
         let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));
         for managed_fields in ["[]", &deep] {
-            let text = format!(
-                r#"{{"metadata":{{"name":"a","managedFields":{managed_fields}}},"spec":{deep},"status":{{"phase":"Failed"}}}}"#
-            );
+            let metadata = format!(r#"{{"name":"a","managedFields":{managed_fields}}}"#);
+            let text = format!(r#"{{"metadata":{metadata},"spec":{deep},"status":{{"phase":"Failed"}}}}"#);
             let object = cached(Kind::CSV, &text);
             assert_eq!((object.name(), &object["status"]["phase"]), ("a", &json!("Failed")));
             assert_eq!(object.annotation(names::UNREADABLE), Some("it is nested too deeply"));

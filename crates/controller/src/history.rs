@@ -126,7 +126,8 @@ fn doubled(first: Duration, times: u32, limit: Duration) -> Duration {
     (first * 2u32.pow(times.min(16))).min(limit)
 }
 
-/// Tells the same write from another to the same object, so that a corrected CSV is not held up by the old one's refusals.
+/// Tells the same write from another to the same object, so that a corrected CSV is not held up by the old one's
+/// refusals.
 fn identity(write: &Write) -> (Key, u64) {
     let mut hasher = DefaultHasher::new();
     std::mem::discriminant(&write.action).hash(&mut hasher);

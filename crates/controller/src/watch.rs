@@ -29,7 +29,8 @@ pub struct Source<'a> {
     pub fields: &'a str,
 }
 
-/// Accounts, RBAC and CRDs are not filtered: those that an admin made by hand carry no label, and meet requirements too.
+/// Accounts, RBAC and CRDs are not filtered: those that an admin made by hand carry no label, and meet
+/// requirements too.
 /// Nor are webhook configurations: one that lost its label would go on being called with an old CA.
 pub const SOURCES: [Source; 23] = [
     Source::labelled(Kind::CSV, "!olm.copiedFrom"),

@@ -100,7 +100,13 @@ fn a_mount_in_the_certificates_place_is_replaced_and_one_of_its_name_keeps_its_p
 
 #[test]
 fn only_a_webhook_that_could_lock_something_out_gets_a_match_condition() {
-    let rule = |group: &str, resource: &str| json!({ "rules": [{ "apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": ["CREATE"] }] });
+    let rule = |group: &str, resource: &str| {
+        json!({
+            "rules": [{
+                "apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": ["CREATE"],
+            }],
+        })
+    };
     let with = |mut webhook: Value, field: &str, value: Value| {
         webhook[field] = value;
         webhook

@@ -43,7 +43,8 @@ mod tests {
     #[test]
     fn only_the_named_fields_go() {
         let mut object = json!({ "spec": { "a.b": 1, "newer": 2, "containers": [{ "name": "x", "stray": 3 }] } });
-        let one = "failed to create typed patch object (ns/x; apps/v1, Kind=Deployment): .spec.a.b: field not declared in schema";
+        let one = "failed to create typed patch object (ns/x; \
+             apps/v1, Kind=Deployment): .spec.a.b: field not declared in schema";
         let many = "failed to create typed patch object (ns/x; apps/v1, Kind=Deployment): errors:\n  \
                     .spec.containers[name=\"x\"].stray: field not declared in schema";
         assert!(remove(&mut object, one) && remove(&mut object, many));

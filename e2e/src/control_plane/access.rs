@@ -40,7 +40,9 @@ impl Access {
             "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
             "clusters": [{
                 "name": "local",
-                "cluster": {"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.ca_file},
+                "cluster": {
+                    "server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.ca_file,
+                },
             }],
             "users": [{"name": "local", "user": {"token": self.token}}],
         })

@@ -63,7 +63,12 @@ async fn webhooks_rbac_and_copies_follow_a_groups_targets() {
     })
     .await;
 
-    cluster.apply(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "c", "labels": { "team": "red" } } })).await.unwrap();
+    cluster
+        .apply(&json!({
+            "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "c", "labels": { "team": "red" } },
+        }))
+        .await
+        .unwrap();
     let targets =
         |deployment: &Value| deployment["spec"]["template"]["metadata"]["annotations"]["olm.targetNamespaces"] == "a,c";
     until(&operator.objects(kind::DEPLOYMENT), "aimed-operator", REPAIR_TIME, targets).await;
@@ -115,7 +120,9 @@ async fn an_api_has_one_provider_wherever_groups_overlap() {
         .await
         .unwrap();
     second.shows("Failed CannotModifyStaticOperatorGroupProvidedAPIs").await.unwrap();
-    let reserved = json!({ "metadata": { "annotations": { "olm.providedAPIs": "Template.v1.api.example.com, Other.v1.example.org" } } });
+    let reserved = json!({
+        "metadata": { "annotations": { "olm.providedAPIs": "Template.v1.api.example.com, Other.v1.example.org" } },
+    });
     groups.patch("group", &reserved).await.unwrap();
     second.shows("Succeeded").await.unwrap();
     assert_eq!(groups.get("group").await.unwrap()["metadata"]["annotations"], reserved["metadata"]["annotations"]);

@@ -164,7 +164,8 @@ async fn an_untidy_bundle_installs_as_written_and_settles() {
     const TEXT: &str = "yes: 0644 \u{85}\u{2028}\u{7f} \"quoted\" \\ $(X) \u{1f980}";
     let (cluster, mut controller) = start().await;
     let service = json!({
-        "apiVersion": "v1", "kind": "Service", "metadata": { "name": "untidy-operator-service", "labels": { "from": "bundle" } },
+        "apiVersion": "v1", "kind": "Service",
+        "metadata": { "name": "untidy-operator-service", "labels": { "from": "bundle" } },
         "spec": { "ports": [{ "port": 8080 }], "selector": { "app": "nothing" } },
     });
     let bundle = SampleBundle::new("untidy")

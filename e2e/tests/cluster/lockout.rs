@@ -30,7 +30,10 @@ async fn comes_back(controller_identity: ControllerIdentity) {
     // The operator's labels and name earn no exemption, and nor does the requester alone.
     let labels = json!({ "app": "guard-operator", FORBIDDEN_LABEL: "true" });
     let spec = json!({ "containers": [{ "name": "a", "image": "example.com/a" }] });
-    let impostor = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "generateName": "guard-operator-", "labels": labels }, "spec": spec });
+    let impostor = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": { "generateName": "guard-operator-", "labels": labels },
+        "spec": spec,
+    });
     eventually("the guard", PATIENCE, async || {
         pods.dry_run().create(&impostor).await.is_err_and(|error| error.to_string().contains("not allowed"))
     })
@@ -38,7 +41,9 @@ async fn comes_back(controller_identity: ControllerIdentity) {
     let labels = json!({ "app": "neighbour", FORBIDDEN_LABEL: "true" });
     let neighbour = json!({
         "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": { "name": "neighbour", "namespace": "guard" },
-        "spec": { "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": spec } },
+        "spec": {
+            "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": spec },
+        },
     });
     cluster.apply(&neighbour).await.unwrap();
     until(&operator.objects(kind::REPLICA_SET), "neighbour", PATIENCE, |set| has_condition(set, "ReplicaFailure"))

@@ -113,7 +113,7 @@ async fn create_as_it_was(cluster: &Cluster, mut object: Value) -> Value {
 
     objects.create(&object).await.unwrap();
     if api_version.starts_with("operators.coreos.com") && !object["status"].is_null() {
-        objects.patch(&format!("{name}/status"), &json!({ "status": object["status"] })).await.unwrap();
+        objects.patch_status(name, &object["status"]).await.unwrap();
     }
     objects.patch(name, &json!([{ "op": "add", "path": "/metadata/managedFields", "value": managers }])).await.unwrap()
 }

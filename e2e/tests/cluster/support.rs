@@ -55,6 +55,11 @@ pub fn for_any_targets(name: &str) -> SampleBundle {
     })
 }
 
+/// The sample operator cannot start without a certificate, so this one has an image that runs nothing.
+pub fn without_webhooks(bundle: SampleBundle) -> SampleBundle {
+    bundle.image("example.com/plain").edit_csv(|csv| csv["spec"]["webhookdefinitions"] = json!([]))
+}
+
 pub fn without_permissions(bundle: SampleBundle) -> SampleBundle {
     let bundle = bundle.edit_csv(|csv| {
         csv["spec"]["install"]["spec"]["permissions"] = json!([]);
@@ -103,7 +108,9 @@ pub async fn grant(
 
 pub async fn disable_copies(cluster: &Cluster) {
     let spec = json!({ "features": { "disableCopiedCSVs": true } });
-    let config = json!({ "apiVersion": "operators.coreos.com/v1", "kind": "OLMConfig", "metadata": { "name": "cluster" }, "spec": spec });
+    let config = json!({
+        "apiVersion": "operators.coreos.com/v1", "kind": "OLMConfig", "metadata": { "name": "cluster" }, "spec": spec,
+    });
     cluster.apply(&config).await.unwrap();
     until(&cluster.all(kind::OLM_CONFIG), "cluster", PATIENCE, |config| {
         e2e::has_condition(config, "DisabledCopiedCSVs")

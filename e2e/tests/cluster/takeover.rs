@@ -54,8 +54,13 @@ async fn marline_waits_for_olm_to_stop_and_then_adopts_everything_in_place() {
 
     cluster.create_namespace("olm").await.unwrap();
     let labels = json!({ "app": "olm-operator" });
-    let template = json!({ "metadata": { "labels": labels }, "spec": { "containers": [{ "name": "olm", "image": "example.com/olm" }] } });
-    let olm = json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "olm-operator" }, "spec": { "selector": { "matchLabels": labels }, "template": template } });
+    let template = json!({
+        "metadata": { "labels": labels }, "spec": { "containers": [{ "name": "olm", "image": "example.com/olm" }] },
+    });
+    let olm = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "olm-operator" },
+        "spec": { "selector": { "matchLabels": labels }, "template": template },
+    });
     let deployments = cluster.namespaced(kind::DEPLOYMENT, "olm");
     deployments.create(&olm).await.unwrap();
     until(&deployments, "olm-operator", PATIENCE, |live| has_condition(live, "Available")).await;

@@ -42,21 +42,19 @@ async fn a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missin
 
     // An operator with no webhooks needs no more than its namespace. What users lack because of that is a notice.
     cluster.all(kind::CLUSTER_ROLE_BINDING).delete("whole-cluster").await.unwrap();
-    let plain = |version: &str| {
-        without_permissions(for_any_targets("plain"))
-            .version(version)
-            .edit_csv(|csv| csv["spec"]["webhookdefinitions"] = json!([]))
-    };
-    let first = apply_by_hand(&cluster, plain("1.0.0").image("example.com/plain"), "tenant").await;
+    let plain = |version| without_webhooks(without_permissions(for_any_targets("plain")).version(version));
+    let first = apply_by_hand(&cluster, plain("1.0.0"), "tenant").await;
     assert!(first.shows("Succeeded").await.unwrap().contains("cannot create ClusterRole"));
-    apply_by_hand(&cluster, plain("1.1.0").replaces("1.0.0").image("example.com/plain"), "tenant").await;
+    apply_by_hand(&cluster, plain("1.1.0").replaces("1.0.0"), "tenant").await;
     gone(&first.objects(kind::CSV), first.bundle.csv_name()).await;
 }
 
 #[tokio::test]
 async fn a_csv_cannot_claim_change_or_delete_what_is_anothers() {
     let (cluster, _controller) = start().await;
-    let class = json!({ "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": { "name": "victims" }, "value": 1 });
+    let class = json!({
+        "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": { "name": "victims" }, "value": 1,
+    });
     let victim =
         cluster.install(SampleBundle::new("victim").with_aggregated_api().add_manifest(class), "victim").await.unwrap();
     cluster.quiet_for(std::time::Duration::from_secs(1)).await.unwrap();
@@ -91,8 +89,16 @@ async fn a_csv_cannot_claim_change_or_delete_what_is_anothers() {
         )
     };
     create_group(&cluster, "elsewhere", "group", json!({ "targetNamespaces": ["elsewhere"] })).await;
-    let api = json!({ "owned": [{ "name": "loot", "kind": "Loot", "group": "reports.victim.example.com", "version": "v1", "deploymentName": "thief-c-operator" }] });
-    let victims_labels = json!({ "olm.owner": victim.bundle.csv_name(), "olm.owner.namespace": "victim", "olm.owner.kind": "ClusterServiceVersion" });
+    let api = json!({
+        "owned": [{
+            "name": "loot", "kind": "Loot", "group": "reports.victim.example.com", "version": "v1",
+            "deploymentName": "thief-c-operator",
+        }],
+    });
+    let victims_labels = json!({
+        "olm.owner": victim.bundle.csv_name(), "olm.owner.namespace": "victim",
+        "olm.owner.kind": "ClusterServiceVersion",
+    });
     let namesake =
         named("thief-d", "victim-operator").edit_deployment(|entry| entry["label"] = victims_labels).edit_csv(|csv| {
             csv["metadata"]["name"] = victim.bundle.csv_name().into();

@@ -50,7 +50,9 @@ fn spec_of(operator: &Installed, version: &str) -> Value {
 #[tokio::test]
 async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversion_back() {
     let (cluster, mut controller) = start().await;
-    let class = json!({ "apiVersion": PRIORITY_CLASSES.0, "kind": "PriorityClass", "metadata": { "name": "operators" }, "value": 1 });
+    let class = json!({
+        "apiVersion": PRIORITY_CLASSES.0, "kind": "PriorityClass", "metadata": { "name": "operators" }, "value": 1,
+    });
     let operator = cluster.install(SampleBundle::new("leaving").add_manifest(class), "leaving").await.unwrap();
     operator.templates("v1alpha1").create(&operator.bundle.template("v1alpha1", "kept", 2)).await.unwrap();
     cluster.quiet_for(Duration::from_secs(1)).await.unwrap();

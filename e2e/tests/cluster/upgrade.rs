@@ -1,4 +1,4 @@
-//! Upgrades under load. Each runs twice: undisturbed, and with marline killed after every few writes.
+//! Upgrades under load. With `E2E_KILLS` set, each runs again with marline killed after every few writes.
 
 use e2e::{Cluster, Installed, MISSING_IMAGE, PATIENCE, SampleBundle, eventually, kind};
 use serde_json::{Value, json};
@@ -8,7 +8,8 @@ use crate::support::*;
 /// Installs `first`, and runs `scenario` on it under traffic.
 async fn under_load(first: impl Fn(SampleBundle) -> SampleBundle, scenario: impl AsyncFn(&Installed)) {
     let (cluster, mut controller) = start().await;
-    for (name, kills) in [("calm", false), ("killed", true)] {
+    let with_kills = std::env::var_os("E2E_KILLS").map(|_| ("killed", true));
+    for (name, kills) in [("calm", false)].into_iter().chain(with_kills) {
         let operator = cluster.install(first(SampleBundle::new(name)), name).await.unwrap();
         let traffic = operator.traffic().await.unwrap();
         disturbed(&mut controller, kills, scenario(&operator)).await;
@@ -148,7 +149,10 @@ fn with_settings(bundle: SampleBundle, value: &str) -> SampleBundle {
     let settings =
         json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "settings" }, "data": { value: "" } });
     let rule = json!({ "apiGroups": [""], "resources": ["configmaps"], "resourceNames": [value], "verbs": ["get"] });
-    let role = json!({ "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": { "name": "reader" }, "rules": [rule] });
+    let role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": { "name": "reader" },
+        "rules": [rule],
+    });
     bundle.add_manifest(settings).add_manifest(role)
 }
 

@@ -20,9 +20,8 @@ fn only_v1alpha1(name: &str) -> SampleBundle {
         crd["spec"]["versions"].as_array_mut().unwrap().remove(0);
         crd["spec"]["versions"][0]["storage"] = true.into();
     });
-    bundle.edit_csv(|csv| {
+    without_webhooks(bundle).edit_csv(|csv| {
         csv["spec"]["customresourcedefinitions"]["owned"].as_array_mut().unwrap().remove(0);
-        csv["spec"]["webhookdefinitions"] = json!([]);
     })
 }
 
@@ -71,8 +70,8 @@ async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names() {
         let pointer = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/scale/properties/replicas";
         bundle.edit_crd(|crd| crd.pointer_mut(pointer).unwrap()[keyword] = limit.into())
     };
-    let plain = || for_any_targets("schema").edit_csv(|csv| csv["spec"]["webhookdefinitions"] = json!([]));
-    let first = cluster.install(plain(), "schema").await.unwrap();
+    let plain = |version| without_webhooks(for_any_targets("schema").version(version));
+    let first = cluster.install(plain("1.0.0"), "schema").await.unwrap();
     // More than a page, with the culprit on the last.
     for (name, replicas) in
         (0..210).map(|index| (format!("t{index}"), 3)).chain([("zero".into(), 0), ("zz-large".into(), 9)])
@@ -80,7 +79,7 @@ async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names() {
         first.templates("v1").create(&first.bundle.template("v1", &name, replicas)).await.unwrap();
     }
     // One of them is at fault already, which no upgrade is to blame for.
-    let at_least_one = || limited(plain(), "minimum", 1);
+    let at_least_one = || limited(plain("1.1.0"), "minimum", 1);
     cluster
         .all(kind::CRD)
         .patch(&first.bundle.crd_name(), &json!({ "spec": at_least_one().crd()["spec"] }))
@@ -88,8 +87,8 @@ async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names() {
         .unwrap();
 
     let causes = ["rejects 1 of its objects", "schema/zz-large: spec.scale.replicas"];
-    assert_refused_unchanged(&first, limited(at_least_one().version("1.1.0"), "maximum", 5), &causes).await;
-    cluster.install(limited(at_least_one().version("1.1.0"), "maximum", 9), "schema").await.unwrap();
+    assert_refused_unchanged(&first, limited(at_least_one(), "maximum", 5), &causes).await;
+    cluster.install(limited(at_least_one(), "maximum", 9), "schema").await.unwrap();
 }
 
 #[tokio::test]
@@ -98,10 +97,13 @@ async fn a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion
     let first = install(&cluster, "preview").await;
     let traffic = first.traffic().await.unwrap();
     let config = json!({ "caBundle": "Cg==", "service": { "namespace": "system", "name": "webhook-service" } });
-    let next = with_guard(SampleBundle::new("preview").version("1.1.0"), "added", "example.org", &["gadgets"]).edit_crd(|crd| {
-        crd["spec"]["conversion"] = json!({ "strategy": "Webhook", "webhook": { "conversionReviewVersions": ["v1"], "clientConfig": config } });
-        crd["spec"]["names"]["shortNames"] = json!(["tpl"]);
-    });
+    let next = with_guard(SampleBundle::new("preview").version("1.1.0"), "added", "example.org", &["gadgets"])
+        .edit_crd(|crd| {
+            crd["spec"]["conversion"] = json!({
+                "strategy": "Webhook", "webhook": { "conversionReviewVersions": ["v1"], "clientConfig": config },
+            });
+            crd["spec"]["names"]["shortNames"] = json!(["tpl"]);
+        });
     let secrets = json!({ "apiGroups": [""], "resources": ["secrets"], "verbs": ["get"] });
     let next =
         next.edit_csv(|csv| push(&mut csv["spec"]["install"]["spec"]["clusterPermissions"][0]["rules"], secrets));
@@ -142,7 +144,12 @@ async fn an_operator_holds_back_its_upgrade_until_an_admin_overrides_it() {
     let (conditions, name) = (first.objects(kind::OPERATOR_CONDITION), first.bundle.csv_name());
     assert_eq!(first.deployment().await.unwrap()["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"], name);
     assert_eq!(first.objects(kind::ROLE_BINDING).get(name).await.unwrap()["subjects"][0]["name"], "held-operator");
-    let upgradeable = |status: &str| json!([{ "type": "Upgradeable", "status": status, "reason": "Migrating", "message": "moving data", "lastTransitionTime": "2026-01-01T00:00:00Z" }]);
+    let upgradeable = |status: &str| {
+        json!([{
+            "type": "Upgradeable", "status": status, "reason": "Migrating", "message": "moving data",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        }])
+    };
     conditions.patch(name, &json!({ "spec": { "conditions": upgradeable("False") } })).await.unwrap();
     until(&conditions, name, PATIENCE, |live| {
         live["status"]["conditions"][0]["observedGeneration"] == live["metadata"]["generation"]

@@ -112,7 +112,8 @@ async fn find(api: &Api, namespace: &str) -> Result<Vec<Certificate>, api::Error
 impl Certificate {
     fn row(&self) -> Value {
         json!({
-            "namespace": self.secret.namespace, "operator": self.csv.name(), "service": self.service, "secret": self.secret.name,
+            "namespace": self.secret.namespace, "operator": self.csv.name(), "service": self.service,
+            "secret": self.secret.name,
             "expires": self.store.serving.as_ref().map(|serving| json::time(serving.not_after)),
             "step": self.step.to_string(),
         })

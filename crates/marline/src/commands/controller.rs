@@ -19,7 +19,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
     settle: SignedDuration,
     /// Write only while holding a Lease in marline-system
-    #[arg(long, value_name = "BOOL", default_value_t = true, default_missing_value = "true", num_args = 0..=1, action = clap::ArgAction::Set)]
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    #[arg(default_missing_value = "true", num_args = 0..=1)]
     leader_elect: bool,
 }
 

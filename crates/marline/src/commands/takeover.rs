@@ -48,7 +48,8 @@ pub async fn run(_: Args, connection: &Connection) -> Result<()> {
     let subscriptions = snapshot.world.objects().filter(|object| object.key.kind == Kind::SUBSCRIPTION).count();
     if subscriptions > 0 {
         output::say(&format!(
-            "marline does not read catalogs: {subscriptions} Subscriptions keep their spec.config, and bring no more upgrades."
+            "marline does not read catalogs: {subscriptions} Subscriptions keep their \
+             spec.config, and bring no more upgrades."
         ));
     }
     output::say(&format!("{changes} changes would be made. Nothing was written."));
@@ -74,7 +75,9 @@ fn describe(write: &Write, live: Option<&Object>) -> String {
             Some(field) => format!("update {key}, which restarts its pods ({field})"),
             None => format!("adopt {key}, with no restart"),
         },
-        (Action::Apply(_), Some(_)) if write.field.as_ref().is_some_and(|field| field.starts_with("metadata")) => {
+        (Action::Apply(_) | Action::Patch(_), Some(_))
+            if write.field.as_ref().is_some_and(|field| field.starts_with("metadata")) =>
+        {
             format!("adopt {key}")
         }
         (Action::Merge(patch), _)

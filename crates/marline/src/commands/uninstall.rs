@@ -154,7 +154,8 @@ fn confirm(question: &str) -> Result<bool> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-/// Every object goes before any CRD, and all while the operator runs: it may need each of its APIs to serve a finalizer.
+/// Every object goes before any CRD, and all while the operator runs: it may need each of its APIs to serve a
+/// finalizer.
 async fn delete_crds(api: &Api, crds: &[Object], progress: &mut Progress) -> Result<()> {
     for crd in crds {
         Instances::of(api, crd).delete().await?;

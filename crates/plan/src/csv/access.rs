@@ -48,7 +48,10 @@ impl Pass<'_, '_> {
                 } else {
                     format!("namespace {}", names::listing(lacking))
                 };
-                return self.notices.push(format!("ServiceAccount {account} lacks its permissions in {place}; grant them, or run marline install again"));
+                return self.notices.push(format!(
+                    "ServiceAccount {account} lacks its permissions in {place}; \
+                     grant them, or run marline install again"
+                ));
             }
         }
     }

@@ -223,7 +223,8 @@ impl<'a> Pass<'a, '_> {
         };
         let old = pods::running(self.namespace(), self.view)?.into_iter().find(is_older)?;
         Some(format!(
-            "the certificate rotation for Service {service} has stalled: pod {} may serve a certificate that expires at {oldest:.0}; \
+            "the certificate rotation for Service {service} has stalled: pod {} may serve a \
+             certificate that expires at {oldest:.0}; \
              make its rollout finish before then",
             old.name(),
         ))

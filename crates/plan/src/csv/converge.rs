@@ -9,7 +9,7 @@ use super::admission::{Registered, Registering};
 use super::certificates::Certificates;
 use super::rollout::{self, Rollout};
 use super::standing::{self, Standing};
-use super::{Pass, conversion, lineage};
+use super::{Pass, conversion, lineage, pods};
 use crate::install::rollback;
 use crate::json::Json;
 use crate::model::{Action, Kind, Object, Question, Write};
@@ -56,7 +56,7 @@ impl<'a> Pass<'a, '_> {
                 self.remove_backend(service);
             }
         }
-        let older = self.older_release(release).filter(|_| !rollout.is_cut_over);
+        let older = self.older_release(release).filter(|_| !rollout.is_cut_over && self.runs_older_pods());
         // A renamed Deployment's old Service answers until the cut-over.
         let outgoing = older
             .iter()
@@ -99,6 +99,17 @@ impl<'a> Pass<'a, '_> {
         let oldest = self.lineage.members.first().filter(|oldest| oldest.key != self.csv.key)?;
         let csv = standing::read(oldest).ok()?;
         Some(Release { csv, ..release.clone() })
+    }
+
+    /// Once they are gone, no setback of the new pods may point anything back at them.
+    fn runs_older_pods(&self) -> bool {
+        let is_older = |pod: &&Object| {
+            let release = pods::release_of(pod);
+            !pod.is_deleting()
+                && release != self.csv.name()
+                && self.lineage.members.iter().any(|csv| csv.name() == release)
+        };
+        pods::running(self.namespace(), self.view).is_none_or(|pods| pods.iter().any(is_older))
     }
 
     /// Pods of a new release start when all that they need is there, and no webhook is left that they do not serve.

@@ -71,18 +71,16 @@ impl<'a> Pass<'a, '_> {
             wanted["webhook"]["clientConfig"]["caBundle"] = ca_bundle;
             let mark = format!("{}/{service}", self.namespace());
             let unserved = crd.annotation(names::UNSERVED_VERSIONS);
-            if crd["spec"]["conversion"] == wanted
-                && crd.annotation(names::CONVERSION) == Some(&mark)
-                && unserved.is_none()
-            {
+            let is_in_place = crd["spec"]["conversion"] == wanted && unserved.is_none();
+            if is_in_place && crd.annotation(names::CONVERSION) == Some(&mark) {
                 continue;
             }
-            is_wired = false;
-            let live_bundle = &crd["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"];
-            let field = if *live_bundle == wanted["webhook"]["clientConfig"]["caBundle"] {
-                "spec.conversion"
-            } else {
-                "spec.conversion's caBundle"
+            is_wired &= is_in_place;
+            let ca_bundle = |conversion: &Value| conversion["webhook"]["clientConfig"]["caBundle"].clone();
+            let field = match is_in_place {
+                true => "metadata.annotations",
+                false if ca_bundle(&crd["spec"]["conversion"]) == ca_bundle(&wanted) => "spec.conversion",
+                false => "spec.conversion's caBundle",
             };
             let mut operations = vec![Action::set("/spec/conversion", wanted)];
             operations.extend(Action::set_annotations(
@@ -161,7 +159,8 @@ pub fn switch_off(crd: &Object) -> Result<Write, String> {
     let stored = &crd["status"]["storedVersions"];
     if stored.items().len() > 1 {
         return Err(format!(
-            "{} keeps its conversion webhook, since its objects may be stored as {}; with the operator installed, run marline migrate {}",
+            "{} keeps its conversion webhook, since its objects may be stored as {}; \
+             with the operator installed, run marline migrate {}",
             crd.key,
             names::listing(stored.texts()),
             crd.name(),

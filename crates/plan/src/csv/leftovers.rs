@@ -43,7 +43,9 @@ impl<'a> Pass<'a, '_> {
             labels.extend(&self.owner.operator_labels());
             let labels: serde_json::Map<_, _> =
                 labels.entries().map(|(key, _)| (key.to_owned(), Value::Null)).collect();
-            let metadata = json!({ "labels": labels, "annotations": { names::UNUSED_SINCE: null }, "ownerReferences": [set.controller()] });
+            let metadata = json!({
+                "labels": labels, "annotations": { names::UNUSED_SINCE: null }, "ownerReferences": [set.controller()],
+            });
             self.write([Write::merge(set, json!({ "metadata": metadata }))]);
         }
     }

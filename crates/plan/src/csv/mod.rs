@@ -76,6 +76,10 @@ pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
     } else {
         pass.live()
     };
+    // How far an upgrade has come is told by its pods. A guess could undo a step that was taken before a restart.
+    if view.awaits_pods(&key.namespace) && pass.lineage.members.len() > 1 {
+        return Plan::default();
+    }
     let Pass { mut plan, notices, .. } = pass;
     plan.report = report.filter(|_| !view.awaits_pods(&key.namespace)).map(|report| Report { notices, ..report });
     plan

@@ -102,7 +102,10 @@ fn status_write(group: &Object, view: &View, now: Timestamp) -> Option<Write> {
         let key = Kind::SERVICE_ACCOUNT.key(group.namespace(), name);
         match view.get(&key) {
             Some(account) => {
-                reference = json!({ "apiVersion": "v1", "kind": key.kind.name, "namespace": key.namespace, "name": name, "uid": account.uid() });
+                reference = json!({
+                    "apiVersion": "v1", "kind": key.kind.name, "namespace": key.namespace, "name": name,
+                    "uid": account.uid(),
+                });
             }
             None => {
                 let message = format!("{key} does not exist; create it");

@@ -166,12 +166,14 @@ fn check_versions(spec: &Value, live: &Object, drops_conversion: bool, users: &U
             format!("run marline migrate {name}, which rewrites them as {storage}, then install again")
         };
         return Err(format!(
-            "{crd} would lose version {dropped}, which is in its status.storedVersions, so objects may be stored in it; {fix}"
+            "{crd} would lose version {dropped}, which is in its \
+             status.storedVersions, so objects may be stored in it; {fix}"
         ));
     }
     if drops_conversion && (stored.items().len() > 1 || storage_version(spec) != storage) {
         return Err(format!(
-            "{crd} would lose its conversion webhook while objects are stored as {}; keep the webhook for one more release, and run marline migrate {name}",
+            "{crd} would lose its conversion webhook while objects are stored as {}; \
+             keep the webhook for one more release, and run marline migrate {name}",
             names::listing(stored.texts()),
         ));
     }
@@ -215,7 +217,11 @@ fn serve_both(spec: &mut Value, live: &Object) {
 }
 
 fn flags(spec: &Value) -> Value {
-    let flags = |version: &Value| json!({ "name": version["name"], "served": version["served"] == true, "storage": version["storage"] == true });
+    let flags = |version: &Value| {
+        json!({
+            "name": version["name"], "served": version["served"] == true, "storage": version["storage"] == true,
+        })
+    };
     spec["versions"].items().iter().map(flags).collect()
 }
 

@@ -43,7 +43,8 @@ impl Rules {
         }
     }
 
-    /// A rule that cannot be evaluated here, for it needs `oldSelf` or one of Kubernetes' own functions, counts as kept.
+    /// A rule that cannot be evaluated here, for it needs `oldSelf` or one of Kubernetes' own functions, counts
+    /// as kept.
     fn is_broken(&self, rule: &str, value: &Value) -> bool {
         let mut programs = self.0.borrow_mut();
         let program = programs

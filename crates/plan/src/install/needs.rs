@@ -41,7 +41,14 @@ pub fn unmet_dependencies(bundle: &Bundle, view: &View) -> Vec<String> {
         Dependency::Constraint { constraint, .. } => may_hold(constraint, view),
     };
     let unmet = bundle.dependencies.iter().filter(|dependency| !is_met(dependency));
-    unmet.map(|dependency| format!("the bundle depends on {dependency}, which is not installed; install it first, or pass --ignore-dependencies")).collect()
+    unmet
+        .map(|dependency| {
+            format!(
+                "the bundle depends on {dependency}, which is not installed; \
+                 install it first, or pass --ignore-dependencies"
+            )
+        })
+        .collect()
 }
 
 /// A sentence for each kind of the bundle's objects that the cluster does not serve.

@@ -74,6 +74,10 @@ pub fn objection(csv: &Object, relatives: &[&Object], request: &Request) -> Opti
         version(csv).zip(version(newest)).is_some_and(|(own, installed)| own.cmp_precedence(&installed).is_lt());
     (is_older && !request.allow_downgrade).then(|| {
         let all = names::listing(relatives.iter().map(|member| member.name()));
-        format!("{} is older than the installed {all}, which may have migrated data; to go back anyway, pass --allow-downgrade", csv.name())
+        format!(
+            "{} is older than the installed {all}, which may have migrated data; \
+             to go back anyway, pass --allow-downgrade",
+            csv.name()
+        )
     })
 }

@@ -15,7 +15,9 @@ pub fn conversion(namespace: &str, webhook: &WebhookDescription) -> Value {
     }
     json!({
         "strategy": "Webhook",
-        "webhook": { "clientConfig": { "service": service }, "conversionReviewVersions": webhook.admission_review_versions },
+        "webhook": {
+            "clientConfig": { "service": service }, "conversionReviewVersions": webhook.admission_review_versions,
+        },
     })
 }
 

@@ -50,7 +50,9 @@ pub fn account(spec: &Value) -> &str {
 
 fn mount_certificate(pod: &mut Value, secret: &str) {
     for (name, path, stem) in CERTIFICATE_MOUNTS {
-        let items = json!([{ "key": CERTIFICATE, "path": format!("{stem}.crt") }, { "key": KEY, "path": format!("{stem}.key") }]);
+        let items = json!([{
+            "key": CERTIFICATE, "path": format!("{stem}.crt"),
+        }, { "key": KEY, "path": format!("{stem}.key") }]);
         replace_by_name(
             &mut pod["volumes"],
             json!({ "name": name, "secret": { "secretName": secret, "items": items } }),

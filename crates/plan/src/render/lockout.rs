@@ -76,64 +76,56 @@ pub fn exemption(webhook: &Value, release: &Release, running: &[&Release], marli
 /// What Kubernetes writes to bring a Deployment's pods up. `None` stands for marline's, alone in their namespace.
 fn workload(namespace: &str, deployment: Option<(&str, &Value)>) -> Vec<Vital> {
     let marlines = json!({ "app.kubernetes.io/name": names::MANAGER });
-    let labels = Some(deployment.map_or(marlines, |(_, spec)| spec["template"]["metadata"]["labels"].clone()));
-    let is_its_own = deployment.map(|(name, spec)| {
-        let mut tests = vec![format!("(has(o.metadata.generateName) ? o.metadata.generateName : has(o.metadata.name) ? o.metadata.name : '').startsWith({})", prefix(name))];
-        for (key, value) in spec["selector"]["matchLabels"].entries() {
-            let key = json!(key);
-            tests.push(format!("has(o.metadata.labels) && {key} in o.metadata.labels && o.metadata.labels[{key}] == {value}"));
-        }
-        format!("[object, oldObject].exists(o, o != null && has(o.metadata) && {})", tests.join(" && "))
-    });
-    let is_named_after =
-        deployment.map(|(name, _)| format!("has(request.name) && request.name.startsWith({})", prefix(name)));
-    let is_itself = deployment.map(|(name, _)| has_name(name));
-    let is_its_service = deployment.map(|(name, _)| has_name(&names::service(name)));
-    let is_its_slice = deployment.map(|(name, _)| {
-        let (key, service) = (json!("kubernetes.io/service-name"), json!(names::service(name)));
-        format!("[object, oldObject].exists(o, o != null && has(o.metadata.labels) && {key} in o.metadata.labels && o.metadata.labels[{key}] == {service})")
-    });
-
-    let deployments = Requester::Controller("deployment-controller");
-    let replica_sets = Requester::Controller("replicaset-controller");
-    let table: [(_, _, _, &[&str], _, _, _); 9] = [
-        ("", "pods", "", WRITES, replica_sets, &is_its_own, &labels),
-        ("", "pods", "", &["DELETE"], Requester::Node, &is_its_own, &labels),
-        ("", "pods", "binding", &["CREATE"], Requester::Scheduler, &is_named_after, &None),
-        ("", "pods", "status", &["UPDATE"], Requester::Node, &is_its_own, &labels),
-        ("apps", "replicasets", "", WRITES, deployments, &is_its_own, &labels),
-        ("apps", "replicasets", "status", &["UPDATE"], replica_sets, &is_its_own, &labels),
-        ("apps", "deployments", "status", &["UPDATE"], deployments, &is_itself, &None),
-        ("", "endpoints", "", WRITES, Requester::Controller("endpoint-controller"), &is_its_service, &None),
-        (
-            "discovery.k8s.io",
-            "endpointslices",
-            "",
-            WRITES,
-            Requester::Controller("endpointslice-controller"),
-            &is_its_slice,
-            &None,
-        ),
-    ];
-    let vital = |(group, resource, subresource, operations, requester, which, labels): (
-        _,
-        _,
-        _,
-        _,
-        _,
-        &Option<String>,
-        &Option<Value>,
-    )| Vital {
-        group,
-        resource,
-        subresource,
-        operations,
-        namespace: namespace.into(),
-        requester,
-        which: which.clone(),
-        labels: labels.clone(),
+    let labels = deployment.map_or(marlines, |(_, spec)| spec["template"]["metadata"]["labels"].clone());
+    // `path` is a resource, with or without a subresource.
+    let vital = |group, path: &'static str, operations, requester, which: fn(&str, &Value) -> String| {
+        let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+        let has_pod_labels = matches!(resource, "pods" | "replicasets") && subresource != "binding";
+        let (which, labels) =
+            (deployment.map(|(name, spec)| which(name, spec)), has_pod_labels.then(|| labels.clone()));
+        Vital { group, resource, subresource, operations, namespace: namespace.into(), requester, which, labels }
     };
-    table.into_iter().map(vital).collect()
+    let [deployments, replica_sets, endpoints, slices] =
+        ["deployment-controller", "replicaset-controller", "endpoint-controller", "endpointslice-controller"]
+            .map(Requester::Controller);
+    vec![
+        vital("", "pods", WRITES, replica_sets, is_its_own),
+        vital("", "pods", &["DELETE"], Requester::Node, is_its_own),
+        vital("", "pods/status", &["UPDATE"], Requester::Node, is_its_own),
+        vital("", "pods/binding", &["CREATE"], Requester::Scheduler, is_named_after),
+        vital("apps", "replicasets", WRITES, deployments, is_its_own),
+        vital("apps", "replicasets/status", &["UPDATE"], replica_sets, is_its_own),
+        vital("apps", "deployments/status", &["UPDATE"], deployments, |name, _| has_name(name)),
+        vital("", "endpoints", WRITES, endpoints, |name, _| has_name(&names::service(name))),
+        vital("discovery.k8s.io", "endpointslices", WRITES, slices, is_its_slice),
+    ]
+}
+
+/// A pod or ReplicaSet that is named after the Deployment and has the labels that it selects.
+fn is_its_own(deployment: &str, spec: &Value) -> String {
+    const NAME: &str =
+        "has(o.metadata.generateName) ? o.metadata.generateName : has(o.metadata.name) ? o.metadata.name : ''";
+    let labels = spec["selector"]["matchLabels"].entries().map(|(key, value)| has_label(key, value.text()));
+    either_object([format!("({NAME}).startsWith({})", prefix(deployment))].into_iter().chain(labels))
+}
+
+fn is_named_after(deployment: &str, _: &Value) -> String {
+    format!("has(request.name) && request.name.startsWith({})", prefix(deployment))
+}
+
+fn is_its_slice(deployment: &str, _: &Value) -> String {
+    either_object([has_label("kubernetes.io/service-name", &names::service(deployment))])
+}
+
+/// Applies tests of `o` to the object, and to the old one, which is all that a DELETE has.
+fn either_object(tests: impl IntoIterator<Item = String>) -> String {
+    let tests: Vec<_> = tests.into_iter().collect();
+    format!("[object, oldObject].exists(o, o != null && has(o.metadata) && {})", tests.join(" && "))
+}
+
+fn has_label(key: &str, value: &str) -> String {
+    let (key, value) = (json!(key), json!(value));
+    format!("has(o.metadata.labels) && {key} in o.metadata.labels && o.metadata.labels[{key}] == {value}")
 }
 
 /// What marline writes for a release, other than the kinds that no webhook may intercept.

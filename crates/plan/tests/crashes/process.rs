@@ -5,7 +5,7 @@ use std::mem;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use marline_pki::Policy;
-use marline_plan::model::{Answers, Interest, Key, Kind, Object, Plan, Tag, View, World};
+use marline_plan::model::{Answers, Interest, Key, Kind, Object, Plan, View, World};
 use marline_plan::{Subject, names};
 
 use crate::cluster::{Cluster, SETTLE};
@@ -61,6 +61,13 @@ impl Process {
         if !plan.writes.is_empty() {
             self.due.insert(subject.clone());
         }
+        // As in the controller, a plan that asks for pods is carried out before their watch has listed them.
+        let namespace = &subject.key().namespace;
+        if interests.contains(&Interest::pods(namespace)) && !self.world.knows_pods(namespace) {
+            self.world.learn_pods(namespace);
+            cluster.all(Kind::POD).for_each(|pod| self.see(&pod.key, cluster));
+            self.due.insert(subject.clone());
+        }
         interests.insert(Interest::Object(subject.key().clone()));
         self.subjects.insert(subject, Subscription { interests, wake_at: plan.wake_at });
         Some(plan)
@@ -73,14 +80,7 @@ impl Process {
             let view = View::new(&self.world, &answers);
             let planned = planner(&view);
             let (interests, questions) = view.finish();
-            let unwatched = interests.iter().find_map(|interest| match interest {
-                Interest::Tagged(Kind::POD, Tag::In(namespace)) if !self.world.knows_pods(namespace) => Some(namespace),
-                _ => None,
-            });
-            if let Some(namespace) = unwatched {
-                self.world.learn_pods(namespace);
-                cluster.all(Kind::POD).for_each(|pod| self.see(&pod.key, cluster));
-            } else if questions.is_empty() {
+            if questions.is_empty() {
                 return (planned, interests);
             }
             for question in questions {

@@ -81,7 +81,8 @@ fn deployments_that_the_api_server_refuses_are_errors() {
 fn only_secrets_that_stay_mounted_are_missed() {
     let mounted_at = |path| {
         format!(
-            "pod: {{volumes: [{{name: a, secret: {{secretName: a}}}}]}}\ncontainer: {{volumeMounts: [{{name: a, mountPath: {path}}}]}}"
+            "pod: {{volumes: [{{name: a, secret: {{secretName: a}}}}]}}\ncontainer: \
+             {{volumeMounts: [{{name: a, mountPath: {path}}}]}}"
         )
     };
     assert_codes(&[
