@@ -87,12 +87,14 @@ fn a_mount_in_the_certificates_place_is_replaced_and_one_of_its_name_keeps_its_p
     for ((name, path), expected) in [(("cert", PATH), PATH), (("webhook-cert", "/certs"), "/certs")] {
         let edit = |spec: &mut Value| {
             let pod = &mut spec["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"];
+            pod["serviceAccountName"].take();
             pod["volumes"] = json!([{ "name": name, "emptyDir": {} }]);
             pod["containers"][0]["volumeMounts"] = json!([{ "name": name, "mountPath": path }]);
         };
         let objects = render_edited(edit, &[], &[]);
         let pod = &first(&objects, "Deployment")["spec"]["template"]["spec"];
         assert_eq!(pod["containers"][0]["volumeMounts"][0], json!({ "name": "webhook-cert", "mountPath": expected }));
+        assert_eq!(pod["serviceAccountName"], "default", "OLM names the account that the Secret's Role is bound to");
         let volume = pod["volumes"].as_array().unwrap().iter().find(|volume| volume["name"] == "webhook-cert").unwrap();
         assert!(volume["emptyDir"].is_null() && volume["secret"]["secretName"] == "sample-operator-service-cert");
     }

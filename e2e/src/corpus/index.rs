@@ -44,7 +44,8 @@ impl Row {
 
     /// A webhook that fails closed on built-in kinds, with nothing behind it, would block every other install.
     fn needs_own_cluster(&self) -> bool {
-        self.installs() && self.features.contains("intercepts-own")
+        let has = |feature| self.features.contains(feature);
+        self.installs() && (has("intercepts-own") || has("rule:pods") && !has("fail-open"))
     }
 
     /// Its package and its CRDs.

@@ -34,11 +34,10 @@ pub async fn differences(cluster: &Cluster, namespace: &str, snapshot: &Path) ->
     }
 
     let ours = parts(&live, namespace);
+    let calls_operator = |part: &Value| part["webhook"]["clientConfig"]["service"]["namespace"] == "<namespace>";
     // OLM's InstallPlan sometimes overwrites the conversion that OLM has wired in with the bundle's, which cannot work.
-    for (name, olm) in olms.iter_mut().filter(|(_, olm)| olm["strategy"] == "Webhook" && olm["caBundle"].is_null()) {
-        if let Some(wired) =
-            ours.get(name).filter(|ours| ours["webhook"]["clientConfig"]["service"]["namespace"] == "<namespace>")
-        {
+    for (name, olm) in olms.iter_mut().filter(|(_, olm)| olm["strategy"] == "Webhook" && !calls_operator(olm)) {
+        if let Some(wired) = ours.get(name).filter(|ours| calls_operator(ours)) {
             olm.clone_from(wired);
         }
     }

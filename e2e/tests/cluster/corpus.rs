@@ -19,7 +19,7 @@ async fn untidy_bundles_install_as_they_do_with_olm() {
         "mongodb",
         "openebs",
         "service-binding-operator/0.9",
-        "telegraf",
+        "authorino-operator/0.9",
         "kernel-module",
     ];
     run(false, &only).await;

@@ -25,6 +25,7 @@ pub fn render(release: &Release, deployment: &StrategyDeploymentSpec) -> Object 
     template["metadata"]["annotations"].extend(&names::without_own_keys(&release.annotations()));
     if let Some(backend) = Backend::of(release, deployment) {
         mount_certificate(&mut template["spec"], &names::secret(&backend.service_name));
+        template["spec"]["serviceAccountName"] = account(&deployment.spec).into();
     }
     let config_annotations = subscription_config::apply(&release.config, template);
     for container in template["spec"]["containers"].list() {
