@@ -87,7 +87,9 @@ fn only_secrets_that_stay_mounted_are_missed() {
     };
     assert_codes(&[
         (&mounted_at("/data"), "missing-secret?"),
-        (&mounted_at("/tmp/k8s-webhook-server/serving-certs/"), ""),
+        (&mounted_at("/tmp/k8s-webhook-server/serving-certs"), ""),
+        // As in OLM, a path that ends in a slash is another path, and its mount stays.
+        (&mounted_at("/tmp/k8s-webhook-server/serving-certs/"), "missing-secret?"),
     ]);
 }
 
