@@ -58,10 +58,8 @@ impl Lease {
     }
 
     pub async fn acquire(&mut self) {
-        let fields = format!("metadata.name={MANAGER}");
-        let source = Source { namespace: SYSTEM_NAMESPACE, fields: &fields, ..Source::all(Kind::LEASE) };
         // It only shortens the waits, and makes no request before the first one.
-        let mut changes = source.follow(&self.api);
+        let mut changes = Source::named(&Self::key()).follow(&self.api);
         let mut last_news = String::new();
         loop {
             let (news, next_look) = match self.try_take().await {

@@ -11,10 +11,10 @@ use marline_plan::model::{Key, Kind, Object};
 use marline_plan::names;
 use tracing::warn;
 
-use crate::api::{Api, Error};
+use crate::api::{self, Api, Error};
 use crate::watch::Source;
 
-const DEPLOYMENTS: [&str; 2] = ["metadata.name=olm-operator", "metadata.name=catalog-operator"];
+const DEPLOYMENTS: [&str; 2] = ["olm-operator", "catalog-operator"];
 /// Where OLM's manifests, OpenShift and OLM's chart put it. Anywhere else, a tenant's Deployment could stop marline.
 const NAMESPACES: [&str; 3] = ["olm", "openshift-operator-lifecycle-manager", "operator-lifecycle-manager"];
 
@@ -25,8 +25,9 @@ fn is_running(deployment: &Object) -> bool {
 /// OLM's Deployments that have ready pods.
 pub async fn running(api: &Api) -> Result<Vec<Key>, Error> {
     let mut running = Vec::new();
-    for fields in DEPLOYMENTS {
-        let deployments = api.list(Kind::DEPLOYMENT, "", ListParams::default().fields(fields)).await?;
+    for name in DEPLOYMENTS {
+        let deployments =
+            api.list(Kind::DEPLOYMENT, "", ListParams::default().fields(&api::name_selector(name))).await?;
         running.extend(deployments.into_iter().filter(is_running).map(|deployment| deployment.key));
     }
     Ok(running)
@@ -46,8 +47,8 @@ pub(crate) struct Lookout {
 
 impl Lookout {
     pub fn start(api: &Api) -> Self {
-        let follow = |(index, fields)| {
-            Source { fields, ..Source::all(Kind::DEPLOYMENT) }.follow(api).map(move |event| (index, event)).boxed()
+        let follow = |(index, name)| {
+            Source { name, ..Source::all(Kind::DEPLOYMENT) }.follow(api).map(move |event| (index, event)).boxed()
         };
         Self {
             events: DEPLOYMENTS.into_iter().enumerate().map(follow).collect(),

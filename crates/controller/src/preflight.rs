@@ -43,11 +43,10 @@ pub async fn refused(api: &Api, writes: &[Write]) -> Vec<(usize, Error)> {
 }
 
 pub async fn impact(api: &Api, change: SchemaChange) -> Result<Impact, Error> {
-    let (mut impact, mut count, path) = (Impact::default(), 0, change.list_path.clone());
-    let mut params = ListParams::default().limit(PAGE);
-    loop {
-        let page = api.page(&path, &params).await?;
-        for item in &page.items {
+    let (mut impact, mut count) = (Impact::default(), 0);
+    let mut pages = api.pages(&change.list_path, ListParams::default().limit(PAGE));
+    while let Some(items) = pages.next().await? {
+        for item in items {
             let object: Value = serde_json::from_str(item.get())?;
             let dropped = change.dropped_field(&object).filter(|_| impact.losses.len() < OBJECTS_NAMED);
             impact.losses.extend(dropped.map(|field| format!("{field} of {}", name(&object))));
@@ -55,10 +54,6 @@ pub async fn impact(api: &Api, change: SchemaChange) -> Result<Impact, Error> {
                 count += 1;
                 impact.rejections.extend((count <= OBJECTS_NAMED).then(|| format!("  {}: {fault}", name(&object))));
             }
-        }
-        params.continue_token = page.next();
-        if params.continue_token.is_none() {
-            break;
         }
     }
     if count > 0 {

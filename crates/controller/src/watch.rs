@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use kube::Resource;
 use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta};
 use kube::runtime::watcher::{self, Event};
-use marline_plan::model::{Kind, Object};
+use marline_plan::model::{Key, Kind, Object};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tracing::warn;
@@ -27,7 +27,8 @@ pub struct Source<'a> {
     /// Empty for all.
     pub namespace: &'a str,
     pub labels: &'a str,
-    pub fields: &'a str,
+    /// Empty for all.
+    pub name: &'a str,
 }
 
 /// Accounts, RBAC and CRDs are not filtered: those that an admin made by hand carry no label, and meet
@@ -70,7 +71,11 @@ impl<'a> Source<'a> {
     }
 
     const fn labelled(kind: Kind, labels: &'a str) -> Self {
-        Self { kind, namespace: "", labels, fields: "" }
+        Self { kind, namespace: "", labels, name: "" }
+    }
+
+    pub fn named(key: &'a Key) -> Self {
+        Self { namespace: &key.namespace, name: &key.name, ..Self::all(key.kind) }
     }
 
     /// Never ends: after an error it says so once, waits, and resumes or lists again.
@@ -102,7 +107,7 @@ impl<'a> Source<'a> {
         let non_empty = |selector: &str| (!selector.is_empty()).then(|| selector.to_owned());
         let config = watcher::Config {
             label_selector: non_empty(self.labels),
-            field_selector: non_empty(self.fields),
+            field_selector: non_empty(self.name).as_deref().map(api::name_selector),
             ..Default::default()
         };
         let config = config.page_size(api::page_size(kind));

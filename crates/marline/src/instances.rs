@@ -14,17 +14,13 @@ const PAGE: u32 = 200;
 
 /// Calls `visit` for each object listed at `path`, a page at a time.
 async fn each(api: &Api, path: &str, mut visit: impl AsyncFnMut(Value) -> Result<()>) -> Result<()> {
-    let mut params = ListParams::default().limit(PAGE);
-    loop {
-        let page = api.page(path, &params).await.with_context(|| format!("cannot list {path}"))?;
-        for item in &page.items {
+    let mut pages = api.pages(path, ListParams::default().limit(PAGE));
+    while let Some(items) = pages.next().await.with_context(|| format!("cannot list {path}"))? {
+        for item in items {
             visit(serde_json::from_str(item.get())?).await?;
         }
-        params.continue_token = page.next();
-        if params.continue_token.is_none() {
-            return Ok(());
-        }
     }
+    Ok(())
 }
 
 /// A CRD's objects, reached through a version that needs no conversion if one is served.

@@ -1,7 +1,9 @@
 //! Requests to the API server, for any kind, each with a deadline.
 
+mod clock;
 mod error;
 pub(crate) mod fence;
+mod pages;
 mod warnings;
 mod write;
 
@@ -17,6 +19,7 @@ use serde_json::value::RawValue;
 
 pub use self::error::Error;
 use self::fence::Fence;
+pub use self::pages::Pages;
 pub(crate) use self::warnings::Warnings;
 pub use self::write::Outcome;
 use crate::decode;
@@ -110,15 +113,11 @@ impl Api {
     /// The objects of a kind, as a cache holds them. An empty `namespace` stands for all.
     pub async fn list(&self, kind: Kind, namespace: &str, mut params: ListParams) -> Result<Vec<Object>, Error> {
         params.limit = Some(page_size(kind));
-        let mut objects = Vec::new();
-        loop {
-            let page = self.page(&collection(kind, namespace), &params).await?;
-            objects.extend(page.items.iter().map(|item| decode::cached(kind, item.get())));
-            params.continue_token = page.next();
-            if params.continue_token.is_none() {
-                return Ok(objects);
-            }
+        let (mut pages, mut objects) = (self.pages(&collection(kind, namespace), params), Vec::new());
+        while let Some(items) = pages.next().await? {
+            objects.extend(items.iter().map(|item| decode::cached(kind, item.get())));
         }
+        Ok(objects)
     }
 }
 
@@ -149,6 +148,11 @@ fn collection(kind: Kind, namespace: &str) -> String {
 
 pub fn path(key: &Key) -> String {
     format!("{}/{}", collection(key.kind, &key.namespace), escape(&key.name))
+}
+
+/// The field selector for one name. No object's name holds what would end the selector's value.
+pub(crate) fn name_selector(name: &str) -> String {
+    format!("metadata.name={}", name.replace([',', '=', '\\', '/', '%'], "-"))
 }
 
 /// Names come from CSVs, and RBAC's may hold almost anything.

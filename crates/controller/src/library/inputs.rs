@@ -23,10 +23,8 @@ impl Inputs {
             named.push((Kind::CONFIG_MAP, name));
         }
         let follow = |(index, (kind, name)): (usize, &(Kind, &String))| {
-            // These would end the selector's value, and no name holds them.
-            let fields = format!("metadata.name={}", name.replace([',', '=', '\\', '/', '%'], "-"));
             let mut listed = 0;
-            let events = Source { namespace, fields: &fields, ..Source::all(*kind) }.follow(api);
+            let events = Source::named(&kind.key(namespace, name)).follow(api);
             let revision = move |event: Event<marline_plan::model::Object>| match event {
                 Event::Init => None,
                 Event::InitApply(object) => {

@@ -45,10 +45,9 @@ pub fn is_ours(api_service: &Object) -> bool {
 impl Sight {
     /// Never returns.
     pub async fn follow(api: Api, sender: watch::Sender<Self>) {
-        let named = keys().map(|Key { kind, namespace, name }| {
-            let source =
-                Source { namespace: &namespace, fields: &format!("metadata.name={name}"), ..Source::all(kind) };
-            source.follow_whole(&api).map(move |event| (kind, event)).boxed()
+        let named = keys().map(|key| {
+            let events = Source::named(&key).follow_whole(&api);
+            events.map(move |event| (key.kind, event)).boxed()
         });
         let labels = format!("kubernetes.io/service-name={}", SERVICE.name);
         let slices = Source { namespace: SERVICE.namespace, labels: &labels, ..Source::all(ENDPOINT_SLICE) };
