@@ -8,6 +8,7 @@ pub mod drift;
 pub mod group;
 pub mod install;
 pub mod json;
+mod limits;
 pub mod managed_fields;
 pub mod model;
 pub mod names;

@@ -1,15 +1,29 @@
 //! What RBAC allows a service account. As in OLM, its groups do not count.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::Value;
 
 use crate::json::Json;
 use crate::model::{Kind, Object, Tag, View};
 
+/// Not a field of a rule: the namespace that it holds in, or empty for the whole cluster.
+const SCOPE: &str = "scope";
+/// Nor is this: it lists the rules that name no resource, under an empty word.
+const ANY_NAME: &str = "any name";
+
+/// An operator may ask for thousands of rights and hold hundreds of rules, so the rules are indexed.
+#[derive(Default)]
 pub struct Grants<'a> {
-    /// Each rule, with the namespace that it holds in; empty for the whole cluster.
-    rules: Vec<(&'a str, &'a Value)>,
+    count: usize,
+    /// For a field and a word, the numbers of the rules that list it there.
+    index: BTreeMap<&'static str, BTreeMap<&'a str, Vec<usize>>>,
 }
+
+/// A bit for each rule.
+#[derive(Clone, PartialEq)]
+struct Rules(Vec<u64>);
 
 impl<'a> Grants<'a> {
     pub fn of(namespace: &str, account: &str, view: &View<'a>) -> Self {
@@ -19,56 +33,75 @@ impl<'a> Grants<'a> {
                 .iter()
                 .any(|subject| binding.bound_account(subject) == Some((namespace, account)))
         };
-        let rules = bindings(namespace, view).into_iter().filter(binds_account).flat_map(|binding| {
-            role(binding, view)
-                .into_iter()
-                .flat_map(|role| role["rules"].items())
-                .map(|rule| (binding.namespace(), rule))
-        });
-        Self { rules: rules.collect() }
+        let mut grants = Self::default();
+        for binding in bindings(namespace, view).into_iter().filter(binds_account) {
+            let rules = role(binding, view).into_iter().flat_map(|role| role["rules"].items());
+            rules.for_each(|rule| grants.add(binding.namespace(), rule));
+        }
+        grants
+    }
+
+    fn add(&mut self, scope: &'a str, rule: &'a Value) {
+        let fields = ["verbs", "apiGroups", "resources", "resourceNames", "nonResourceURLs"];
+        let words = fields.into_iter().flat_map(|field| rule[field].texts().map(move |word| (field, word)));
+        for (field, word) in
+            words.chain([(SCOPE, scope)]).chain(rule["resourceNames"].is_zero().then_some((ANY_NAME, "")))
+        {
+            self.index.entry(field).or_default().entry(word).or_default().push(self.count);
+        }
+        self.count += 1;
     }
 
     /// Whether all that `wanted` asks for is allowed in `namespace` or, if that is empty, everywhere.
     pub fn cover(&self, wanted: &PolicyRule, namespace: &str) -> bool {
-        let rules: Vec<&Value> = self
-            .rules
-            .iter()
-            .filter(|(scope, _)| scope.is_empty() || *scope == namespace)
-            .map(|(_, rule)| *rule)
-            .collect();
-        let lists =
-            |rule: &Value, field: &str, item: &str| rule[field].texts().any(|listed| listed == "*" || listed == item);
-        fn items(list: &Option<Vec<String>>) -> &[String] {
-            list.as_deref().unwrap_or_default()
+        let each = |list: &Option<Vec<String>>, rules: &dyn Fn(&str) -> Rules| -> Vec<Rules> {
+            let mut all: Vec<_> = list.iter().flatten().map(|word| rules(word)).collect();
+            all.dedup();
+            all
+        };
+        let groups = each(&wanted.api_groups, &|group| self.listing([("apiGroups", group), ("apiGroups", "*")]));
+        let resources = each(&wanted.resources, &|resource| {
+            let of_any = resource.split_once('/').map_or("*".into(), |(_, subresource)| format!("*/{subresource}"));
+            self.listing([resource, "*", &of_any].map(|word| ("resources", word)))
+        });
+        let mut names = each(&wanted.resource_names, &|name| self.listing([("resourceNames", name), (ANY_NAME, "")]));
+        if names.is_empty() {
+            names.push(self.listing([(ANY_NAME, "")]));
         }
+        let urls = each(&wanted.non_resource_urls, &|url| {
+            let listed = self.index.get("nonResourceURLs").into_iter().flat_map(BTreeMap::keys);
+            let covers = |word: &&&str| **word == url || word.strip_suffix('*').is_some_and(|it| url.starts_with(it));
+            self.listing(listed.filter(covers).map(|word| ("nonResourceURLs", *word)))
+        });
 
+        let scope = self.listing([(SCOPE, namespace), (SCOPE, "")]);
         wanted.verbs.iter().all(|verb| {
-            let rules: Vec<_> = rules.iter().filter(|rule| lists(rule, "verbs", verb)).collect();
-            let allows_url = |url: &String| {
-                let covers = |listed: &str| {
-                    listed == url || listed.strip_suffix('*').is_some_and(|prefix| url.starts_with(prefix))
-                };
-                rules.iter().any(|rule| rule["nonResourceURLs"].texts().any(covers))
-            };
-            let allows = |group: &str, resource: &str, name: Option<&str>| {
-                let of_any = resource.split_once('/').map(|(_, subresource)| format!("*/{subresource}"));
-                rules.iter().any(|rule| {
-                    lists(rule, "apiGroups", group)
-                        && (lists(rule, "resources", resource)
-                            || of_any.as_ref().is_some_and(|any| lists(rule, "resources", any)))
-                        && (rule["resourceNames"].is_zero()
-                            || rule["resourceNames"].texts().any(|listed| Some(listed) == name))
-                })
-            };
-            let allows_resource = |group: &str, resource: &str| match items(&wanted.resource_names) {
-                [] => allows(group, resource, None),
-                names => names.iter().all(|name| allows(group, resource, Some(name))),
-            };
-            items(&wanted.non_resource_urls).iter().all(allows_url)
-                && items(&wanted.api_groups)
-                    .iter()
-                    .all(|group| items(&wanted.resources).iter().all(|resource| allows_resource(group, resource)))
+            let rules = scope.and(&self.listing([("verbs", verb.as_str()), ("verbs", "*")]));
+            rules.meet_all(&[&urls]) && rules.meet_all(&[&groups, &resources, &names])
         })
+    }
+
+    /// The rules that list any of these words, each in its field.
+    fn listing<'w>(&self, words: impl IntoIterator<Item = (&'w str, &'w str)>) -> Rules {
+        let mut bits = vec![0; self.count.div_ceil(64)];
+        for number in words.into_iter().filter_map(|(field, word)| self.index.get(field)?.get(word)).flatten() {
+            bits[number / 64] |= 1 << (number % 64);
+        }
+        Rules(bits)
+    }
+}
+
+impl Rules {
+    fn and(&self, other: &Self) -> Self {
+        Self(self.0.iter().zip(&other.0).map(|(ours, theirs)| ours & theirs).collect())
+    }
+
+    /// Whether, for every choice of one set from each list, one of these rules is in all that were chosen.
+    fn meet_all(&self, lists: &[&[Self]]) -> bool {
+        match lists {
+            [] => self.0.iter().any(|bits| *bits != 0),
+            [first, rest @ ..] => first.iter().all(|chosen| self.and(chosen).meet_all(rest)),
+        }
     }
 }
 
@@ -97,7 +130,10 @@ mod tests {
             ("a", json!({ "verbs": ["list"], "apiGroups": ["*"], "resources": ["*"] })),
             ("a", json!({ "verbs": ["*"], "apiGroups": [""], "resources": ["secrets"], "resourceNames": ["x"] })),
         ];
-        let grants = Grants { rules: granted.iter().map(|(scope, rule)| (*scope, rule)).collect() };
+        let (mut grants, other) = (Grants::default(), json!({ "verbs": ["get"], "resources": ["nodes"] }));
+        // So that the rules that matter lie on both sides of a word's end.
+        (0..62).for_each(|_| grants.add("", &other));
+        granted.iter().for_each(|(scope, rule)| grants.add(scope, rule));
         let cases = [
             ("a", json!({ "verbs": ["get", "list"], "apiGroups": [""], "resources": ["pods"] }), true),
             ("b", json!({ "verbs": ["get", "list"], "apiGroups": [""], "resources": ["pods"] }), false),

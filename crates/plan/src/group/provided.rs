@@ -74,7 +74,9 @@ pub(crate) fn conflict_without(
     }
 
     let groups: BTreeSet<&str> = apis.iter().filter_map(|api| api.splitn(3, '.').nth(2)).collect();
-    let mut rivals = groups.into_iter().flat_map(|group| view.tagged(Kind::CSV, Tag::ApiGroup(group.into())));
+    let mut seen = BTreeSet::new();
+    let rivals = groups.into_iter().flat_map(|group| view.tagged(Kind::CSV, Tag::ApiGroup(group.into())));
+    let mut rivals = rivals.filter(|rival| seen.insert(&rival.key));
     let lineage = Lineage::of(csv, view);
     rivals.find_map(|rival| {
         if lineage.contains(&rival.key) || leaving.contains(&rival.key) {
@@ -110,12 +112,13 @@ fn shared_api(csv: &Object, rival: &Object) -> Option<String> {
     let converts = |csv: &Object, crd: &Value| {
         csv["spec"]["webhookdefinitions"].items().iter().any(|webhook| webhook["conversionCRDs"].items().contains(crd))
     };
+    let theirs: BTreeSet<_> = owned_crds(rival).iter().map(|crd| (crd["name"].text(), crd["version"].text())).collect();
     let is_shared = |ours: &&Value| {
+        let name = ours["name"].text();
         let is_whole =
-            csv.namespace() == rival.namespace() || converts(csv, &ours["name"]) || converts(rival, &ours["name"]);
-        owned_crds(rival)
-            .iter()
-            .any(|theirs| theirs["name"] == ours["name"] && (is_whole || theirs["version"] == ours["version"]))
+            || csv.namespace() == rival.namespace() || converts(csv, &ours["name"]) || converts(rival, &ours["name"]);
+        theirs.contains(&(name, ours["version"].text()))
+            || theirs.range((name, "")..).next().is_some_and(|(other, _)| *other == name) && is_whole()
     };
     let crd = owned_crds(csv).iter().find(is_shared).map(|crd| format!("CRD {}", crd["name"].text()));
     crd.or_else(|| by_csv(csv).intersection(&by_csv(rival)).next().cloned())

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Key, Kind};
 use crate::json::Json;
-use crate::names;
+use crate::{limits, names};
 
 pub fn trim(key: &Key, object: &mut Value) {
     // A CSV's annotations reach its pod templates, this one included.
@@ -40,6 +40,10 @@ pub fn trim(key: &Key, object: &mut Value) {
 }
 
 fn csv(csv: &mut Value) {
+    if let Some(excess) = limits::excess(&csv["spec"]) {
+        csv["metadata"]["annotations"][names::UNREADABLE] = format!("{:.300} {excess}", excess.field).into();
+        csv["spec"].keep(&["replaces", "version"]);
+    }
     for field in ["description", "icon", "keywords", "links", "maintainers", "relatedImages"] {
         csv["spec"].remove(field);
     }

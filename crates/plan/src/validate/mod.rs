@@ -22,6 +22,9 @@ use std::path::Path;
 
 use bundle_schema::api::ClusterServiceVersion;
 use bundle_schema::{Bundle, Finding, Manifest, Reading, conform};
+use serde_json::json;
+
+use crate::limits;
 
 type CsvRule = fn(&ClusterServiceVersion) -> Vec<Finding>;
 /// Its findings are about the ClusterServiceVersion, but it needs the rest of the bundle to tell.
@@ -60,6 +63,11 @@ pub fn csv(csv: &ClusterServiceVersion) -> Vec<Finding> {
 
 /// All checks on a bundle that has been read.
 pub fn bundle(bundle: &Bundle) -> Vec<Finding> {
+    // The other checks would take long on such a CSV.
+    if let Some(excess) = limits::excess(&json!(bundle.csv.spec)) {
+        let finding = Finding::error("csv-too-large", &excess.field, format!("it {excess}"));
+        return bundle.csv_origin.place(vec![finding.fix("shorten it, or split the operator")]);
+    }
     let about_csv = csv(&bundle.csv).into_iter().chain(CSV_IN_BUNDLE_RULES.iter().flat_map(|rule| rule(bundle)));
     let mut findings = bundle.csv_origin.place(about_csv.collect());
     findings.extend(bundle.manifests.iter().flat_map(|each| manifest(each, Some(bundle))));
