@@ -1,6 +1,6 @@
 //! Keeps the [`World`] from going back in time. Watches, reads and the results of writes all feed it, in any order.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use marline_plan::json::Json;
@@ -9,20 +9,31 @@ use marline_plan::model::{Interest, Key, Kind, Object, World};
 /// Longer than any request takes, so that no late answer brings a deleted object back.
 const MEMORY: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
+/// Bytes of parsed objects: the parts of the dozen or so operators that are being worked on.
+const OPEN_OBJECTS: usize = 3 << 20;
+
 pub struct Cache {
     pub world: World,
     /// The revision at which an object went.
     tombstones: HashMap<Key, (u128, Instant)>,
-    /// When marline last wrote or read an object itself.
-    seen_directly: HashMap<Key, Instant>,
+    /// Held when a list of their kind began, and not seen since.
+    doubted: HashSet<Key>,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { world: World::within(OPEN_OBJECTS), tombstones: HashMap::new(), doubted: HashSet::new() }
+    }
 }
 
 impl Cache {
+    pub fn is_news(&self, key: &Key, revision: u128) -> bool {
+        self.world.revision(key).is_none_or(|held| held < revision)
+            && self.tombstones.get(key).is_none_or(|(went, _)| *went <= revision)
+    }
+
     pub fn upsert(&mut self, object: Object) -> Vec<Interest> {
-        let is_old = self.world.get(&object.key).is_some_and(|held| held.revision() >= object.revision())
-            || self.tombstones.get(&object.key).is_some_and(|(went, _)| *went > object.revision());
-        if is_old {
+        if !self.is_news(&object.key, object.revision()) {
             return Vec::new();
         }
         // The write that takes the last finalizer off returns an object that is gone.
@@ -34,44 +45,61 @@ impl Cache {
     }
 
     pub fn upsert_directly(&mut self, object: Object) -> Vec<Interest> {
-        self.seen_directly.insert(object.key.clone(), Instant::now());
+        self.doubted.remove(&object.key);
         self.upsert(object)
     }
 
     /// A later version stays: it has been made again since, or only left a watch's filter and was read back.
     pub fn remove(&mut self, key: &Key, revision: u128) -> Vec<Interest> {
-        if self.world.get(key).is_some_and(|held| held.revision() > revision) {
+        if self.world.revision(key).is_some_and(|held| held > revision) {
             return Vec::new();
         }
         self.tombstones.insert(key.clone(), (revision, Instant::now()));
         self.world.remove(key)
     }
 
-    /// Makes a list the truth for the keys that it `covers`, except for what marline has seen since it began.
-    pub fn replace(&mut self, covers: impl Fn(&Key) -> bool, listed: Vec<Object>, began: Instant) -> Vec<Interest> {
-        let is_fresher = |key: &Key| self.seen_directly.get(key).is_some_and(|at| *at >= began);
-        let keys: BTreeSet<&Key> = listed.iter().map(|object| &object.key).collect();
-        let gone = self
-            .world
-            .objects()
-            .map(|held| &held.key)
-            .filter(|key| covers(key) && !keys.contains(key) && !is_fresher(key));
-        let mut gone: Vec<Key> = gone.cloned().collect();
-        // After etcd is restored from a backup, the truth has lower revisions.
-        let went_back = |object: &&Object| {
-            !is_fresher(&object.key)
-                && self.world.get(&object.key).is_some_and(|held| held.revision() > object.revision())
-        };
-        gone.extend(listed.iter().filter(went_back).map(|object| object.key.clone()));
+    /// An empty `namespace` stands for all.
+    pub fn begin_list(&mut self, kind: Kind, namespace: &str) {
+        self.doubted.extend(self.world.keys(kind, namespace).into_iter().cloned());
+    }
 
-        let mut touched: Vec<_> = gone.iter().flat_map(|key| self.world.remove(key)).collect();
-        touched.extend(listed.into_iter().flat_map(|object| self.upsert(object)));
+    /// Whether a listed object is held just so, and need not be parsed.
+    pub fn confirm(&mut self, key: &Key, revision: u128) -> bool {
+        let is_held = self.world.revision(key) == Some(revision);
+        if is_held {
+            self.doubted.remove(key);
+        }
+        is_held
+    }
+
+    /// A list is the truth, except for what marline has written or read since it began.
+    pub fn upsert_listed(&mut self, object: Object) -> Vec<Interest> {
+        // After etcd is restored from a backup, the truth has lower revisions.
+        let mut touched = if self.doubted.remove(&object.key) && !self.is_news(&object.key, object.revision()) {
+            self.world.remove(&object.key)
+        } else {
+            Vec::new()
+        };
+        touched.extend(self.upsert(object));
         touched
+    }
+
+    pub fn end_list(&mut self, kind: Kind, namespace: &str) -> Vec<Interest> {
+        let gone =
+            self.doubted.extract_if(|key| key.kind == kind && (namespace.is_empty() || key.namespace == namespace));
+        let touched = gone.flat_map(|key| self.world.remove(&key)).collect();
+        self.doubted.shrink_to_fit();
+        touched
+    }
+
+    pub fn forget_pods(&mut self, namespace: &str) {
+        self.end_list(Kind::POD, namespace);
+        self.world.forget_pods(namespace);
     }
 
     pub fn forget_the_past(&mut self) {
         self.tombstones.retain(|_, (_, at)| at.elapsed() < MEMORY);
-        self.seen_directly.retain(|_, at| at.elapsed() < MEMORY);
+        self.tombstones.shrink_to_fit();
     }
 }
 
@@ -104,9 +132,14 @@ mod tests {
         let mut cache = Cache::default();
         cache.upsert(object("deleted", 5));
         cache.upsert(object("restored", 9));
-        let began = Instant::now();
+        cache.upsert(object("same", 7));
+        cache.upsert(object("written", 8));
+        cache.begin_list(Kind::ROLE, "");
         cache.upsert_directly(object("written", 10));
-        cache.replace(|_| true, vec![object("restored", 2)], began);
-        assert_eq!(held(&cache), [("restored", 2), ("written", 10)]);
+        assert!(cache.confirm(&object("same", 0).key, 7) && !cache.confirm(&object("restored", 0).key, 2));
+        cache.upsert_listed(object("restored", 2));
+        cache.upsert_listed(object("written", 8));
+        cache.end_list(Kind::ROLE, "");
+        assert_eq!(held(&cache), [("restored", 2), ("same", 7), ("written", 10)]);
     }
 }

@@ -1,57 +1,50 @@
 //! From the API server's JSON to the trimmed objects that caches hold.
+//!
+//! The bulky parts that trimming would drop are skipped rather than parsed: a CRD's schemas run to megabytes, and
+//! `managedFields` are half of most other objects.
+
+use std::fmt;
 
 use marline_plan::model::{Kind, Object};
 use marline_plan::names;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
 
-/// A CRD without its schemas, which are skipped rather than parsed and dropped: they run to megabytes.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-struct SlimCrd {
-    metadata: Value,
-    spec: SlimSpec,
-    status: Value,
+use self::Shape::{Only, Whole, With};
+
+/// What is kept of a map, or of each map in a list.
+#[derive(Clone, Copy)]
+enum Shape {
+    Whole,
+    Only(&'static [(&'static str, Shape)]),
+    /// Fields that are not named are kept whole.
+    With(&'static [(&'static str, Shape)]),
 }
 
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-struct SlimSpec {
-    group: Value,
-    names: Value,
-    scope: Value,
-    conversion: Value,
-    versions: Vec<SlimVersion>,
+const MANAGED_FIELDS: Shape = With(&[("fieldsV1", Only(&[("f:spec", Only(&[("f:replicas", Only(&[]))]))]))]);
+const METADATA: (&str, Shape) = ("metadata", With(&[("managedFields", MANAGED_FIELDS)]));
+const CRD_VERSIONS: Shape = Only(&[("name", Whole), ("served", Whole), ("storage", Whole)]);
+
+pub fn cached(kind: Kind, text: &str) -> Object {
+    let shape = match kind {
+        Kind::CRD => With(&[METADATA, ("spec", With(&[("versions", CRD_VERSIONS)]))]),
+        _ => With(&[METADATA]),
+    };
+    read(kind, text, shape).trimmed()
 }
 
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-struct SlimVersion {
-    name: String,
-    served: bool,
-    storage: bool,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-struct Outline {
-    metadata: Value,
-    status: Value,
+pub fn whole(kind: Kind, text: &str) -> Object {
+    read(kind, text, With(&[METADATA]))
 }
 
 /// An object that cannot be parsed, such as one nested too deeply, keeps its metadata and says why. One bad object must
 /// not end a watch.
-pub fn cached(kind: Kind, text: &str) -> Object {
-    whole(kind, text).trimmed()
-}
-
-pub fn whole(kind: Kind, text: &str) -> Object {
-    let parsed = match kind {
-        Kind::CRD => serde_json::from_str::<SlimCrd>(text).map(|crd| json!(crd)),
-        _ => serde_json::from_str(text),
-    };
-    let value = parsed.unwrap_or_else(|error| {
-        let mut outline = json!(serde_json::from_str::<Outline>(text).unwrap_or_else(|_| bare(text)));
+fn read(kind: Kind, text: &str, shape: Shape) -> Object {
+    let parse = |shape: Shape| shape.deserialize(&mut serde_json::Deserializer::from_str(text));
+    let value = parse(shape).unwrap_or_else(|error| {
+        let outline = parse(Only(&[METADATA, ("status", Whole)])).or_else(|_| parse(Only(&[METADATA])));
+        let mut outline = outline.unwrap_or_default();
         let why =
             if error.to_string().starts_with("recursion") { "it is nested too deeply" } else { "it is not valid JSON" };
         outline["metadata"]["annotations"][names::UNREADABLE] = why.into();
@@ -60,37 +53,78 @@ pub fn whole(kind: Kind, text: &str) -> Object {
     Object::new(kind, value)
 }
 
-/// For when even the `managedFields` are too deep.
-fn bare(text: &str) -> Outline {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Bare {
-        metadata: std::collections::BTreeMap<String, Box<serde_json::value::RawValue>>,
-        status: Value,
+impl<'de> DeserializeSeed<'de> for Shape {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        match self {
+            Whole => Value::deserialize(deserializer),
+            _ => deserializer.deserialize_any(self),
+        }
     }
-    let Bare { metadata, status } = serde_json::from_str(text).unwrap_or_default();
-    let readable = metadata.into_iter().filter_map(|(field, raw)| Some((field, serde_json::from_str(raw.get()).ok()?)));
-    Outline { metadata: Value::Object(readable.collect()), status }
+}
+
+impl<'de> Visitor<'de> for Shape {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map, a list or null")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
+        let (named, others) = match self {
+            Whole => (&[][..], Some(Whole)),
+            Only(named) => (named, None),
+            With(named) => (named, Some(Whole)),
+        };
+        let mut kept = Map::new();
+        while let Some(field) = fields.next_key::<String>()? {
+            match named.iter().find(|(name, _)| *name == field).map(|(_, shape)| *shape).or(others) {
+                Some(shape) => drop(kept.insert(field, fields.next_value_seed(shape)?)),
+                None => _ = fields.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(Value::Object(kept))
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
     fn a_crd_is_held_without_its_schema() {
         let crd = json!({
             "metadata": { "name": "a.example.com" },
-            "spec": { "versions": [{ "name": "v1", "served": true, "schema": {} }] },
+            "spec": { "versions": [{ "name": "v1", "served": true, "storage": false, "schema": {} }] },
         });
         let versions = json!([{ "name": "v1", "served": true, "storage": false }]);
         assert_eq!(cached(Kind::CRD, &crd.to_string())["spec"]["versions"], versions);
     }
 
     #[test]
+    fn what_is_kept_of_managed_fields_tells_who_scales() {
+        for (field, is_scaled) in [("f:replicas", true), ("f:paused", false)] {
+            let entry = json!({ "manager": "hpa", "fieldsV1": { "f:spec": { field: {} } } });
+            let object = cached(Kind::DEPLOYMENT, &json!({ "metadata": { "managedFields": [entry] } }).to_string());
+            assert_eq!((object.managers.scaled_by_other, object.managers.rival.as_deref()), (is_scaled, Some("hpa")));
+        }
+    }
+
+    #[test]
     fn an_object_nested_too_deeply_keeps_its_name_and_status() {
         let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));
-        for managed_fields in ["[]", &deep] {
+        for managed_fields in ["[]".into(), format!(r#"[{{"fieldsV1":{{"f:spec":{{"f:a":{deep}}}}}}}]"#)] {
             let metadata = format!(r#"{{"name":"a","managedFields":{managed_fields}}}"#);
             let text = format!(r#"{{"metadata":{metadata},"spec":{deep},"status":{{"phase":"Failed"}}}}"#);
             let object = cached(Kind::CSV, &text);

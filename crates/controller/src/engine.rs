@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::watcher::Event;
 use marline_pki::Policy;
-use marline_plan::model::{Interest, Key, Kind, Object};
+use marline_plan::model::{Interest, Kind};
 use marline_subscription::Supplies;
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
@@ -19,12 +19,15 @@ use crate::api::Api;
 use crate::cache::Cache;
 use crate::history::History;
 use crate::job::Job;
+use crate::lanes::Lane;
 use crate::library::Library;
 use crate::metrics::{Metrics, Tally};
 use crate::reconcile::reconcile;
 use crate::schedule::Schedule;
 use crate::supply::{self, Orders};
 use crate::watch::{SOURCES, Source};
+
+const TIDY_EVERY: Duration = Duration::from_secs(5);
 
 /// What an engine is started with, each time that this replica comes to lead.
 #[derive(Clone)]
@@ -66,13 +69,33 @@ impl Engine {
         let state = &mut *self.state();
         let touched = change(&mut state.cache);
         state.schedule.touch(&touched);
+        let mut last = None;
         for interest in &touched {
-            if let Interest::Object(key) = interest {
-                let jobs = state.cache.world.get(key).map(Job::raised_by).unwrap_or_default();
-                jobs.into_iter().for_each(|job| state.schedule.introduce(job));
+            if let Interest::Object(key) = interest
+                && last.replace(key) != Some(key)
+            {
+                for job in state.cache.world.get(key).map(Job::raised_by).unwrap_or_default() {
+                    state.schedule.introduce(job, |job| Lane::first(job, &state.cache.world));
+                }
+                state.cache.world.pack();
             }
         }
-        self.changed.notify_one();
+        if state.schedule.can_start() {
+            self.changed.notify_one();
+        }
+    }
+}
+
+impl State {
+    fn has_listed_all(&self) -> bool {
+        self.listed.len() == SOURCES.len()
+    }
+
+    fn tidy(&mut self) {
+        let now = Instant::now();
+        self.histories.retain(|_, history| history.prune(now));
+        self.histories.shrink_to_fit();
+        self.cache.forget_the_past();
     }
 }
 
@@ -87,27 +110,32 @@ pub async fn run(setup: &Setup) -> Infallible {
         tasks.spawn(feed(engine.clone(), source.kind, String::new()));
     }
     // A plan against half a cluster would take what it cannot see for missing.
-    while engine.state().listed.len() < SOURCES.len() {
+    while !engine.state().has_listed_all() {
         engine.changed.notified().await;
     }
     metrics.follow(&engine);
     info!("watching the cluster");
 
     let mut pod_watches: HashMap<String, AbortHandle> = HashMap::new();
+    let mut tidied_at = Instant::now();
     loop {
         let sleep = {
             let state = &mut *engine.state();
+            if tidied_at.elapsed() > TIDY_EVERY {
+                tidied_at = Instant::now();
+                state.tidy();
+            }
             let sleep = state.schedule.ring(Timestamp::now());
-            while let Some(job) = state.schedule.start() {
-                tasks.spawn(reconcile(engine.clone(), job));
+            while let Some((job, lane)) = state.schedule.start() {
+                tasks.spawn(reconcile(engine.clone(), job, lane));
             }
             supply::serve_orders(&engine, state, &mut tasks);
             let wanted = state.schedule.pod_namespaces();
-            for (namespace, watch) in pod_watches.extract_if(|namespace, _| !wanted.contains(namespace)) {
+            for (namespace, watch) in pod_watches.extract_if(|namespace, _| !wanted.contains_key(namespace)) {
                 watch.abort();
-                state.cache.world.forget_pods(&namespace);
+                state.cache.forget_pods(&namespace);
             }
-            for namespace in wanted {
+            for namespace in wanted.keys() {
                 pod_watches
                     .entry(namespace.clone())
                     .or_insert_with(|| tasks.spawn(feed(engine.clone(), Kind::POD, namespace.clone())));
@@ -116,7 +144,7 @@ pub async fn run(setup: &Setup) -> Infallible {
         };
         tokio::select! {
             () = engine.changed.notified() => {}
-            () = tokio::time::sleep(sleep) => engine.state().cache.forget_the_past(),
+            () = tokio::time::sleep(sleep) => {}
             Some(Err(ended)) = tasks.join_next() => {
                 // A watch that died would leave marline blind for good. A restart loses nothing.
                 if let Ok(panic) = ended.try_into_panic() {
@@ -132,28 +160,36 @@ async fn feed(engine: Arc<Engine>, kind: Kind, namespace: String) {
         .into_iter()
         .find(|source| source.kind == kind)
         .unwrap_or(Source { namespace: &namespace, ..Source::all(kind) });
-    let mut events = source.follow(&engine.api);
-    let (mut listed, mut began): (Vec<Object>, _) = (Vec::new(), Instant::now());
+    let mut events = source.follow_unread(&engine.api);
+    // Planners see what a list changes all at once. Before they start, nothing need be held back.
+    let mut changed = Vec::new();
     while let Some(event) = events.next().await {
         match event {
-            Event::Init => (listed, began) = (Vec::new(), Instant::now()),
-            Event::InitApply(object) => listed.push(object),
+            Event::Init => {
+                changed.clear();
+                engine.state().cache.begin_list(kind, &namespace);
+            }
+            Event::InitApply(listed) if engine.state().cache.confirm(&listed.key, listed.revision) => {}
+            Event::InitApply(listed) if engine.state().has_listed_all() => changed.push(listed.cached()),
+            Event::InitApply(listed) => engine.learn(|cache| cache.upsert_listed(listed.cached())),
             Event::InitDone => {
-                let covers = |key: &Key| key.kind == kind && (namespace.is_empty() || key.namespace == namespace);
                 engine.learn(|cache| {
-                    let mut touched = cache.replace(covers, std::mem::take(&mut listed), began);
+                    let changed = std::mem::take(&mut changed).into_iter();
+                    let mut touched: Vec<_> = changed.flat_map(|object| cache.upsert_listed(object)).collect();
+                    touched.extend(cache.end_list(kind, &namespace));
                     touched.extend((kind == Kind::POD).then(|| cache.world.learn_pods(&namespace)));
                     touched
                 });
                 let mut state = engine.state();
                 if kind != Kind::POD && !state.listed.contains(&kind) {
                     state.listed.push(kind);
+                    engine.changed.notify_one();
                 }
             }
-            Event::Apply(object) => engine.learn(|cache| cache.upsert(object)),
-            Event::Delete(object) => {
-                engine.learn(|cache| cache.remove(&Key { kind, ..object.key.clone() }, object.revision()))
-            }
+            // Such as the echo of marline's own write.
+            Event::Apply(seen) if !engine.state().cache.is_news(&seen.key, seen.revision) => {}
+            Event::Apply(seen) => engine.learn(|cache| cache.upsert(seen.cached())),
+            Event::Delete(gone) => engine.learn(|cache| cache.remove(&gone.key, gone.revision)),
         }
     }
 }

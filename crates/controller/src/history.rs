@@ -121,7 +121,8 @@ impl History {
 
     /// False if nothing is left to remember.
     pub fn prune(&mut self, now: Instant) -> bool {
-        self.entries.retain(|_, entry| entry.futile_at.is_some() || now < entry.peace_at() + LAST_OPTIONAL_RETRY);
+        let memory = |entry: &Entry| if entry.has_failed { LAST_OPTIONAL_RETRY } else { Duration::ZERO };
+        self.entries.retain(|_, entry| entry.futile_at.is_some() || now < entry.peace_at() + memory(entry));
         !self.entries.is_empty()
     }
 }

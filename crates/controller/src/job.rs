@@ -3,7 +3,7 @@
 use std::fmt;
 
 use marline_plan::Subject;
-use marline_plan::model::{Key, Kind, Object, Tag, World};
+use marline_plan::model::{Key, Kind, Object, World};
 use marline_subscription::Task;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,10 +31,8 @@ impl Job {
     /// Whether all that could raise it is gone.
     pub fn is_over(&self, world: &World) -> bool {
         match self {
-            Self::Task(Task::Subscriptions(key)) => {
-                world.tagged(Kind::SUBSCRIPTION, Tag::In(key.name.clone())).is_empty()
-            }
-            _ => world.get(self.key()).is_none(),
+            Self::Task(Task::Subscriptions(key)) => world.keys(Kind::SUBSCRIPTION, &key.name).is_empty(),
+            _ => world.revision(self.key()).is_none(),
         }
     }
 

@@ -15,6 +15,7 @@ mod engine;
 pub mod health;
 mod history;
 mod job;
+mod lanes;
 mod lease;
 pub mod library;
 mod metrics;
@@ -26,6 +27,7 @@ mod reconcile;
 mod schedule;
 pub mod snapshot;
 mod supply;
+mod unread;
 mod watch;
 
 use std::time::Duration;

@@ -1,21 +1,20 @@
 //! Which job is planned next: one whose plan looked at something that has changed, or whose time has come.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
-use marline_plan::Subject;
 use marline_plan::model::{Interest, Kind, Tag};
+use slab::Slab;
 
 use crate::job::Job;
+use crate::lanes::{Lane, Lanes};
 
-const WORKERS: usize = 8;
-/// Copies are many and none is urgent, so they get few of the workers and only when nothing else waits.
-const BULK_WORKERS: usize = 2;
-/// Installs wait for large writes and long lists, and must leave workers for rotations.
-const TASK_WORKERS: usize = 4;
 /// A monotonic timer stands still while a machine is suspended, so the wall clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+type Id = usize;
 
 #[derive(Clone, Copy, Default)]
 pub struct Alarm {
@@ -25,95 +24,143 @@ pub struct Alarm {
 
 #[derive(Default)]
 pub struct Schedule {
-    watchers: HashMap<Interest, HashSet<Job>>,
-    interests: HashMap<Job, BTreeSet<Interest>>,
-    urgent: VecDeque<Job>,
-    bulk: VecDeque<Job>,
-    queued: HashSet<Job>,
-    running: HashSet<Job>,
-    alarms: HashMap<Job, Alarm>,
-    pod_namespaces: BTreeSet<String>,
+    entries: Slab<Entry>,
+    ids: HashMap<Job, Id>,
+    /// By the hash of an interest, which takes a tenth of the room. A collision costs one needless plan.
+    watchers: BTreeSet<(u64, Id)>,
+    hasher: RandomState,
+    lanes: Lanes<Id>,
+    deadlines: BTreeSet<(Timestamp, Id)>,
+    retries: BTreeSet<(Instant, Id)>,
+    /// How many jobs look at the pods of each.
+    pod_namespaces: BTreeMap<String, usize>,
 }
 
-fn is_bulk(job: &Job) -> bool {
-    matches!(job, Job::Subject(Subject::CopiesOf(_) | Subject::Operator(_)))
+struct Entry {
+    job: Job,
+    lane: Lane,
+    /// In order.
+    interests: Vec<u64>,
+    pod_namespaces: Vec<String>,
+    alarm: Alarm,
+    is_due: bool,
+    is_running: bool,
 }
 
 impl Schedule {
-    pub fn enqueue(&mut self, job: Job) {
-        if self.queued.insert(job.clone()) {
-            if is_bulk(&job) { &mut self.bulk } else { &mut self.urgent }.push_back(job);
+    /// A job that is known already is woken by its interests instead.
+    pub fn introduce(&mut self, job: Job, lane: impl FnOnce(&Job) -> Lane) {
+        if self.ids.contains_key(&job) {
+            return;
         }
+        let (lane, (interests, pod_namespaces, alarm, is_due, is_running)) = (lane(&job), Default::default());
+        let entry = Entry { job: job.clone(), lane, interests, pod_namespaces, alarm, is_due, is_running };
+        let id = self.entries.insert(entry);
+        self.ids.insert(job, id);
+        self.make_due(id);
     }
 
-    /// A job that has been planned before is woken by its interests instead.
-    pub fn introduce(&mut self, job: Job) {
-        if !self.interests.contains_key(&job) {
-            self.enqueue(job);
-        }
+    pub fn wake(&mut self, job: &Job) {
+        self.ids.get(job).copied().into_iter().for_each(|id| self.make_due(id));
     }
 
     pub fn touch(&mut self, changed: &[Interest]) {
-        let woken: Vec<_> =
-            changed.iter().filter_map(|interest| self.watchers.get(interest)).flatten().cloned().collect();
-        woken.into_iter().for_each(|job| self.enqueue(job));
+        let hashes = changed.iter().map(|interest| self.hasher.hash_one(interest));
+        let watchers = hashes.flat_map(|hash| self.watchers.range((hash, Id::MIN)..=(hash, Id::MAX)));
+        let woken: Vec<_> = watchers.map(|(_, id)| *id).collect();
+        woken.into_iter().for_each(|id| self.make_due(id));
     }
 
-    /// Replaces what a job's plan depends on.
-    pub fn subscribe(&mut self, job: &Job, interests: BTreeSet<Interest>) {
-        let old = self.interests.remove(job).unwrap_or_default();
-        for lost in old.difference(&interests) {
-            if self.watchers.get_mut(lost).is_some_and(|jobs| jobs.remove(job) && jobs.is_empty()) {
-                self.watchers.remove(lost);
-                pod_namespace(lost).map(|namespace| self.pod_namespaces.remove(namespace));
+    fn make_due(&mut self, id: Id) {
+        let entry = &mut self.entries[id];
+        if !std::mem::replace(&mut entry.is_due, true) && !entry.is_running {
+            self.lanes.join(entry.lane, id);
+        }
+    }
+
+    /// Replaces what a running job's plan depends on.
+    pub fn subscribe(&mut self, job: &Job, interests: &BTreeSet<Interest>) {
+        let id = self.ids[job];
+        let entry = &mut self.entries[id];
+        let mut hashes: Vec<u64> = interests.iter().map(|interest| self.hasher.hash_one(interest)).collect();
+        hashes.sort_unstable();
+        if hashes == entry.interests {
+            return;
+        }
+        for lost in entry.interests.iter().filter(|old| hashes.binary_search(old).is_err()) {
+            self.watchers.remove(&(*lost, id));
+        }
+        let new = hashes.iter().filter(|new| entry.interests.binary_search(new).is_err());
+        self.watchers.extend(new.map(|new| (*new, id)));
+        entry.interests = hashes;
+
+        let namespaces: Vec<String> = interests.iter().filter_map(pod_namespace).cloned().collect();
+        namespaces.iter().for_each(|namespace| *self.pod_namespaces.entry(namespace.clone()).or_default() += 1);
+        for old in std::mem::replace(&mut entry.pod_namespaces, namespaces) {
+            match self.pod_namespaces.get_mut(&old) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.pod_namespaces.remove(&old)),
             }
         }
-        for new in interests.difference(&old) {
-            self.watchers.entry(new.clone()).or_default().insert(job.clone());
-            self.pod_namespaces.extend(pod_namespace(new).cloned());
-        }
-        if !interests.is_empty() {
-            self.interests.insert(job.clone(), interests);
-        }
+    }
+
+    /// A running job has planned on all that is known, so no earlier change calls for another turn.
+    pub fn catch_up(&mut self, job: &Job) {
+        self.entries[self.ids[job]].is_due = false;
     }
 
     /// The namespaces whose pods some plan is looking at.
-    pub fn pod_namespaces(&self) -> &BTreeSet<String> {
+    pub fn pod_namespaces(&self) -> &BTreeMap<String, usize> {
         &self.pod_namespaces
     }
 
-    /// Takes the next job to work on, if there is one and a worker for it.
-    pub fn start(&mut self) -> Option<Job> {
-        if self.running.len() >= WORKERS {
-            return None;
-        }
-        let has_bulk_worker = self.running.iter().filter(|job| is_bulk(job)).count() < BULK_WORKERS;
-        let has_task_worker = self.running.iter().filter(|job| matches!(job, Job::Task(_))).count() < TASK_WORKERS;
-        let can_start = |job: &Job| !self.running.contains(job) && (has_task_worker || !matches!(job, Job::Task(_)));
-        let take = |queue: &mut VecDeque<Job>| queue.remove(queue.iter().position(can_start)?);
-        let job = take(&mut self.urgent).or_else(|| has_bulk_worker.then(|| take(&mut self.bulk)).flatten())?;
-        self.queued.remove(&job);
-        self.alarms.remove(&job);
-        self.running.insert(job.clone());
-        Some(job)
+    pub fn can_start(&self) -> bool {
+        self.lanes.can_start()
     }
 
-    pub fn finish(&mut self, job: Job, alarm: Alarm) {
-        self.running.remove(&job);
-        if alarm.deadline.is_some() || alarm.retry.is_some() {
-            self.alarms.insert(job, alarm);
+    /// Takes the next job to work on, if there is one and a worker for it.
+    pub fn start(&mut self) -> Option<(Job, Lane)> {
+        let id = self.lanes.start()?;
+        let entry = &mut self.entries[id];
+        (entry.is_due, entry.is_running) = (false, true);
+        let Alarm { deadline, retry } = std::mem::take(&mut entry.alarm);
+        deadline.map(|at| self.deadlines.remove(&(at, id)));
+        retry.map(|at| self.retries.remove(&(at, id)));
+        Some((entry.job.clone(), entry.lane))
+    }
+
+    /// Ends a job's turn. Its next is in `lane`.
+    pub fn finish(&mut self, job: &Job, alarm: Alarm, lane: Lane) {
+        let id = self.ids[job];
+        let entry = &mut self.entries[id];
+        self.lanes.finish(entry.lane);
+        (entry.lane, entry.alarm, entry.is_running) = (lane, alarm, false);
+        self.deadlines.extend(alarm.deadline.map(|at| (at, id)));
+        self.retries.extend(alarm.retry.map(|at| (at, id)));
+        if entry.is_due {
+            self.lanes.join(lane, id);
         }
+    }
+
+    /// Ends the turn of a job whose object is gone. Whatever brings it back introduces it anew.
+    pub fn dismiss(&mut self, job: &Job) {
+        let id = self.ids[job];
+        if self.entries[id].is_due {
+            return self.finish(job, Alarm::default(), self.entries[id].lane);
+        }
+        self.subscribe(job, &BTreeSet::new());
+        self.ids.remove(job);
+        self.lanes.finish(self.entries.remove(id).lane);
     }
 
     /// Queues the jobs whose time has come, and returns how long to sleep before calling again.
     pub fn ring(&mut self, now: Timestamp) -> Duration {
-        let left = |alarm: &Alarm| {
-            let deadline = alarm.deadline.map(|at| at.duration_since(now).try_into().unwrap_or_default());
-            deadline.into_iter().chain(alarm.retry.map(|at| at.saturating_duration_since(Instant::now()))).min()
-        };
-        let due: Vec<_> = self.alarms.extract_if(|_, alarm| left(alarm) == Some(Duration::ZERO)).collect();
-        due.into_iter().for_each(|(job, _)| self.enqueue(job));
-        self.alarms.values().filter_map(left).fold(LONGEST_SLEEP, Duration::min)
+        let instant = Instant::now();
+        let late = self.deadlines.extract_if(..=(now, Id::MAX), |_| true).map(|(_, id)| id);
+        let again = self.retries.extract_if(..=(instant, Id::MAX), |_| true).map(|(_, id)| id);
+        late.chain(again).collect::<Vec<_>>().into_iter().for_each(|id| self.make_due(id));
+        let deadline = self.deadlines.first().map(|(at, _)| at.duration_since(now).unsigned_abs());
+        deadline.into_iter().chain(self.retries.first().map(|(at, _)| *at - instant)).fold(LONGEST_SLEEP, Duration::min)
     }
 }
 
@@ -127,6 +174,7 @@ fn pod_namespace(interest: &Interest) -> Option<&String> {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::jiff::SignedDuration;
+    use marline_plan::Subject;
 
     use super::*;
 
@@ -134,32 +182,43 @@ mod tests {
         Job::Subject(Subject::Csv(Kind::CSV.key("ns", name)))
     }
 
-    #[test]
-    fn a_change_during_a_run_leads_to_one_more_run_after_it() {
+    /// With these jobs running, each looking at the pods of `ns`.
+    fn running(names: &[&str]) -> Schedule {
         let mut schedule = Schedule::default();
-        schedule.introduce(csv("a"));
-        assert_eq!(schedule.start(), Some(csv("a")));
-        schedule.subscribe(&csv("a"), [Interest::pods("ns")].into());
-        schedule.touch(&[Interest::pods("ns"), Interest::pods("ns"), Interest::pods("other")]);
-        assert_eq!(schedule.start(), None);
-        schedule.finish(csv("a"), Alarm::default());
-        assert_eq!((schedule.start(), schedule.start()), (Some(csv("a")), None));
+        for job in names.iter().copied().map(csv) {
+            schedule.introduce(job.clone(), |_| Lane::Upkeep);
+            assert_eq!(schedule.start(), Some((job.clone(), Lane::Upkeep)));
+            schedule.subscribe(&job, &[Interest::pods("ns")].into());
+        }
+        schedule
     }
 
     #[test]
-    fn copies_wait_for_operators() {
-        let mut schedule = Schedule::default();
-        schedule.enqueue(Job::Subject(Subject::CopiesOf(Kind::CSV.key("ns", "a"))));
-        schedule.enqueue(csv("b"));
-        assert_eq!(schedule.start(), Some(csv("b")));
+    fn a_change_during_a_turn_leads_to_one_more_unless_a_plan_saw_it() {
+        let mut schedule = running(&["a", "b"]);
+        schedule.touch(&[Interest::pods("ns"), Interest::pods("ns"), Interest::pods("other")]);
+        assert_eq!(schedule.start(), None);
+        schedule.catch_up(&csv("b"));
+        schedule.finish(&csv("a"), Alarm::default(), Lane::Install);
+        schedule.finish(&csv("b"), Alarm::default(), Lane::Install);
+        assert_eq!((schedule.start(), schedule.start()), (Some((csv("a"), Lane::Install)), None));
+    }
+
+    #[test]
+    fn pods_are_watched_until_the_last_job_loses_interest() {
+        let mut schedule = running(&["a", "b"]);
+        schedule.dismiss(&csv("a"));
+        assert!(schedule.pod_namespaces().contains_key("ns"));
+        schedule.dismiss(&csv("b"));
+        assert!(schedule.pod_namespaces().is_empty() && schedule.watchers.is_empty() && schedule.ids.is_empty());
     }
 
     #[test]
     fn a_deadline_is_met_when_the_wall_clock_jumps_past_it() {
-        let (mut schedule, now, year) = (Schedule::default(), Timestamp::UNIX_EPOCH, SignedDuration::from_hours(8760));
-        schedule.finish(csv("a"), Alarm { deadline: Some(now + year), retry: None });
+        let (mut schedule, now, year) = (running(&["a"]), Timestamp::UNIX_EPOCH, SignedDuration::from_hours(8760));
+        schedule.finish(&csv("a"), Alarm { deadline: Some(now + year), retry: None }, Lane::Upkeep);
         assert_eq!((schedule.ring(now), schedule.start()), (LONGEST_SLEEP, None));
         schedule.ring(now + year);
-        assert_eq!(schedule.start(), Some(csv("a")));
+        assert_eq!(schedule.start(), Some((csv("a"), Lane::Upkeep)));
     }
 }

@@ -45,7 +45,7 @@ async fn fetch(engine: Arc<Engine>, id: BundleId) {
         let state = &mut *engine.state();
         state.supplies.bundles.insert(id.clone(), fetched);
         for (job, _) in state.orders.wanted.iter().filter(|(_, bundles)| bundles.contains(&id)) {
-            state.schedule.enqueue(job.clone());
+            state.schedule.wake(job);
         }
         engine.changed.notify_one();
     };

@@ -1,21 +1,16 @@
 //! What is watched, and the streams of changes.
 
-use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
-use kube::Resource;
-use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta};
 use kube::runtime::watcher::{self, Event};
 use marline_plan::model::{Key, Kind, Object};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use tracing::warn;
 
 use crate::api::{self, Api};
-use crate::decode;
+use crate::unread::{Raw, Unread};
 
 const MANAGED: &str = "olm.managed=true";
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -80,25 +75,19 @@ impl<'a> Source<'a> {
 
     /// Never ends: after an error it says so once, waits, and resumes or lists again.
     pub fn follow(self, api: &Api) -> BoxStream<'static, Event<Object>> {
-        let is_metadata_enough =
-            matches!(self.kind, Kind::COPIED_CSV | Kind::CONFIG_MAP | Kind::NAMESPACE | Kind::SERVICE_ACCOUNT);
-        if is_metadata_enough {
-            self.stream::<true>(api, decode::cached)
-        } else {
-            self.stream::<false>(api, decode::cached)
-        }
+        self.follow_unread(api).map(|event| read(event, Unread::cached)).boxed()
     }
 
     /// The same with nothing trimmed, for the content of a Secret or a ConfigMap.
     pub fn follow_whole(self, api: &Api) -> BoxStream<'static, Event<Object>> {
-        self.stream::<false>(api, decode::whole)
+        self.stream::<false>(api).map(|event| read(event, Unread::whole)).boxed()
     }
 
-    fn stream<const METADATA: bool>(
-        self,
-        api: &Api,
-        decode: fn(Kind, &str) -> Object,
-    ) -> BoxStream<'static, Event<Object>> {
+    pub fn follow_unread(self, api: &Api) -> BoxStream<'static, Event<Unread>> {
+        if api::is_metadata_enough(self.kind) { self.stream::<true>(api) } else { self.stream::<false>(api) }
+    }
+
+    fn stream<const METADATA: bool>(self, api: &Api) -> BoxStream<'static, Event<Unread>> {
         let kind = self.kind;
         let objects: kube::Api<Raw<METADATA>> = match self.namespace {
             "" => kube::Api::all_with(api.client(), &api::resource(kind)),
@@ -112,8 +101,18 @@ impl<'a> Source<'a> {
         };
         let config = config.page_size(api::page_size(kind));
         let start = Box::new(move || watcher::watcher(objects.clone(), config.clone()).boxed());
-        let follower = Follower { kind, decode, events: start(), start, failures: 0, failed_at: Instant::now() };
+        let follower = Follower { kind, events: start(), start, failures: 0, failed_at: Instant::now() };
         stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower))).boxed()
+    }
+}
+
+fn read(event: Event<Unread>, decode: fn(&Unread) -> Object) -> Event<Object> {
+    match event {
+        Event::Init => Event::Init,
+        Event::InitApply(unread) => Event::InitApply(decode(&unread)),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(unread) => Event::Apply(decode(&unread)),
+        Event::Delete(unread) => Event::Delete(decode(&unread)),
     }
 }
 
@@ -121,7 +120,6 @@ type Events<const METADATA: bool> = BoxStream<'static, watcher::Result<Event<Raw
 
 struct Follower<const METADATA: bool> {
     kind: Kind,
-    decode: fn(Kind, &str) -> Object,
     start: Box<dyn Fn() -> Events<METADATA> + Send>,
     events: Events<METADATA>,
     /// In a row.
@@ -130,9 +128,9 @@ struct Follower<const METADATA: bool> {
 }
 
 impl<const METADATA: bool> Follower<METADATA> {
-    async fn next(&mut self) -> Option<Event<Object>> {
-        let Self { kind, decode, .. } = *self;
-        let read = |raw: Raw<METADATA>| decode(kind, raw.text.get());
+    async fn next(&mut self) -> Option<Event<Unread>> {
+        let kind = self.kind;
+        let read = |raw: Raw<METADATA>| raw.unread(kind);
         loop {
             let event = match self.events.next().await? {
                 // A list that fails on a later page has not ended the trouble.
@@ -189,69 +187,5 @@ fn complain(kind: Kind, error: &watcher::Error) {
             warn!("the cluster does not serve {}; run marline setup --crds-only, or apply deploy/crds", kind.plural);
         }
         _ => warn!("cannot watch {}, and keeps trying: {error}", kind.plural),
-    }
-}
-
-/// An object that is not parsed yet, so that no content can fail the list that it came in.
-#[derive(Clone)]
-struct Raw<const METADATA: bool> {
-    meta: ObjectMeta,
-    text: Box<RawValue>,
-}
-
-impl<'de, const METADATA: bool> Deserialize<'de> for Raw<METADATA> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Outer {
-            metadata: Inner,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Inner {
-            resource_version: Option<String>,
-        }
-        let text = Box::<RawValue>::deserialize(deserializer)?;
-        let Outer { metadata } = serde_json::from_str(text.get()).map_err(serde::de::Error::custom)?;
-        Ok(Self { meta: ObjectMeta { resource_version: metadata.resource_version, ..ObjectMeta::default() }, text })
-    }
-}
-
-/// Without the text, which may be a Secret's.
-impl<const METADATA: bool> std::fmt::Debug for Raw<METADATA> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "an object at version {:?}", self.meta.resource_version)
-    }
-}
-
-impl<const METADATA: bool> Resource for Raw<METADATA> {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
-
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        resource.kind.as_str().into()
-    }
-
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        resource.group.as_str().into()
-    }
-
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        resource.version.as_str().into()
-    }
-
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        resource.plural.as_str().into()
-    }
-
-    fn metadata_api() -> bool {
-        METADATA
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
     }
 }

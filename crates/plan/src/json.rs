@@ -118,6 +118,26 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
+/// As `to_string`, which goes through a formatter and takes twice as long.
+pub fn bytes(value: &Value) -> Vec<u8> {
+    serde_json::to_vec(value).expect("a value has only text for keys")
+}
+
+/// About how many bytes of memory a value holds.
+pub fn weight(value: &Value) -> usize {
+    const ALLOCATION: usize = 32;
+    /// A map is a B-tree, whose nodes have room for eleven entries and hold about eight.
+    const NODE: usize = 640;
+    match value {
+        Value::String(text) => ALLOCATION + text.len(),
+        Value::Array(items) => items.capacity() * size_of::<Value>() + items.iter().map(weight).sum::<usize>(),
+        Value::Object(fields) => {
+            fields.len().div_ceil(8) * NODE + fields.values().map(|field| ALLOCATION + weight(field)).sum::<usize>()
+        }
+        _ => 0,
+    }
+}
+
 /// A time as Kubernetes writes it, in whole seconds.
 pub fn time(at: Timestamp) -> Value {
     format!("{at:.0}").into()

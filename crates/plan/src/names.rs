@@ -148,7 +148,7 @@ pub fn hash(bytes: &[u8]) -> String {
 
 /// Maps are ordered by key, so equal values have equal digests.
 pub fn digest(value: &Value) -> String {
-    hash(value.to_string().as_bytes())
+    hash(&crate::json::bytes(value))
 }
 
 /// OLM's hash of an API's name, in labels: FNV-1a, 64 bits.

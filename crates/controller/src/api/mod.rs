@@ -123,7 +123,16 @@ impl Api {
 
 /// A page is held whole while it is read, and these kinds' objects run to megabytes.
 pub(crate) fn page_size(kind: Kind) -> u32 {
-    if matches!(kind, Kind::CRD | Kind::CSV | Kind::INSTALL_PLAN) { 20 } else { 500 }
+    match kind {
+        Kind::CRD => 5,
+        Kind::CSV | Kind::INSTALL_PLAN => 20,
+        _ => 200,
+    }
+}
+
+/// Whether nothing else is kept of this kind, so that the server need not send it.
+pub(crate) fn is_metadata_enough(kind: Kind) -> bool {
+    matches!(kind, Kind::COPIED_CSV | Kind::CONFIG_MAP | Kind::EVENT | Kind::NAMESPACE | Kind::SERVICE_ACCOUNT)
 }
 
 pub(crate) fn resource(kind: Kind) -> ApiResource {

@@ -1,16 +1,17 @@
 //! Sends a planned write, with its preconditions.
 
 use http::Method;
-use marline_plan::json::Json;
+use marline_plan::json::{self, Json};
 use marline_plan::model::{Action, Key, Kind, Object, Version, Write};
 use marline_plan::{managed_fields, stray_fields};
 use serde_json::{Value, json};
 
-use super::{Api, Error, JSON, collection, path};
+use super::{Api, Error, JSON, collection, is_metadata_enough, path};
 use crate::decode;
 
 const APPLY: &str = "application/apply-patch+yaml";
 const MERGE: &str = "application/merge-patch+json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const PATCH: &str = "application/json-patch+json";
 
 /// An apply that names a version conflicts with an object of any other, and creates one that is absent. No object of
@@ -116,12 +117,15 @@ impl Api {
         let force = if content_type == APPLY { "&force=true" } else { "" };
         let dry_run = if call.dry_run { "&dryRun=All" } else { "" };
         let uri = format!("{at}?fieldManager={}{force}{dry_run}", self.manager);
-        let mut request = http::Request::builder().method(method).uri(uri).header("Content-Type", content_type);
+        let mut request = http::Request::builder().method(&method).uri(uri).header("Content-Type", content_type);
         if let Some(account) = call.account {
             request = request.header("Impersonate-User", account);
         }
-        let body = if content_type == APPLY { as_yaml_safe(body) } else { body.to_string() };
-        self.text(request.body(body.into_bytes())?).await
+        if is_metadata_enough(call.key.kind) && method != Method::DELETE {
+            request = request.header("Accept", METADATA);
+        }
+        let body = json::bytes(body);
+        self.text(request.body(if content_type == APPLY { as_yaml_safe(body) } else { body })?).await
     }
 }
 
@@ -135,12 +139,12 @@ impl Call<'_> {
 }
 
 /// An apply's body is read as YAML, which refuses or folds some characters that JSON leaves bare.
-fn as_yaml_safe(body: &Value) -> String {
+fn as_yaml_safe(json: Vec<u8>) -> Vec<u8> {
     let is_special =
         |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    let text = body.to_string();
-    if !text.contains(is_special) {
-        return text;
+    if json.iter().all(|byte| *byte < 0x7f) {
+        return json;
     }
-    text.chars().map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+    let escape = |c: char| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    String::from_utf8_lossy(&json).chars().map(escape).collect::<String>().into_bytes()
 }

@@ -54,9 +54,9 @@ impl Tally {
             Job::Subject(Subject::CopiesOf(_)) => "CopiedCSVs",
             Job::Task(Task::Subscriptions(namespace)) => {
                 let old = self.syncs.remove(&namespace.name).unwrap_or_default();
-                for subscription in world.tagged(Kind::SUBSCRIPTION, Tag::In(namespace.name.clone())) {
-                    let count = old.get(subscription.name()).unwrap_or(&0) + 1;
-                    self.syncs.entry(namespace.name.clone()).or_default().insert(subscription.name().into(), count);
+                for subscription in world.keys(Kind::SUBSCRIPTION, &namespace.name) {
+                    let count = old.get(&subscription.name).unwrap_or(&0) + 1;
+                    self.syncs.entry(namespace.name.clone()).or_default().insert(subscription.name.clone(), count);
                 }
                 Kind::SUBSCRIPTION.name
             }
@@ -103,7 +103,7 @@ impl Tally {
     /// OLM's labels leave the namespace out, so like Subscriptions of several share a series.
     fn describe_syncs(&self, world: &World, page: &mut Page) {
         let mut series = BTreeMap::<_, u64>::new();
-        for subscription in world.tagged(Kind::SUBSCRIPTION, Tag::All) {
+        for subscription in world.scan(Kind::SUBSCRIPTION, Tag::All) {
             let spec = &subscription["spec"];
             let labels = [
                 ("approval", spec["installPlanApproval"].text()),
@@ -113,9 +113,11 @@ impl Tally {
                 ("package", spec["name"].text()),
             ];
             let count = self.syncs.get(subscription.namespace()).and_then(|counts| counts.get(subscription.name()));
-            *series.entry(labels).or_default() += count.unwrap_or(&0);
+            *series.entry(labels.map(|(label, value)| (label, value.to_owned()))).or_default() += count.unwrap_or(&0);
         }
         let mut syncs = page.counter("subscription_sync_total", "Turns that the Subscription has had.");
-        series.iter().for_each(|(labels, count)| syncs.add(labels, *count as f64));
+        for (labels, count) in &series {
+            syncs.add(&labels.each_ref().map(|(label, value)| (*label, value.as_str())), *count as f64);
+        }
     }
 }

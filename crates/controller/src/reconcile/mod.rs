@@ -2,36 +2,40 @@
 
 mod writes;
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
+use marline_plan::Subject;
 use marline_plan::model::{Answers, Key, Kind, Object, Plan, Question, View, Write};
 use marline_plan::status::{Reason, Setback, Verdict};
 use marline_subscription::{Hindsight, Refusal, Work};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracing::warn;
 
 use crate::api::Error;
 use crate::engine::Engine;
 use crate::history::{Advice, History};
 use crate::job::Job;
+use crate::lanes::Lane;
 use crate::questions::{self, Answer};
 use crate::schedule::Alarm;
 use crate::watch;
 
-/// After this many plans the job goes to the back of the queue.
+/// After this many plans, or writes, the job goes to the back of its lane.
 const ROUNDS: usize = 12;
+const WRITES: usize = 100;
 const READ_RETRY: Duration = Duration::from_secs(2);
 const READS_AT_ONCE: usize = 8;
 
-pub async fn reconcile(engine: Arc<Engine>, job: Job) {
+pub async fn reconcile(engine: Arc<Engine>, job: Job, lane: Lane) {
     let began = Instant::now();
     let history = engine.state().histories.remove(&job).unwrap_or_else(|| History::of(&job));
     let (answers, hindsight, alarm) = Default::default();
-    let mut turn = Turn { engine: &engine, job: &job, history, answers, hindsight, alarm };
+    let mut turn = Turn { engine: &engine, job: &job, lane, history, answers, hindsight, alarm };
     if let Err(error) = turn.run().await {
         warn!("{job}: cannot read what its plan needs: {error}");
         turn.retry_at(Instant::now() + READ_RETRY);
@@ -41,19 +45,21 @@ pub async fn reconcile(engine: Arc<Engine>, job: Job) {
     let state = &mut *engine.state();
     state.tally.reconciled(&job, began.elapsed(), &state.cache.world);
     if job.is_over(&state.cache.world) && alarm.retry.is_none() && alarm.deadline.is_none() {
-        // Whatever brings the job back introduces it anew.
-        state.schedule.subscribe(&job, Default::default());
+        state.schedule.dismiss(&job);
         state.orders.place(&job, Vec::new());
-    } else if history.prune(Instant::now()) {
-        state.histories.insert(job.clone(), history);
+    } else {
+        state.schedule.finish(&job, alarm, Lane::of(&job, &state.cache.world));
+        if history.prune(Instant::now()) {
+            state.histories.insert(job, history);
+        }
     }
-    state.schedule.finish(job, alarm);
     engine.changed.notify_one();
 }
 
 struct Turn<'a> {
     engine: &'a Engine,
     job: &'a Job,
+    lane: Lane,
     history: History,
     /// Given since the last write.
     answers: Answers,
@@ -78,9 +84,26 @@ fn refusal(setbacks: &[Setback]) -> Option<Refusal> {
     })
 }
 
+/// All that a report needs of its CSV.
+fn without_spec(csv: &Object) -> Object {
+    let metadata = json!({ "uid": csv.uid(), "resourceVersion": csv["metadata"]["resourceVersion"] });
+    let mut object = Object::at(csv.key.clone(), json!({ "metadata": metadata }));
+    object.value["status"] = csv["status"].clone();
+    object
+}
+
+/// Even a sleep of no length would wait for the timer's next tick.
+async fn pause(length: Duration) {
+    if !length.is_zero() {
+        tokio::time::sleep(length).await;
+    }
+}
+
 impl Turn<'_> {
     async fn run(&mut self) -> Result<(), Error> {
+        let mut writes_left = WRITES;
         for _ in 0..ROUNDS {
+            let began = Instant::now();
             let (mut work, csv) = self.plan(None).await?;
             self.alarm = Alarm { deadline: work.plan.wake_at, retry: None };
             let Triage { mut due, setbacks, is_in_doubt } =
@@ -98,15 +121,28 @@ impl Turn<'_> {
                 if due.is_empty() {
                     return Ok(());
                 }
+                due.truncate(writes_left);
+                writes_left -= due.len();
                 for write in &due {
                     self.carry_out(&self.engine.api, write).await?;
                 }
             }
-            self.answers.clear();
-            tokio::time::sleep(work.plan.pause.try_into().unwrap_or_default()).await;
+            self.forget_answers();
+            let paced = (self.lane.pace() * due.len() as u32).saturating_sub(began.elapsed());
+            pause(paced.max(work.plan.pause.try_into().unwrap_or_default())).await;
+            if writes_left == 0 {
+                break;
+            }
         }
         self.retry_at(Instant::now());
         Ok(())
+    }
+
+    /// A source that has not changed need not be read again for each batch of its copies.
+    fn forget_answers(&mut self) {
+        let Job::Subject(Subject::CopiesOf(source)) = self.job else { return self.answers.clear() };
+        let held = self.engine.state().cache.world.revision(source).map(|revision| revision.to_string());
+        self.answers.retain(|_, answer| held.is_some() && answer["metadata"]["resourceVersion"] == json!(held));
     }
 
     /// Which writes may be made now. With `in_order`, none may pass one that has to wait.
@@ -138,26 +174,19 @@ impl Turn<'_> {
     async fn plan(&mut self, refusal: Option<Refusal>) -> Result<(Work, Option<Object>), Error> {
         self.hindsight.refusal = refusal;
         loop {
-            let (questions, puzzle) = {
-                let state = &mut *self.engine.state();
-                let (view, now) = (View::new(&state.cache.world, &self.answers), Timestamp::now());
-                let planned = catch_unwind(AssertUnwindSafe(|| match self.job {
-                    Job::Subject(subject) => marline_plan::plan(subject, &view, &self.engine.policy, now).into(),
-                    Job::Task(task) => marline_subscription::plan(task, &view, &state.supplies, &self.hindsight, now),
-                }));
-                let mut work = planned.unwrap_or_else(|_| self.give_up().into());
-                let object = view.get(self.job.key()).filter(|_| work.plan.report.is_some()).cloned();
-                let (interests, questions) = view.finish();
-                state.schedule.subscribe(self.job, interests);
-                state.orders.place(self.job, std::mem::take(&mut work.bundles));
-                if questions.is_empty() && work.puzzle.is_none() {
-                    return Ok((work, object));
-                }
-                (questions, work.puzzle)
-            };
+            let began = Instant::now();
+            let (mut work, object, questions) = self.plan_once();
+            pause(self.lane.rest(began.elapsed())).await;
+            let puzzle = work.puzzle.take();
+            if questions.is_empty() && puzzle.is_none() {
+                return Ok((work, object));
+            }
+            drop((work, object));
             if let Some(puzzle) = puzzle {
                 let began = Instant::now();
-                self.hindsight.solved = tokio::task::spawn_blocking(|| puzzle.solve()).await.ok();
+                let solved = tokio::task::spawn_blocking(|| puzzle.solve()).await;
+                let solved = solved.map_err(|_| Error::Unreachable("the resolver failed; see the log".into()))?;
+                self.hindsight.solved = Some(solved);
                 let has_succeeded = self.hindsight.solved.as_ref().is_some_and(|solved| solved.meets_all());
                 self.engine.state().tally.resolved(has_succeeded, began.elapsed());
             }
@@ -180,6 +209,26 @@ impl Turn<'_> {
         }
     }
 
+    fn plan_once(&self) -> (Work, Option<Object>, BTreeSet<Question>) {
+        let state = &mut *self.engine.state();
+        let (view, now) = (View::new(&state.cache.world, &self.answers), Timestamp::now());
+        let planned = catch_unwind(AssertUnwindSafe(|| match self.job {
+            Job::Subject(subject) => marline_plan::plan(subject, &view, &self.engine.policy, now).into(),
+            Job::Task(task) => marline_subscription::plan(task, &view, &state.supplies, &self.hindsight, now),
+        }));
+        let mut work = planned.unwrap_or_else(|_| self.give_up().into());
+        let object = view.get(self.job.key()).filter(|_| work.plan.report.is_some()).map(without_spec);
+        let (interests, questions) = view.finish();
+        state.schedule.subscribe(self.job, &interests);
+        // An answer may be older than a change that the cache has seen since.
+        if self.answers.is_empty() {
+            state.schedule.catch_up(self.job);
+        }
+        state.orders.place(self.job, std::mem::take(&mut work.bundles));
+        state.cache.world.pack();
+        (work, object, questions)
+    }
+
     /// One object that a planner chokes on must not take the others down.
     fn give_up(&self) -> Plan {
         let verdict = Verdict::failed(
@@ -193,7 +242,7 @@ impl Turn<'_> {
     /// The revision that the cache holds of an object that is about to be confirmed.
     fn held(&self, question: &Question) -> Option<(Key, u128)> {
         let Question::Confirm(key) = question else { return None };
-        Some((key.clone(), self.engine.state().cache.world.get(key)?.revision()))
+        Some((key.clone(), self.engine.state().cache.world.revision(key)?))
     }
 
     fn take_in(&self, question: &Question, held: Option<(Key, u128)>, answer: Answer) -> Value {

@@ -129,7 +129,7 @@ impl<'a> Pass<'a, '_> {
             }
         }
 
-        let store = live.and_then(secret::read).unwrap_or_default();
+        let store = live.and_then(|live| self.view.store(live)).unwrap_or_default();
         let holders = self.holders(service);
         let bundles: Vec<Vec<Authority>> =
             holders.iter().map(|holder| secret::authorities(&holder.config["caBundle"])).collect();

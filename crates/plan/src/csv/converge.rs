@@ -97,7 +97,7 @@ impl<'a> Pass<'a, '_> {
     /// so that is the oldest.
     fn older_release(&self, release: &Release) -> Option<Release> {
         let oldest = self.lineage.members.first().filter(|oldest| oldest.key != self.csv.key)?;
-        let csv = standing::read(oldest).ok()?;
+        let csv = standing::read(oldest, self.view).ok()?;
         Some(Release { csv, ..release.clone() })
     }
 

@@ -184,7 +184,12 @@ impl<'a> Pass<'a, '_> {
             other.namespace() == self.namespace()
                 || group::scoped_user(other.namespace(), self.view).is_none() && lineage::has_started(other, self.view)
         };
-        let others = self.view.all(Kind::CSV).into_iter().filter(|other| !other.is_deleting()).filter(is_trusted);
+        let uses_any = |other: &Object| {
+            let listed = inventory::of(other).unwrap_or_default();
+            let mut all = objects.iter().copied().chain(&read);
+            !other.is_deleting() && all.any(|object| listed.contains(&object.key) || is_owned_by(object, other))
+        };
+        let others = self.view.matching(Kind::CSV, Tag::All, uses_any).into_iter().filter(is_trusted);
         let others: Vec<_> = others.map(|other| (other, inventory::of(other).unwrap_or_default())).collect();
         for object in objects.iter().copied().chain(&read) {
             let user = others.iter().find(|(other, listed)| listed.contains(&object.key) || is_owned_by(object, other));

@@ -52,6 +52,8 @@ struct Pass<'a, 'v> {
     owner: Owner,
     plan: Plan,
     notices: Vec<String>,
+    /// A first Deployment was made a moment ago, and the plan is made again soon.
+    is_starting: bool,
 }
 
 pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
@@ -66,7 +68,8 @@ pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
     }
     let lineage = Lineage::of(csv, view);
     let owner = lineage.owner(csv);
-    let mut pass = Pass { view, policy, now, csv, lineage, owner, plan: Plan::default(), notices: Vec::new() };
+    let (plan, notices, is_starting) = Default::default();
+    let mut pass = Pass { view, policy, now, csv, lineage, owner, plan, notices, is_starting };
 
     let report = if csv.is_deleting() {
         pass.depart()
@@ -119,9 +122,13 @@ impl Pass<'_, '_> {
         let account = group::scoped_user(self.namespace(), self.view);
         self.plan.writes[enrolment..].iter_mut().for_each(|write| write.make_as(account.as_deref()));
 
-        let age = self.now.duration_since(self.csv.created());
-        if standing.block.is_some() && self.csv["status"]["phase"].is_null() && age.abs() < GRACE {
+        let (is_new, age) = (self.csv["status"]["phase"].is_null(), self.now.duration_since(self.csv.created()));
+        if is_new && standing.block.is_some() && age.abs() < GRACE {
             self.plan.wake(self.csv.created() + GRACE);
+            return None;
+        }
+        // A quick install goes straight to Succeeded, which saves a write and an Event.
+        if is_new && self.is_starting && report.verdict.phase == Phase::Installing {
             return None;
         }
         report.requirements = standing.requirements;

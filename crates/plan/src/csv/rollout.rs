@@ -11,6 +11,9 @@ use crate::render::{Release, deployment};
 /// OLM's limit, which is shorter than a Deployment's default progress deadline.
 pub const INSTALL_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
+/// Most first pods are up within this time. To look at them sooner would cost each install a list and a watch.
+const QUIET_START: SignedDuration = SignedDuration::from_secs(3);
+
 pub struct Workload<'a> {
     pub wanted: Object,
     pub live: Option<&'a Object>,
@@ -118,6 +121,12 @@ impl<'a> Pass<'a, '_> {
         workload.is_established =
             is_finished || has_only_new_pods && progress == "NewReplicaSetAvailable" && !is_between_releases;
         if is_finished {
+            return workload;
+        }
+        let is_first = live.generation() == 1 && self.lineage.members.len() == 1;
+        if is_first && self.now.duration_since(live.created()).abs() < QUIET_START {
+            self.plan.wake(live.created() + QUIET_START);
+            self.is_starting = true;
             return workload;
         }
 

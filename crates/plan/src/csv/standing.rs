@@ -31,7 +31,7 @@ impl Standing {
             Ok(membership) => (Some(membership), None),
             Err(fault) => (Membership::last(csv, view), Some(fault)),
         };
-        let (typed, membership) = match (read(csv), membership) {
+        let (typed, membership) = match (read(csv, view), membership) {
             (Ok(typed), Some(membership)) => (typed, membership),
             (typed, membership) => return Self { membership, block: typed.err().or(group_fault), ..Self::default() },
         };
@@ -60,26 +60,27 @@ impl Standing {
     }
 }
 
-/// The same checks as `marline validate`.
-pub fn read(csv: &Object) -> Result<ClusterServiceVersion, Verdict> {
-    let typed = ClusterServiceVersion::deserialize(&csv.value).map_err(|error| {
-        Verdict::failed(Reason::InvalidInstallStrategy, format!("the spec cannot be read: {error}; correct it"))
-    })?;
+pub fn read(csv: &Object, view: &View) -> Result<ClusterServiceVersion, Verdict> {
+    let unreadable =
+        |why: String| Verdict::failed(Reason::InvalidInstallStrategy, format!("the spec cannot be read: {why}"));
     if let Some(why) = csv.annotation(names::UNREADABLE) {
-        return Err(Verdict::failed(
-            Reason::InvalidInstallStrategy,
-            format!("the spec cannot be read: {why}; simplify it"),
-        ));
+        return Err(unreadable(format!("{why}; simplify it")));
     }
-    let errors: Vec<Finding> = validate::csv(&typed).into_iter().filter(Finding::is_error).collect();
-    let Some(first) = errors.first() else { return Ok(typed) };
-    let reason = match first.field.as_str() {
+    let typed = ClusterServiceVersion::deserialize(&csv.value);
+    let typed = typed.map_err(|error| unreadable(format!("{error}; correct it")))?;
+    view.fault(csv, || first_errors(&typed)).map_or(Ok(typed), Err)
+}
+
+/// The same checks as `marline validate`.
+fn first_errors(csv: &ClusterServiceVersion) -> Option<Verdict> {
+    let errors: Vec<Finding> = validate::csv(csv).into_iter().filter(Finding::is_error).collect();
+    let reason = match errors.first()?.field.as_str() {
         field if field.starts_with("spec.webhookdefinitions") => Reason::InvalidWebhookDescription,
         field if field.starts_with("spec.installModes") => Reason::InvalidInstallModes,
         _ => Reason::InvalidInstallStrategy,
     };
     let messages: Vec<_> = errors.iter().take(3).map(|error| format!("{}: {}", error.field, error.advice())).collect();
-    Err(Verdict::failed(reason, messages.join("; ")))
+    Some(Verdict::failed(reason, messages.join("; ")))
 }
 
 fn subscription_config(csv: &Object, lineage: &Lineage, view: &View) -> SubscriptionConfig {

@@ -2,52 +2,84 @@
 //!
 //! Only a copy's metadata is held. An edit of its spec shows in its generation, and one of its status in its managers.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Membership, Targets, provided, scoped_user};
-use crate::json::Json;
+use crate::json::{self, Json};
 use crate::model::{Action, Key, Kind, Object, Plan, Question, Tag, View, Write};
 use crate::{names, status};
 
 /// Copies are written a few at a time, so that other work gets its turn.
 const BATCH: usize = 25;
+/// And fewer of a large CSV, since each write holds all of it.
+const BATCH_BYTES: usize = 1 << 20;
 const CONFIG: &str = "cluster";
 const DISABLED: &str = "DisabledCopiedCSVs";
 
 /// `source` is the CSV that is copied, which may be gone.
 pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
-    let copies = view.tagged(Kind::COPIED_CSV, Tag::CopyOf(source.namespace.clone(), source.name.clone()));
-    let csv = view.get(source).filter(|csv| !csv.is_deleting());
     let mut plan = Plan::default();
+    let csv = view.get(source).filter(|csv| !csv.is_deleting());
     let namespaces = match csv.map(|csv| wanted_in(csv, view)) {
         Some(Some(namespaces)) => namespaces,
         Some(None) => return plan,
         None => Vec::new(),
     };
 
-    let unwanted = copies.iter().filter(|copy| namespaces.binary_search(&copy.namespace()).is_err());
-    plan.writes.extend(unwanted.filter_map(|copy| Write::delete(copy)).take(BATCH));
+    // There may be thousands of both, so the two ordered lists are walked together, and few objects are opened.
+    let mut copies = view.outlines(Kind::COPIED_CSV, copy_of(source)).peekable();
+    let (mut places, mut unwanted) = (Vec::new(), Vec::new());
+    for namespace in namespaces {
+        while let Some(copy) = copies.next_if(|copy| copy.key.namespace.as_str() < namespace) {
+            unwanted.push(copy);
+        }
+        places.push((namespace, copies.next_if(|copy| copy.key.namespace == namespace)));
+    }
+    unwanted.extend(copies);
+    let leaving = unwanted.iter().filter(|copy| !copy.is_deleting).take(BATCH);
+    plan.writes.extend(leaving.filter_map(|copy| Write::delete(view.get(&copy.key)?)));
     let Some(csv) = csv else { return plan };
     if let Some(last) =
-        plan.writes.last_mut().filter(|_| namespaces.is_empty() && copies.len() <= BATCH && are_disabled(view))
+        plan.writes.last_mut().filter(|_| places.is_empty() && unwanted.len() <= BATCH && are_disabled(view))
     {
         let message = format!("copies of {source} are switched off by the OLMConfig");
         last.event = Some(status::event(csv, true, DISABLED, &message, now));
     }
+    if places.is_empty() {
+        return plan;
+    }
 
-    let template = Template::of(csv);
-    let account = scoped_user(&source.namespace, view);
-    let due = namespaces.iter().filter_map(|namespace| {
+    let (template, account) = (Template::of(csv), scoped_user(&source.namespace, view));
+    let (mut is_settled, mut bytes) = (BTreeMap::new(), 0);
+    for (namespace, copy) in places {
+        let settled = |key| view.get(key).is_some_and(|live| template.is_settled(live));
+        if copy.is_some_and(|copy| *is_settled.entry(copy.likeness).or_insert_with(|| settled(&copy.key))) {
+            continue;
+        }
         let key = Kind::COPIED_CSV.key(namespace, &source.name);
         let live = view.get(&key);
         // The name may be taken by a real CSV, or by the copy of another.
-        let is_taken = view.get(&Kind::CSV.key(namespace, &source.name)).is_some()
-            || live.is_some_and(|live| live.label(names::COPIED_FROM) != Some(&source.namespace) || live.is_deleting());
-        if is_taken { None } else { template.write(key, live, view) }
-    });
-    plan.writes.extend(due.take(BATCH).map(|write| Write { account: account.clone(), ..write.optional() }));
+        if view.get(&Kind::CSV.key(namespace, &source.name)).is_some()
+            || live.is_some_and(|live| live.label(names::COPIED_FROM) != Some(&source.namespace) || live.is_deleting())
+        {
+            continue;
+        }
+        // Until the source has been read whole, no other copy can be worked out either.
+        let Some(write) = template.write(key, live, view) else { break };
+        plan.writes.push(Write { account: account.clone(), ..write.optional() });
+        bytes += view.known(&Question::Whole(source.clone())).map_or(0, json::weight);
+        if plan.writes.len() >= BATCH || bytes >= BATCH_BYTES {
+            break;
+        }
+    }
     plan
+}
+
+fn copy_of(source: &Key) -> Tag {
+    Tag::CopyOf(source.namespace.clone(), source.name.clone())
 }
 
 /// The namespaces that get a copy, in order. `None` while existing copies should stay as they are.
@@ -61,13 +93,12 @@ fn wanted_in<'a>(csv: &Object, view: &View<'a>) -> Option<Vec<&'a str>> {
     if matches!(csv["status"]["phase"].text(), "" | "Pending" | "Installing") {
         return None;
     }
-    let namespaces = match &membership.targets {
-        Targets::All => view.all(Kind::NAMESPACE),
-        Targets::Some(names) => names.iter().filter_map(|name| view.get(&Kind::NAMESPACE.named(name))).collect(),
+    let namespaces: Vec<_> = match &membership.targets {
+        Targets::All => view.outlines(Kind::NAMESPACE, Tag::All).collect(),
+        Targets::Some(names) => names.iter().filter_map(|name| view.outline(&Kind::NAMESPACE.named(name))).collect(),
     };
-    let others =
-        namespaces.into_iter().filter(|namespace| !namespace.is_deleting() && namespace.name() != csv.namespace());
-    Some(others.map(Object::name).collect())
+    let open = namespaces.into_iter().filter(|namespace| !namespace.is_deleting);
+    Some(open.map(|namespace| &*namespace.key.name).filter(|name| *name != csv.namespace()).collect())
 }
 
 fn are_disabled(view: &View) -> bool {
@@ -106,8 +137,7 @@ impl<'a> Template<'a> {
     fn write(&self, key: Key, live: Option<&Object>, view: &View) -> Option<Write> {
         let status = Action::Status(self.status.clone());
         if let Some(live) = live.filter(|live| self.is_current(live)) {
-            let needs_status = !live.managers.has_status || live.managers.status_edited_by_other;
-            return needs_status.then(|| Write::to(live, status));
+            return Some(Write::to(live, status));
         }
 
         let mut annotations = self.annotations.clone();
@@ -115,14 +145,18 @@ impl<'a> Template<'a> {
         // If this write changes the spec, the generation moves on, and one more write records it.
         annotations[names::COPY_GENERATION] = live.map_or(1, Object::generation).to_string().into();
         let spec = &view.ask(Question::Whole(self.source.key.clone()))["spec"];
-        let copy =
-            Object::at(key, json!({ "metadata": { "labels": self.labels, "annotations": annotations }, "spec": spec }));
+        let mut copy = Object::at(key, json!({ "metadata": { "labels": self.labels, "annotations": annotations } }));
+        copy.value["spec"] = spec.clone();
         match live {
             _ if spec.is_null() => None,
             None => Some(Write { then: Some(status), ..Write::create(copy) }),
             // The status goes first: the annotation that comes with the rest says that both are current.
             Some(live) => Some(Write { then: Some(Action::Replace(copy.value)), ..Write::to(live, status) }),
         }
+    }
+
+    fn is_settled(&self, copy: &Object) -> bool {
+        self.is_current(copy) && copy.managers.has_status && !copy.managers.status_edited_by_other
     }
 
     fn is_current(&self, copy: &Object) -> bool {
@@ -137,13 +171,13 @@ impl<'a> Template<'a> {
 pub fn plan_config(key: &Key, view: &View, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let Some(config) = view.get(key).filter(|config| config.name() == CONFIG) else { return plan };
-    let has_copies = |csv: &&Object| {
+    let has_copies = |csv: &Object| {
         csv.annotation(names::TARGET_NAMESPACES) == Some("")
-            && !view.tagged(Kind::COPIED_CSV, Tag::CopyOf(csv.namespace().into(), csv.name().into())).is_empty()
+            && view.outlines(Kind::COPIED_CSV, copy_of(&csv.key)).next().is_some()
     };
     let (holds, reason, message) = if !are_disabled(view) {
         (false, "CopiedCSVsEnabled", "Copied CSVs are enabled and present across the cluster")
-    } else if view.all(Kind::CSV).iter().any(has_copies) {
+    } else if !view.matching(Kind::CSV, Tag::All, has_copies).is_empty() {
         (false, "CopiedCSVsDisabled", "Copied CSVs are disabled, and those of global operators are being removed")
     } else {
         (true, "CopiedCSVsDisabled", "Copied CSVs are disabled, and no global operator has one")

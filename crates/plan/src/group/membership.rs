@@ -6,7 +6,7 @@ use bundle_schema::api::InstallMode;
 use serde_json::{Value, json};
 
 use crate::json::Json;
-use crate::model::{Kind, Object, View};
+use crate::model::{Kind, Object, Tag, View};
 use crate::names;
 use crate::status::{Reason, Verdict};
 
@@ -27,8 +27,8 @@ impl Targets {
         if !has_selector(group) {
             return Self::All;
         }
-        let selected = view.all(Kind::NAMESPACE).into_iter().filter(|namespace| Self::names(group, namespace));
-        Self::Some(selected.map(|namespace| namespace.name().to_owned()).collect())
+        let selected = view.matching(Kind::NAMESPACE, Tag::All, |namespace| Self::names(group, namespace));
+        Self::Some(selected.into_iter().map(|namespace| namespace.name().to_owned()).collect())
     }
 
     /// What a CSV was last told to watch.

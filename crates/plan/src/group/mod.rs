@@ -55,7 +55,8 @@ pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
 pub fn plan_labels(namespace: &Key, view: &View) -> Plan {
     let mut plan = Plan::default();
     let Some(namespace) = view.get(namespace).filter(|namespace| !namespace.is_deleting()) else { return plan };
-    let groups = view.all(Kind::OPERATOR_GROUP).into_iter().filter(|group| Targets::names(group, namespace));
+    let groups = [Tag::Binds(namespace.name().into()), Tag::UNLISTED].map(|tag| view.tagged(Kind::OPERATOR_GROUP, tag));
+    let groups = groups.into_iter().flatten().filter(|group| Targets::names(group, namespace));
     let wanted: BTreeSet<String> = groups.map(|group| format!("{}{}", names::GROUP_PREFIX, group.uid())).collect();
 
     let mut changes = json!({});
@@ -77,12 +78,10 @@ pub fn plan_labels(namespace: &Key, view: &View) -> Plan {
 
 /// Whether a webhook still selects on this label, though no group lists targets for it any more.
 fn is_last_trace_of_group(label: &str, view: &View) -> bool {
-    let has_targets = |group: &&Object| label.ends_with(group.uid()) && !group["spec"]["targetNamespaces"].is_zero();
-    !view.all(Kind::OPERATOR_GROUP).iter().any(has_targets)
-        && Kind::ADMISSION
-            .into_iter()
-            .flat_map(|kind| view.all(kind))
-            .any(|configuration| !configuration["webhooks"][0]["namespaceSelector"]["matchLabels"][label].is_null())
+    let has_targets = |group: &Object| label.ends_with(group.uid()) && !group["spec"]["targetNamespaces"].is_zero();
+    let selects = |live: &Object| !live["webhooks"][0]["namespaceSelector"]["matchLabels"][label].is_null();
+    view.matching(Kind::OPERATOR_GROUP, Tag::All, has_targets).is_empty()
+        && Kind::ADMISSION.into_iter().any(|kind| !view.matching(kind, Tag::All, selects).is_empty())
 }
 
 fn status_write(group: &Object, view: &View, now: Timestamp) -> Option<Write> {

@@ -1,10 +1,11 @@
 //! Kinds of object, and the address of one object.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use bundle_schema::kinds;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
     pub name: &'static str,
     pub api_version: &'static str,
@@ -94,6 +95,13 @@ impl Kind {
 
     pub fn named(self, name: &str) -> Key {
         self.key("", name)
+    }
+}
+
+/// The name tells kinds apart, and every lookup hashes one.
+impl Hash for Kind {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.name.hash(hasher);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod kind;
 mod object;
+mod shelf;
 mod tags;
 mod trim;
 mod view;

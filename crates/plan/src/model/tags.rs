@@ -10,7 +10,7 @@ pub enum Tag {
     In(String),
     /// The owner labels name something in this namespace.
     OwnedFrom(String),
-    /// A binding with a service account of this namespace among its subjects.
+    /// A binding with a service account of this namespace among its subjects, or an OperatorGroup that lists it.
     Binds(String),
     /// A CRD of this API group, or a CSV that owns an API in it.
     ApiGroup(String),
@@ -25,6 +25,9 @@ pub enum Tag {
 }
 
 impl Tag {
+    /// An OperatorGroup that lists no namespace.
+    pub(crate) const UNLISTED: Self = Self::Binds(String::new());
+
     pub fn of(object: &Object) -> Vec<Self> {
         let mut tags = vec![Self::All];
         let spec = &object["spec"];
@@ -53,7 +56,12 @@ impl Tag {
                 let accounts = object["subjects"].items().iter().filter_map(|subject| object.bound_account(subject));
                 tags.extend(accounts.map(|(namespace, _)| Self::Binds(namespace.into())));
             }
-            Kind::OPERATOR_GROUP if spec["staticProvidedAPIs"] == true => tags.push(Self::Static),
+            Kind::OPERATOR_GROUP => {
+                let targets = &spec["targetNamespaces"];
+                tags.extend(targets.texts().map(|namespace| Self::Binds(namespace.into())));
+                tags.extend(targets.items().is_empty().then_some(Self::UNLISTED));
+                tags.extend((spec["staticProvidedAPIs"] == true).then_some(Self::Static));
+            }
             _ => {}
         }
         if object.key.kind.namespaced {

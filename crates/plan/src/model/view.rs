@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use marline_pki::Store;
 use serde_json::Value;
 
+use super::shelf::Outline;
 use super::{Key, Kind, Object, Tag, World};
+use crate::status::Verdict;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Interest {
@@ -70,8 +72,30 @@ impl<'a> View<'a> {
     }
 
     pub fn tagged(&self, kind: Kind, tag: Tag) -> Vec<&'a Object> {
-        self.interests.borrow_mut().insert(Interest::Tagged(kind, tag.clone()));
+        self.note(kind, &tag);
         self.world.tagged(kind, tag)
+    }
+
+    /// The few that are `wanted` of what may be thousands. The others are not kept in memory.
+    pub fn matching(&self, kind: Kind, tag: Tag, wanted: impl Fn(&Object) -> bool) -> Vec<&'a Object> {
+        self.note(kind, &tag);
+        let found = self.world.scan(kind, tag).filter(|object| wanted(object));
+        found.filter_map(|object| self.world.get(&object.key)).collect()
+    }
+
+    pub(crate) fn outline(&self, key: &Key) -> Option<&'a Outline> {
+        self.interests.borrow_mut().insert(Interest::Object(key.clone()));
+        self.world.outline(key)
+    }
+
+    /// In the order of their keys, and with nothing parsed.
+    pub(crate) fn outlines(&self, kind: Kind, tag: Tag) -> impl Iterator<Item = &'a Outline> + use<'a> {
+        self.note(kind, &tag);
+        self.world.outlines(kind, tag)
+    }
+
+    fn note(&self, kind: Kind, tag: &Tag) {
+        self.interests.borrow_mut().insert(Interest::Tagged(kind, tag.clone()));
     }
 
     pub fn all(&self, kind: Kind) -> Vec<&'a Object> {
@@ -91,7 +115,7 @@ impl<'a> View<'a> {
 
     /// Whether a namespace exists and is not terminating.
     pub fn is_open(&self, namespace: &str) -> bool {
-        self.get(&Kind::NAMESPACE.named(namespace)).is_some_and(|live| !live.is_deleting())
+        self.outline(&Kind::NAMESPACE.named(namespace)).is_some_and(|live| !live.is_deleting)
     }
 
     /// See [`World::pass_to_operators`].
@@ -112,6 +136,15 @@ impl<'a> View<'a> {
 
     pub fn remembered(&self, secret: &Key) -> Option<&'a Store> {
         self.world.remembered(secret)
+    }
+
+    /// See [`World::store`].
+    pub(crate) fn store(&self, secret: &Object) -> Option<Store> {
+        self.world.store(&secret.key)
+    }
+
+    pub(crate) fn fault(&self, csv: &Object, validate: impl FnOnce() -> Option<Verdict>) -> Option<Verdict> {
+        self.world.fault(csv, validate)
     }
 
     /// An answer that is already there.

@@ -1,80 +1,164 @@
 //! Everything that marline has seen of a cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
 
 use marline_pki::Store;
 use serde_json::{Value, json};
 
+use super::shelf::{Outline, Place, Shelf};
 use super::{Answers, Interest, Key, Kind, Object, Tag};
+use crate::status::Verdict;
 use crate::{names, secret};
 
 #[derive(Clone, Default)]
 pub struct World {
-    objects: BTreeMap<Key, Object>,
-    index: BTreeMap<(Kind, Tag), BTreeSet<Key>>,
+    shelf: Shelf,
+    places: HashMap<Arc<Key>, Place>,
+    index: HashMap<(Kind, Tag), BTreeMap<Arc<Key>, Place>>,
     /// The namespaces whose pods are known. Pods are watched only while a plan asks for them.
     pod_namespaces: BTreeSet<String>,
     /// The last whole content of each certificate Secret. It only shortens a recovery: nothing depends on it.
-    remembered: BTreeMap<Key, Store>,
+    remembered: HashMap<Key, Remembered>,
+    /// What validation found in the version held of each CSV, once a plan has asked.
+    faults: HashMap<Place, OnceLock<Option<Verdict>>>,
     proxy_variables: Vec<Value>,
     /// Answers that hold until they are asked for afresh, such as the server's version.
     pub answers: Answers,
 }
 
+#[derive(Clone)]
+struct Remembered {
+    store: Store,
+    is_current: bool,
+}
+
 impl World {
-    pub fn get(&self, key: &Key) -> Option<&Object> {
-        self.objects.get(key)
+    /// A world that keeps about `budget` bytes of objects parsed, and the rest as text.
+    pub fn within(budget: usize) -> Self {
+        Self { shelf: Shelf::within(budget), ..Self::default() }
     }
 
+    /// Gets back within the budget, which looking at objects can overdraw.
+    pub fn pack(&mut self) {
+        self.shelf.pack();
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Object> {
+        self.places.get(key).map(|place| self.shelf.open(*place))
+    }
+
+    pub fn revision(&self, key: &Key) -> Option<u128> {
+        self.outline(key).map(|outline| outline.revision)
+    }
+
+    pub(super) fn outline(&self, key: &Key) -> Option<&Outline> {
+        self.places.get(key).map(|place| self.shelf.outline(*place))
+    }
+
+    /// In the order of their keys.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.objects.values()
+        let mut places = Vec::from_iter(&self.places);
+        places.sort_unstable();
+        places.into_iter().map(|(_, place)| self.shelf.open(*place))
+    }
+
+    /// The keys of a kind, in one namespace or, if that is empty, in all.
+    pub fn keys(&self, kind: Kind, namespace: &str) -> Vec<&Key> {
+        match namespace {
+            "" => self.places.keys().map(Arc::as_ref).filter(|key| key.kind == kind).collect(),
+            _ => self.outlines(kind, Tag::In(namespace.into())).map(|outline| &*outline.key).collect(),
+        }
     }
 
     pub fn tagged(&self, kind: Kind, tag: Tag) -> Vec<&Object> {
-        self.index.get(&(kind, tag)).into_iter().flatten().filter_map(|key| self.objects.get(key)).collect()
+        self.places(kind, tag).map(|place| self.shelf.open(place)).collect()
+    }
+
+    /// As [`Self::tagged`], for more objects than should be parsed at one time.
+    pub fn scan(&self, kind: Kind, tag: Tag) -> impl Iterator<Item = Cow<'_, Object>> {
+        self.places(kind, tag).map(|place| self.shelf.peek(place))
+    }
+
+    pub(super) fn outlines(&self, kind: Kind, tag: Tag) -> impl Iterator<Item = &Outline> {
+        self.places(kind, tag).map(|place| self.shelf.outline(place))
+    }
+
+    fn places(&self, kind: Kind, tag: Tag) -> impl Iterator<Item = Place> {
+        self.index.get(&(kind, tag)).into_iter().flat_map(BTreeMap::values).copied()
     }
 
     /// Returns what has changed for planners.
     pub fn insert(&mut self, object: Object) -> Vec<Interest> {
         let mut touched = self.take(&object.key);
-        touched.push(Interest::Object(object.key.clone()));
-        for tag in Tag::of(&object) {
-            self.index.entry((object.key.kind, tag.clone())).or_default().insert(object.key.clone());
-            touched.push(Interest::Tagged(object.key.kind, tag));
-        }
-        if object.key.kind == Kind::SECRET
+        let (key, tags) = (Arc::new(object.key.clone()), Tag::of(&object));
+        if key.kind == Kind::SECRET
             && let Some(store) = secret::read(&object).filter(|store| store.serving.is_some())
         {
-            self.remembered.insert(object.key.clone(), store);
+            self.remembered.insert(object.key.clone(), Remembered { store, is_current: true });
         }
-        self.objects.insert(object.key.clone(), object);
+        let place = self.shelf.put(key.clone(), object);
+        if key.kind == Kind::CSV {
+            self.faults.insert(place, OnceLock::new());
+        }
+        touched.push(Interest::Object(Key::clone(&key)));
+        for tag in tags {
+            self.index.entry((key.kind, tag.clone())).or_default().insert(key.clone(), place);
+            touched.push(Interest::Tagged(key.kind, tag));
+        }
+        self.places.insert(key, place);
+        self.pack();
         touched
     }
 
     pub fn remove(&mut self, key: &Key) -> Vec<Interest> {
         let touched = self.take(key);
-        if matches!(key.kind, Kind::CSV | Kind::SECRET) {
+        if matches!(key.kind, Kind::CSV | Kind::SECRET | Kind::SERVICE) {
             // Without its Deployment or its Service, nothing is left that a lost Secret's key could help.
-            let Self { objects, remembered, .. } = self;
+            let Self { places, remembered, .. } = self;
             remembered.retain(|secret, _| {
                 let service = names::service_of_secret(&secret.name).unwrap_or_default();
-                objects.contains_key(secret) || objects.contains_key(&Kind::SERVICE.key(&secret.namespace, service))
+                secret.namespace != key.namespace
+                    || places.contains_key(secret)
+                    || places.contains_key(&Kind::SERVICE.key(&secret.namespace, service))
             });
         }
         touched
     }
 
     fn take(&mut self, key: &Key) -> Vec<Interest> {
-        let Some(object) = self.objects.remove(key) else { return Vec::new() };
+        let Some(place) = self.places.remove(key) else { return Vec::new() };
+        self.faults.remove(&place);
+        if let Some(remembered) = self.remembered.get_mut(key) {
+            remembered.is_current = false;
+        }
         let mut touched = vec![Interest::Object(key.clone())];
-        for tag in Tag::of(&object) {
+        for tag in Tag::of(&self.shelf.take(place)) {
             let entry = (key.kind, tag);
-            if self.index.get_mut(&entry).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+            if self.index.get_mut(&entry).is_some_and(|keys| keys.remove(key).is_some() && keys.is_empty()) {
                 self.index.remove(&entry);
             }
             touched.push(Interest::Tagged(entry.0, entry.1));
         }
         touched
+    }
+
+    /// As [`secret::read`] of a Secret that is held, without checking its signatures again.
+    pub fn store(&self, secret: &Key) -> Option<Store> {
+        match self.remembered.get(secret).filter(|remembered| remembered.is_current) {
+            Some(remembered) => Some(remembered.store.clone()),
+            None => secret::read(self.get(secret)?),
+        }
+    }
+
+    /// The result of `validate`, which is called once for each version of a CSV that is held.
+    pub(super) fn fault(&self, csv: &Object, validate: impl FnOnce() -> Option<Verdict>) -> Option<Verdict> {
+        let place = self.places.get(&csv.key).filter(|place| std::ptr::eq(self.shelf.open(**place), csv));
+        match place.and_then(|place| self.faults.get(place)) {
+            Some(fault) => fault.get_or_init(validate).clone(),
+            None => validate(),
+        }
     }
 
     pub fn knows_pods(&self, namespace: &str) -> bool {
@@ -88,7 +172,7 @@ impl World {
 
     pub fn forget_pods(&mut self, namespace: &str) {
         self.pod_namespaces.remove(namespace);
-        for key in self.index.get(&(Kind::POD, Tag::In(namespace.into()))).cloned().unwrap_or_default() {
+        for (key, _) in self.index.get(&(Kind::POD, Tag::In(namespace.into()))).cloned().unwrap_or_default() {
             self.take(&key);
         }
     }
@@ -103,6 +187,6 @@ impl World {
     }
 
     pub(super) fn remembered(&self, secret: &Key) -> Option<&Store> {
-        self.remembered.get(secret)
+        self.remembered.get(secret).map(|remembered| &remembered.store)
     }
 }

@@ -1,0 +1,172 @@
+//! Who goes first, and how many at a time.
+//!
+//! Each lane has workers of its own, so no amount of other work keeps a rotation waiting. A worker has one write in
+//! flight, so marline slows down with the API server.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use marline_plan::json::{self, Json};
+use marline_plan::model::{Answers, Object, View, World};
+use marline_plan::{Lineage, Subject};
+
+use crate::job::Job;
+
+/// In bytes of memory. The largest CSV of the corpus has about a third of this.
+const OVERSIZE: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Operators that run: rotations, repairs, upgrades and removals.
+    Upkeep,
+    /// First installs that have begun, and groups.
+    Install,
+    /// CSVs that have had no turn yet. They wait for those that have, which keeps few installs open at a time.
+    Arrival,
+    /// Catalogs, Subscriptions and InstallPlans, which wait for large writes and long lists.
+    Task,
+    /// CSVs so large that their plans take long.
+    Oversize,
+    /// Copies are many, and none is urgent.
+    Bulk,
+}
+
+impl Lane {
+    const ALL: [Self; 6] = [Self::Upkeep, Self::Install, Self::Arrival, Self::Task, Self::Oversize, Self::Bulk];
+
+    /// For a job's first turn.
+    pub fn first(job: &Job, world: &World) -> Self {
+        match Self::of(job, world) {
+            Self::Install if job.is_csv() => Self::Arrival,
+            lane => lane,
+        }
+    }
+
+    pub fn of(job: &Job, world: &World) -> Self {
+        match job {
+            Job::Task(_) => Self::Task,
+            Job::Subject(Subject::Namespace(_)) => Self::Upkeep,
+            Job::Subject(Subject::Group(_) | Subject::Config(_)) => Self::Install,
+            Job::Subject(Subject::CopiesOf(_) | Subject::Operator(_)) => Self::Bulk,
+            Job::Subject(Subject::Csv(key)) => match world.get(key) {
+                Some(csv) if json::weight(csv) > OVERSIZE => Self::Oversize,
+                Some(csv) if is_first_install(csv, world) => Self::Install,
+                _ => Self::Upkeep,
+            },
+        }
+    }
+
+    /// The least time that a worker takes for each write.
+    pub fn pace(self) -> Duration {
+        Duration::from_millis(if matches!(self, Self::Bulk | Self::Oversize) { 10 } else { 0 })
+    }
+
+    /// How long a worker leaves the thread to others after a plan that `took` this long.
+    pub fn rest(self, took: Duration) -> Duration {
+        if self == Self::Oversize { took * 9 } else { Duration::ZERO }
+    }
+}
+
+fn is_first_install(csv: &Object, world: &World) -> bool {
+    let status = &csv["status"];
+    let has_run = status["phase"] == "Succeeded"
+        || !status["conditions"].find("phase", "Succeeded").is_null()
+        || status["phase"] != "Installing" && !status["certsRotateAt"].is_null();
+    !has_run && !csv.is_deleting() && Lineage::of(csv, &View::new(world, &Answers::new())).members.len() == 1
+}
+
+pub struct Lanes<T> {
+    waiting: [VecDeque<T>; Lane::ALL.len()],
+    running: [usize; Lane::ALL.len()],
+}
+
+impl<T> Default for Lanes<T> {
+    fn default() -> Self {
+        Self { waiting: Default::default(), running: Default::default() }
+    }
+}
+
+impl<T> Lanes<T> {
+    pub fn join(&mut self, lane: Lane, job: T) {
+        self.waiting[lane as usize].push_back(job);
+    }
+
+    pub fn can_start(&self) -> bool {
+        self.next().is_some()
+    }
+
+    pub fn start(&mut self) -> Option<T> {
+        let lane = self.next()? as usize;
+        self.running[lane] += 1;
+        self.waiting[lane].pop_front()
+    }
+
+    pub fn finish(&mut self, lane: Lane) {
+        self.running[lane as usize] -= 1;
+    }
+
+    fn next(&self) -> Option<Lane> {
+        let (running, waits) = (|lane| self.running[lane as usize], |lane| !self.waiting[lane as usize].is_empty());
+        let has_installer = running(Lane::Install) + running(Lane::Arrival) < 8;
+        let has_worker = |lane| match lane {
+            Lane::Upkeep => running(lane) < 8,
+            Lane::Install => has_installer,
+            // One always may, so that installs which never end cannot shut new ones out.
+            Lane::Arrival => has_installer || running(lane) == 0,
+            Lane::Task => running(lane) < 4,
+            Lane::Oversize => running(lane) == 0,
+            Lane::Bulk => running(lane) < 2 && !waits(Lane::Upkeep),
+        };
+        Lane::ALL.into_iter().find(|lane| waits(*lane) && has_worker(*lane))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use marline_plan::model::Kind;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn started(waiting: &[Lane]) -> Vec<Lane> {
+        let mut lanes = Lanes::default();
+        waiting.iter().for_each(|lane| lanes.join(*lane, *lane));
+        std::iter::from_fn(|| lanes.start()).collect()
+    }
+
+    #[test]
+    fn no_amount_of_other_work_takes_a_rotations_worker() {
+        let mut lanes = Lanes::default();
+        Lane::ALL[1..].repeat(100).into_iter().for_each(|lane| lanes.join(lane, lane));
+        assert_eq!(std::iter::from_fn(|| lanes.start()).count(), 8 + 1 + 4 + 1 + 2);
+        lanes.join(Lane::Upkeep, Lane::Upkeep);
+        assert_eq!(lanes.start(), Some(Lane::Upkeep));
+    }
+
+    #[test]
+    fn copies_wait_while_a_repair_does() {
+        assert_eq!(started(&[Lane::Bulk, Lane::Upkeep]), [Lane::Upkeep, Lane::Bulk]);
+        assert_eq!(started(&[&[Lane::Bulk][..], &[Lane::Upkeep; 9]].concat()), [Lane::Upkeep; 8]);
+    }
+
+    #[test]
+    fn a_csv_is_urgent_once_requests_may_depend_on_it() {
+        let cases = [
+            (json!({}), Lane::Install),
+            (json!({ "status": { "phase": "Installing", "certsRotateAt": "soon" } }), Lane::Install),
+            (json!({ "status": { "phase": "Failed" } }), Lane::Install),
+            (json!({ "status": { "phase": "Failed", "certsRotateAt": "soon" } }), Lane::Upkeep),
+            (json!({ "status": { "phase": "Succeeded" } }), Lane::Upkeep),
+            (json!({ "status": { "phase": "Installing", "conditions": [{ "phase": "Succeeded" }] } }), Lane::Upkeep),
+            (json!({ "spec": { "replaces": "old" } }), Lane::Upkeep),
+            (json!({ "metadata": { "deletionTimestamp": "now" } }), Lane::Upkeep),
+            (json!({ "spec": { "webhookdefinitions": vec![json!({ "type": "" }); 10_000] } }), Lane::Oversize),
+        ];
+        for (body, lane) in cases {
+            let (mut world, key) = (World::default(), Kind::CSV.key("ns", "new"));
+            world.insert(Object::at(Kind::CSV.key("ns", "old"), Value::Null));
+            world.insert(Object::at(key.clone(), body.clone()));
+            assert_eq!(Lane::of(&Job::Subject(Subject::Csv(key)), &world), lane, "{:.99}", body.to_string());
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Holds objects in little memory. A parsed object takes about ten times the room of its text, so within a budget those
+//! used last stay *open*, and the others are *packed* as text until they are next looked at.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use serde::Deserialize;
+use serde_json::Value;
+use slab::Slab;
+
+use super::{Key, Kind, Managers, Object};
+use crate::json;
+
+pub type Place = usize;
+
+#[derive(Default)]
+pub struct Shelf {
+    slots: Slab<Slot>,
+    /// In bytes. With none, every object stays open.
+    budget: Option<usize>,
+    open: Mutex<Queue>,
+}
+
+/// What can be told of an object without opening it.
+#[derive(Clone)]
+pub struct Outline {
+    pub key: Arc<Key>,
+    pub revision: u128,
+    pub is_deleting: bool,
+    /// Equal for copied CSVs that differ only in where and when they were made.
+    pub likeness: u64,
+}
+
+struct Slot {
+    outline: Outline,
+    packed: Option<Box<(Box<[u8]>, Managers)>>,
+    open: OnceLock<Box<Open>>,
+}
+
+struct Open {
+    object: Object,
+    ticket: u64,
+    was_used: AtomicBool,
+}
+
+/// The open objects, each with its weight, in the order in which they are considered for packing.
+#[derive(Default)]
+struct Queue {
+    by_ticket: BTreeMap<u64, (Place, usize)>,
+    last_ticket: u64,
+    weight: usize,
+}
+
+impl Shelf {
+    pub fn within(budget: usize) -> Self {
+        Self { budget: Some(budget), ..Self::default() }
+    }
+
+    pub fn put(&mut self, key: Arc<Key>, object: Object) -> Place {
+        let (revision, is_deleting, likeness) = (object.revision(), object.is_deleting(), likeness(&object));
+        let open = self.opened(self.slots.vacant_key(), object).into();
+        self.slots.insert(Slot { outline: Outline { key, revision, is_deleting, likeness }, packed: None, open })
+    }
+
+    pub fn take(&mut self, place: Place) -> Object {
+        let mut slot = self.slots.remove(place);
+        let Some(open) = slot.open.take() else { return slot.unpack() };
+        self.queue().leave(open.ticket);
+        open.object
+    }
+
+    pub fn outline(&self, place: Place) -> &Outline {
+        &self.slots[place].outline
+    }
+
+    pub fn open(&self, place: Place) -> &Object {
+        let slot = &self.slots[place];
+        let open = slot.open.get_or_init(|| self.opened(place, slot.unpack()));
+        open.was_used.store(true, Ordering::Relaxed);
+        &open.object
+    }
+
+    /// The object, left as packed as it was.
+    pub fn peek(&self, place: Place) -> Cow<'_, Object> {
+        let slot = &self.slots[place];
+        slot.open.get().map_or_else(|| Cow::Owned(slot.unpack()), |open| Cow::Borrowed(&open.object))
+    }
+
+    /// Gets back within the budget. An object that was used since its last turn goes to the back of the queue instead.
+    pub fn pack(&mut self) {
+        let queue = self.open.get_mut().unwrap_or_else(PoisonError::into_inner);
+        while self.budget.is_some_and(|budget| queue.weight > budget)
+            && let Some((&ticket, &(place, weight))) = queue.by_ticket.first_key_value()
+        {
+            queue.leave(ticket);
+            let slot = &mut self.slots[place];
+            let Some(mut open) = slot.open.take() else { continue };
+            if std::mem::take(open.was_used.get_mut()) {
+                open.ticket = queue.join(place, weight);
+                slot.open = open.into();
+            } else if slot.packed.is_none() {
+                // A copy of the exact size: a buffer that is shrunk in place leaves gaps that nothing fits.
+                slot.packed = Some(Box::new((json::bytes(&open.object.value)[..].into(), open.object.managers)));
+            }
+        }
+    }
+
+    fn opened(&self, place: Place, object: Object) -> Box<Open> {
+        let ticket = self.budget.map_or(0, |_| self.queue().join(place, json::weight(&object.value)));
+        Box::new(Open { object, ticket, was_used: AtomicBool::new(false) })
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Every object keeps its place.
+impl Clone for Shelf {
+    fn clone(&self) -> Self {
+        let mut shelf = Self { budget: self.budget, ..Self::default() };
+        let copy = |(place, slot): (Place, &Slot)| {
+            let open = slot.open.get().map(|open| shelf.opened(place, open.object.clone()));
+            let open = open.map_or_else(OnceLock::new, OnceLock::from);
+            (place, Slot { outline: slot.outline.clone(), packed: slot.packed.clone(), open })
+        };
+        shelf.slots = self.slots.iter().map(copy).collect();
+        shelf
+    }
+}
+
+impl Slot {
+    fn unpack(&self) -> Object {
+        let (text, managers) = self.packed.as_deref().expect("an object that is not open is packed");
+        let mut reader = serde_json::Deserializer::from_slice(text);
+        reader.disable_recursion_limit();
+        let value = Value::deserialize(&mut reader).expect("the text was written from a value");
+        Object { key: Key::clone(&self.outline.key), value, managers: managers.clone() }
+    }
+}
+
+impl Queue {
+    fn join(&mut self, place: Place, weight: usize) -> u64 {
+        self.last_ticket += 1;
+        self.weight += weight;
+        self.by_ticket.insert(self.last_ticket, (place, weight));
+        self.last_ticket
+    }
+
+    fn leave(&mut self, ticket: u64) {
+        self.weight -= self.by_ticket.remove(&ticket).map_or(0, |(_, weight)| weight);
+    }
+}
+
+fn likeness(object: &Object) -> u64 {
+    if object.key.kind != Kind::COPIED_CSV {
+        return 0;
+    }
+    let mut hasher = DefaultHasher::new();
+    let Managers { has_status, status_edited_by_other, .. } = object.managers;
+    (object.labels(), &object["metadata"]["annotations"], object.generation()).hash(&mut hasher);
+    (object.is_deleting(), has_status, status_edited_by_other).hash(&mut hasher);
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(number: usize) -> Object {
+        let body = json!({ "rules": [number, 0.1 + number as f64 / 3.0, u64::MAX, "\u{2028}\0\"", null, {}] });
+        let mut object = Object::at(Kind::ROLE.key("ns", &number.to_string()), body);
+        object.managers.rival = Some(format!("rival {number}"));
+        object
+    }
+
+    fn filled(budget: usize) -> Shelf {
+        let mut shelf = Shelf::within(budget);
+        for object in (0..100).map(object) {
+            shelf.put(Arc::new(object.key.clone()), object);
+        }
+        shelf
+    }
+
+    fn open_places(shelf: &Shelf) -> Vec<Place> {
+        shelf.slots.iter().filter(|(_, slot)| slot.open.get().is_some()).map(|(place, _)| place).collect()
+    }
+
+    #[test]
+    fn a_packed_object_reads_back_as_it_was() {
+        let mut shelf = filled(0);
+        shelf.pack();
+        assert_eq!(open_places(&shelf), [0; 0]);
+        let copy = shelf.clone();
+        for place in 0..100 {
+            assert!(*shelf.peek(place) == object(place) && *copy.open(place) == object(place));
+            assert!(shelf.take(place) == object(place));
+        }
+    }
+
+    #[test]
+    fn what_was_used_last_stays_open() {
+        let mut shelf = filled(json::weight(&object(99)) * 3);
+        shelf.open(10);
+        shelf.peek(11);
+        shelf.pack();
+        assert_eq!(open_places(&shelf), [10, 98, 99]);
+        (0..100).for_each(|place| drop(shelf.take(place)));
+        assert_eq!(shelf.queue().weight, 0);
+    }
+}
