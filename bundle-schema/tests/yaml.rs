@@ -116,6 +116,8 @@ fn byte_order_marks_choose_the_encoding() {
         fs::write(&file, bytes).unwrap();
         assert_eq!(yaml::read_text(file.path()).unwrap(), "a: é");
     }
+    fs::write(&file, "\u{feff}a: 1\n\u{feff}---\n\u{feff}b: '\u{feff}'").unwrap();
+    assert_eq!(yaml::read_text(file.path()).unwrap(), "a: 1\n---\nb: '\u{feff}'");
     fs::write(&file, b"a: 1\nb: \xe9\n").unwrap();
     assert!(matches!(yaml::read_text(file.path()), Err(Error::Encoding { line: 2 })));
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::Finding;
-use crate::yaml::{self, Position};
+use crate::yaml::{Lines, Position};
 
 /// A file's text, kept so that lines can be looked up later.
 #[derive(Debug)]
@@ -20,13 +20,14 @@ pub struct Source {
 pub struct Origin {
     source: Arc<Source>,
     start: Position,
+    lines: Arc<Lines>,
     /// The path to the object in its document, such as `items[2].` in a List.
     prefix: String,
 }
 
 impl Origin {
-    pub(super) fn new(source: Arc<Source>, start: Position) -> Self {
-        Self { source, start, prefix: String::new() }
+    pub(super) fn new(source: Arc<Source>, start: Position, lines: Lines) -> Self {
+        Self { source, start, lines: Arc::new(lines), prefix: String::new() }
     }
 
     pub(super) fn list_item(&self, index: usize) -> Self {
@@ -37,15 +38,12 @@ impl Origin {
         &self.source.path
     }
 
-    /// Gives findings about this object their file and line. This parses the document again, so pass all at once.
+    /// Gives findings about this object their file and line.
     pub fn place(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
-        if findings.is_empty() {
-            return findings;
-        }
-        let fields: Vec<_> = findings.iter().map(|finding| format!("{}{}", self.prefix, finding.field)).collect();
-        for (finding, line) in findings.iter_mut().zip(yaml::lines_of(&self.source.text, self.start, &fields)) {
+        for finding in &mut findings {
+            let field = format!("{}{}", self.prefix, finding.field);
             finding.file = Some(self.source.path.clone());
-            finding.line = Some(line);
+            finding.line = Some(self.lines.of(&self.source.text, self.start, &field));
         }
         findings
     }

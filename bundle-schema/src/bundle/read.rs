@@ -32,7 +32,8 @@ pub(super) fn read(path: &Path, name: &Path) -> Reading {
 
 pub(super) fn read_source(source: Source) -> Reading {
     let (mut reader, path) = (Reader::default(), source.path.clone());
-    reader.take_manifests(&path, parse_source(source), Severity::Error, Layout::File);
+    let parsed = reader.parse_source(source);
+    reader.take_manifests(&path, parsed, Severity::Error, Layout::File);
     reader.finish(&path, Layout::File)
 }
 
@@ -49,6 +50,8 @@ struct Reader {
     findings: Vec<Finding>,
     /// Whether an unreadable file may be hiding the ClusterServiceVersion.
     lost_manifests: bool,
+    /// What aliases have copied. All files share one allowance, since all stay in memory.
+    copied_bytes: usize,
 }
 
 impl Reader {
@@ -82,7 +85,7 @@ impl Reader {
         for path in self.list(folder).into_iter().filter(|path| !is_hidden(path) && !path.is_dir()) {
             let is_needed = metadata::KEYS.iter().any(|key| path.file_stem() == Some(OsStr::new(key)));
             let shown = self.shown(&path);
-            match parse_file(&path, &shown) {
+            match self.parse_file(&path, &shown) {
                 Ok((_, documents)) => {
                     for document in documents {
                         self.findings.extend(self.metadata.add(&document.value, &document.origin));
@@ -106,7 +109,23 @@ impl Reader {
 
     fn manifest_file(&mut self, path: &Path, if_unreadable: Severity, layout: Layout) {
         let shown = self.shown(path);
-        self.take_manifests(&shown, parse_file(path, &shown), if_unreadable, layout);
+        let parsed = self.parse_file(path, &shown);
+        self.take_manifests(&shown, parsed, if_unreadable, layout);
+    }
+
+    fn parse_file(&mut self, path: &Path, shown: &Path) -> Parsed {
+        self.parse_source(Source { path: shown.to_owned(), text: yaml::read_text(path)? })
+    }
+
+    fn parse_source(&mut self, source: Source) -> Parsed {
+        let (source, mut allowance) = (Arc::new(source), yaml::MAX_BYTES - self.copied_bytes);
+        let documents = yaml::parse_with_lines(&source.text, &mut allowance);
+        self.copied_bytes = yaml::MAX_BYTES - allowance;
+        let manifests = documents?.into_iter().map(|(yaml::Document { value, start }, lines)| Manifest {
+            value,
+            origin: Origin::new(Arc::clone(&source), start, lines),
+        });
+        Ok((Arc::clone(&source), manifests.collect()))
     }
 
     fn take_manifests(&mut self, path: &Path, parsed: Parsed, if_unreadable: Severity, layout: Layout) {
@@ -198,19 +217,6 @@ fn decode_csv(mut value: Value) -> (Option<ClusterServiceVersion>, Vec<Finding>)
         findings.push(Finding::error(conform::WRONG_TYPE, "", message).fix("correct that value"));
     });
     (csv.ok(), findings)
-}
-
-fn parse_file(path: &Path, shown: &Path) -> Parsed {
-    parse_source(Source { path: shown.to_owned(), text: yaml::read_text(path)? })
-}
-
-fn parse_source(source: Source) -> Parsed {
-    let source = Arc::new(source);
-    let documents = yaml::parse(&source.text)?.into_iter();
-    let documents = documents
-        .map(|document| Manifest { value: document.value, origin: Origin::new(Arc::clone(&source), document.start) })
-        .collect();
-    Ok((source, documents))
 }
 
 /// `severity` applies to a file that is merely not YAML; one that passes a limit is always refused.

@@ -5,9 +5,10 @@ use std::io::Read;
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use memchr::{memchr_iter, memchr3, memmem};
 
-use crate::yaml::{Error, MAX_BYTES};
+use crate::yaml::{Error, MARK_AT_A_JOINT, MAX_BYTES};
 
 const BLOCK_BYTES: usize = 256 << 10;
+const MARK: &[u8] = "\u{feff}".as_bytes();
 const SQLITE_HEADER: &[u8] = b"SQLite format 3\0";
 
 pub(super) enum Flaw {
@@ -38,6 +39,11 @@ impl<R: Read> Documents<R> {
             if rest.starts_with(SQLITE_HEADER) {
                 return Err(Flaw::Sqlite);
             }
+            // A file that was joined to one without a final line break.
+            if rest.starts_with(MARK) {
+                self.used += MARK.len();
+                continue;
+            }
             let blank = rest.len() - rest.trim_ascii_start().len();
             let is_json = opens_json(&rest[blank..]);
             // The indentation of a YAML document's first line counts, so only whole lines go.
@@ -65,7 +71,20 @@ impl<R: Read> Documents<R> {
         let held = self.buffer.len();
         let wanted = held.min(MAX_BYTES - held).max(BLOCK_BYTES);
         self.is_drained = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.buffer)? < wanted;
+        self.drop_marks_at_joints();
         Ok(())
+    }
+
+    fn drop_marks_at_joints(&mut self) {
+        let joints: Vec<_> = memmem::find_iter(&self.buffer, MARK_AT_A_JOINT).collect();
+        let Some(first) = joints.first() else { return };
+        let mut length = first + 1;
+        for (index, joint) in joints.iter().enumerate() {
+            let kept = joint + MARK_AT_A_JOINT.len()..joints.get(index + 1).map_or(self.buffer.len(), |next| next + 1);
+            self.buffer.copy_within(kept.clone(), length);
+            length += kept.len();
+        }
+        self.buffer.truncate(length);
     }
 }
 

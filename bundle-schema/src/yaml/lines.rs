@@ -1,26 +1,43 @@
-//! Finds the lines of fields by parsing a document again, so that reading pays nothing for them.
+//! The lines of a document's fields, such as `spec.icon[0].mediatype`. Case is ignored, as it is in decoding.
 
 use std::collections::HashMap;
-use std::fmt::Write;
+use std::fmt::{self, Write};
+use std::mem;
+use std::sync::OnceLock;
 
 use serde_saphyr::granit_parser::Event;
 
 use super::{Position, load};
 
-/// The line of each field, such as `spec.icon[0].mediatype`, in the document at `start`.
-///
-/// A field that is not written there gets the line of its nearest parent. Case is ignored, as it is in decoding.
+/// The line of each field in the document at `start`, which is parsed again.
 pub(crate) fn lines_of(text: &str, start: Position, fields: &[String]) -> Vec<usize> {
-    let fields: Vec<_> = fields.iter().map(|field| field.to_ascii_lowercase()).collect();
-    let mut found: HashMap<&str, Option<usize>> =
-        fields.iter().flat_map(|field| with_parents(field)).map(|path| (path, None)).collect();
-    for_each_path(text.get(start.offset..).unwrap_or_default(), |path, line| {
-        if let Some(entry) = found.get_mut(path) {
-            *entry = Some(line);
-        }
-    });
-    let line_of = |field| with_parents(field).find_map(|path| found[path]).unwrap_or(1) + start.line - 1;
-    fields.iter().map(|field| line_of(field.as_str())).collect()
+    let lines = Lines::default();
+    fields.iter().map(|field| lines.of(text, start, field)).collect()
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Lines {
+    /// Empty unless they were noted while the document was read.
+    noted: Vec<(PathHash, usize)>,
+    index: OnceLock<HashMap<PathHash, usize>>,
+}
+
+impl Lines {
+    /// A field that is not written in the document at `start` gets the line of its nearest parent.
+    pub fn of(&self, text: &str, start: Position, field: &str) -> usize {
+        let index = self.index.get_or_init(|| {
+            if !self.noted.is_empty() {
+                return self.noted.iter().copied().collect();
+            }
+            let mut recorder = Recorder::default();
+            let events = load::parser(text.get(start.offset..).unwrap_or_default()).map_while(Result::ok);
+            for (event, span) in events.take_while(|(event, _)| !matches!(event, Event::DocumentEnd { .. })) {
+                recorder.see(&event, span.start.line() + start.line - 1);
+            }
+            recorder.noted.into_iter().collect()
+        });
+        with_parents(field).find_map(|path| index.get(&PathHash::default().and(path)).copied()).unwrap_or(start.line)
+    }
 }
 
 /// `a.b[0]`, `a.b`, `a`, and the empty path of the root.
@@ -28,49 +45,91 @@ fn with_parents(field: &str) -> impl Iterator<Item = &str> {
     [field].into_iter().chain(field.rmatch_indices(['.', '[']).map(|(end, _)| &field[..end])).chain([""])
 }
 
+/// FNV-1a, which a child's path can go on from. A collision costs no more than a wrong line number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct PathHash(u64);
+
+impl Default for PathHash {
+    fn default() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+}
+
+impl PathHash {
+    pub fn field(self, key: &str) -> Self {
+        self.and(if self == Self::default() { "" } else { "." }).and(key)
+    }
+
+    pub fn item(mut self, index: usize) -> Self {
+        _ = write!(self, "[{index}]");
+        self
+    }
+
+    fn and(self, text: &str) -> Self {
+        let step = |hash: u64, byte: u8| (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3);
+        Self(text.bytes().fold(self.0, step))
+    }
+}
+
+impl Write for PathHash {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        *self = self.and(text);
+        Ok(())
+    }
+}
+
+/// Follows a parser's events.
+#[derive(Default)]
+pub(super) struct Recorder {
+    open: Vec<Collection>,
+    path: PathHash,
+    noted: Vec<(PathHash, usize)>,
+}
+
 struct Collection {
     is_map: bool,
-    path_length: usize,
+    path: PathHash,
     /// In a map, keys and values count alike.
     children: usize,
 }
 
-fn for_each_path(text: &str, mut visit: impl FnMut(&str, usize)) {
-    let mut path = String::new();
-    let mut open: Vec<Collection> = Vec::new();
-    for (event, span) in load::parser(text).map_while(Result::ok) {
+impl Recorder {
+    pub fn see(&mut self, event: &Event, line: usize) {
         if event.is_node() {
-            let is_map_value = open.last().is_some_and(|parent| parent.is_map && parent.children % 2 == 1);
-            if !is_map_value {
-                if let Some(parent) = open.last() {
-                    name_child(&mut path, parent, &event);
-                }
-                visit(&path, span.start.line());
+            let parent = self.open.last_mut();
+            if !parent.as_ref().is_some_and(|parent| parent.is_map && parent.children % 2 == 1) {
+                self.path = parent.as_ref().map_or_else(PathHash::default, |parent| parent.path_of(event));
+                self.noted.push((self.path, line));
             }
-            if let Some(parent) = open.last_mut() {
+            if let Some(parent) = parent {
                 parent.children += 1;
             }
         }
         match event {
-            Event::MappingStart { .. } => open.push(Collection { is_map: true, path_length: path.len(), children: 0 }),
-            Event::SequenceStart { .. } => {
-                open.push(Collection { is_map: false, path_length: path.len(), children: 0 })
-            }
-            Event::MappingEnd { .. } | Event::SequenceEnd { .. } => _ = open.pop(),
-            Event::DocumentEnd { .. } => return,
+            Event::MappingStart { .. } => self.open.push(Collection { is_map: true, path: self.path, children: 0 }),
+            Event::SequenceStart { .. } => self.open.push(Collection { is_map: false, path: self.path, children: 0 }),
+            Event::MappingEnd { .. } | Event::SequenceEnd { .. } => _ = self.open.pop(),
             _ => {}
         }
     }
+
+    pub fn note(&mut self, path: PathHash, line: usize) {
+        self.noted.push((path, line));
+    }
+
+    /// The lines of the document that has just ended.
+    pub fn take(&mut self) -> Lines {
+        self.noted.shrink_to_fit();
+        Lines { noted: mem::take(&mut self.noted), index: OnceLock::new() }
+    }
 }
 
-fn name_child(path: &mut String, parent: &Collection, child: &Event) {
-    path.truncate(parent.path_length);
-    if parent.is_map {
-        if !path.is_empty() {
-            path.push('.');
+impl Collection {
+    fn path_of(&self, child: &Event) -> PathHash {
+        if self.is_map {
+            self.path.field(child.scalar().map_or("", |(key, _)| key))
+        } else {
+            self.path.item(self.children)
         }
-        path.push_str(&child.scalar().map_or("", |(key, _)| key).to_ascii_lowercase());
-    } else {
-        _ = write!(path, "[{}]", parent.children);
     }
 }

@@ -2,16 +2,15 @@
 //!
 //! Its deserializer is not used because it differs from Go: it takes `yEs` for a boolean and the key `on` for text.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, Span, StrInput, Tag};
 
-use super::{Document, Error, MAX_BYTES, MAX_DEPTH, Position, scalar};
-
-/// What a copied node counts for against [`MAX_BYTES`], besides its text.
-const NODE_BYTES: usize = 64;
+use super::lines::{Lines, Recorder};
+use super::{Document, Error, MAX_DEPTH, Position, aliases, scalar};
 
 pub(super) fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
     let options = granit_parser::options! {
@@ -20,8 +19,14 @@ pub(super) fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
     Parser::new_from_str_with_options(text, options)
 }
 
-pub(super) fn documents(text: &str) -> Result<Vec<Document>, Error> {
-    let mut loader = Loader { events: parser(text), span: Span::default(), anchors: HashMap::new(), copied_bytes: 0 };
+pub(super) fn documents(
+    text: &str,
+    allowance: &mut usize,
+    recorder: Option<Recorder>,
+) -> Result<Vec<(Document, Lines)>, Error> {
+    let uncharged = Some((text, allowance));
+    let mut loader =
+        Loader { events: parser(text), span: Span::default(), anchors: HashMap::new(), uncharged, recorder };
     let mut documents = Vec::new();
     loop {
         match loader.next()? {
@@ -30,7 +35,8 @@ pub(super) fn documents(text: &str) -> Result<Vec<Document>, Error> {
                 let offset = marker.byte_offset().unwrap_or_default().saturating_sub(marker.col());
                 let root = loader.next()?;
                 let value = loader.node(root, 0)?;
-                documents.push(Document { value, start: Position { offset, line: marker.line() } });
+                let lines = loader.recorder.as_mut().map(Recorder::take).unwrap_or_default();
+                documents.push((Document { value, start: Position { offset, line: marker.line() } }, lines));
             }
             Event::StreamEnd { .. } => return Ok(documents),
             _ => {}
@@ -43,7 +49,9 @@ struct Loader<'text> {
     /// Where the latest event is.
     span: Span,
     anchors: HashMap<usize, Value>,
-    copied_bytes: usize,
+    /// The text and what its aliases may copy, until the first anchor. Most texts have none.
+    uncharged: Option<(&'text str, &'text mut usize)>,
+    recorder: Option<Recorder>,
 }
 
 impl<'text> Loader<'text> {
@@ -51,6 +59,9 @@ impl<'text> Loader<'text> {
         match self.events.next() {
             Some(Ok((event, span))) => {
                 self.span = span;
+                if let Some(recorder) = &mut self.recorder {
+                    recorder.see(&event, span.start.line());
+                }
                 Ok(event)
             }
             Some(Err(error)) => {
@@ -76,7 +87,7 @@ impl<'text> Loader<'text> {
     fn node(&mut self, event: Event<'text>, depth: usize) -> Result<Value, Error> {
         let anchor = event.anchor_id();
         let value = match event {
-            Event::Scalar { value, style, tag, .. } => self.scalar(&value, style, tag.as_deref())?,
+            Event::Scalar { value, style, tag, .. } => self.scalar(value, style, tag.as_deref())?,
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth),
             _ if depth == MAX_DEPTH => return Err(Error::TooDeep { line: self.line() }),
             Event::SequenceStart { .. } => self.sequence(depth + 1)?,
@@ -84,14 +95,16 @@ impl<'text> Loader<'text> {
             _ => return Err(self.syntax("a value is missing")),
         };
         if let Some(anchor) = anchor {
-            self.count_copy(measure(&value).bytes)?;
+            if let Some((text, allowance)) = self.uncharged.take() {
+                aliases::charge(text, allowance)?;
+            }
             self.anchors.insert(anchor, value.clone());
         }
         Ok(value)
     }
 
-    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Error> {
-        let resolved = || scalar::resolve(text).ok_or_else(|| self.syntax(format!("JSON has no number {text}")));
+    fn scalar(&self, text: Cow<str>, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Error> {
+        let resolved = || scalar::resolve(&text).ok_or_else(|| self.syntax(format!("JSON has no number {text}")));
         match tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")).as_ref().map(Option::as_deref) {
             None if matches!(style, ScalarStyle::Plain { .. }) => resolved(),
             Some(Some("bool" | "float" | "int" | "null")) => resolved(),
@@ -99,23 +112,16 @@ impl<'text> Loader<'text> {
                 .decode(text.split_whitespace().collect::<String>())
                 .map(|bytes| String::from_utf8_lossy(&bytes).into())
                 .map_err(|_| self.syntax("a !!binary value is not base64")),
-            _ => Ok(text.into()),
+            _ => Ok(Value::String(text.into_owned())),
         }
     }
 
-    fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, Error> {
+    fn alias(&self, anchor: usize, depth: usize) -> Result<Value, Error> {
         let value = self.anchors.get(&anchor).ok_or_else(|| self.syntax("an alias lies inside its own anchor"))?;
-        let size = measure(value);
-        if depth + size.depth > MAX_DEPTH {
+        if depth + depth_of(value) > MAX_DEPTH {
             return Err(Error::TooDeep { line: self.line() });
         }
-        self.count_copy(size.bytes)?;
-        Ok(self.anchors[&anchor].clone())
-    }
-
-    fn count_copy(&mut self, bytes: usize) -> Result<(), Error> {
-        self.copied_bytes += bytes;
-        if self.copied_bytes > MAX_BYTES { Err(Error::AliasBomb { line: self.line() }) } else { Ok(()) }
+        Ok(value.clone())
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, Error> {
@@ -162,20 +168,10 @@ impl<'text> Loader<'text> {
     }
 }
 
-struct Size {
-    bytes: usize,
-    depth: usize,
-}
-
-fn measure(value: &Value) -> Size {
-    let empty = Size { bytes: NODE_BYTES, depth: 1 };
-    let add = |total: Size, key: &str, child: &Value| {
-        let child = measure(child);
-        Size { bytes: total.bytes + key.len() + child.bytes, depth: total.depth.max(child.depth + 1) }
-    };
+fn depth_of(value: &Value) -> usize {
     match value {
-        Value::Array(items) => items.iter().fold(empty, |total, item| add(total, "", item)),
-        Value::Object(map) => map.iter().fold(empty, |total, (key, child)| add(total, key, child)),
-        scalar => Size { bytes: NODE_BYTES + scalar.as_str().map_or(0, str::len), depth: 0 },
+        Value::Array(items) => 1 + items.iter().map(depth_of).max().unwrap_or(0),
+        Value::Object(map) => 1 + map.values().map(depth_of).max().unwrap_or(0),
+        _ => 0,
     }
 }

@@ -42,6 +42,11 @@ fn every_spelling_reads_alike() {
         pretty.clone(),
         pretty.replace('\n', "\r\n"),
         lines.replace('\n', ""),
+        // Joined from files that each had a byte-order mark.
+        lines.replace('\n', "\u{feff}"),
+        lines.replace('\n', "\r\n\u{feff}"),
+        documents.replace("\n---\n", "\n\u{feff}---\n"),
+        documents.replace("\n---\n", "\n---\n\u{feff}"),
         lines.replace('\n', "\n---\n"),
         format!("\u{feff}\n  {lines}"),
         lines.replace("\"schema\"", "\"Schema\"").replace("\"properties\"", "\"PROPERTIES\""),
