@@ -1,11 +1,12 @@
 //! `marline validate`: checks bundles and catalogs without a cluster.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
+use std::{fs, thread};
 
 use anyhow::Context;
 use bundle_schema::Finding;
@@ -46,10 +47,14 @@ struct Verdict<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let verdicts = in_parallel(&args.paths, |path| {
-        let findings = args.sources.findings(path);
-        Verdict { path, valid: !findings.iter().any(|finding| args.strict || finding.is_error()), findings }
-    });
+    let verdicts = in_parallel(
+        &args.paths,
+        |path| manifest_bytes(path),
+        |path| {
+            let findings = args.sources.findings(path);
+            Verdict { path, valid: !findings.iter().any(|finding| args.strict || finding.is_error()), findings }
+        },
+    );
     let written = match args.output {
         Output::Text => write_text(&mut anstream::stdout().lock(), &verdicts),
         Output::Json => write_json(&mut io::stdout().lock(), &verdicts),
@@ -61,15 +66,26 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if verdicts.iter().all(|verdict| verdict.valid) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Maps on all cores, and keeps the order. Each thread takes the next item, since bundles differ a lot in size.
-fn in_parallel<'a, T: Sync, R: Send + Sync>(items: &'a [T], work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
+fn manifest_bytes(bundle: &Path) -> u64 {
+    let files = fs::read_dir(bundle.join("manifests")).or_else(|_| fs::read_dir(bundle)).into_iter().flatten();
+    files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).fold(0, u64::saturating_add)
+}
+
+/// Maps on all cores, and keeps the order. Each thread takes the largest item left, so that all end together.
+fn in_parallel<'a, T: Sync, R: Send + Sync>(
+    items: &'a [T],
+    size: impl Fn(&T) -> u64,
+    work: impl Fn(&'a T) -> R + Sync,
+) -> Vec<R> {
+    let mut queue: Vec<_> = (0..items.len()).collect();
+    queue.sort_by_cached_key(|index| Reverse(size(&items[*index])));
     let results: Vec<_> = items.iter().map(|_| OnceLock::new()).collect();
     let next = AtomicUsize::new(0);
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(items.len()) {
             scope.spawn(|| {
                 let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                for index in claims.take_while(|index| *index < items.len()) {
+                for &index in claims.map_while(|claim| queue.get(claim)) {
                     results[index].get_or_init(|| work(&items[index]));
                 }
             });

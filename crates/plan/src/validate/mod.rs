@@ -18,6 +18,7 @@ mod strategy;
 mod view;
 mod webhooks;
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use bundle_schema::api::ClusterServiceVersion;
@@ -88,8 +89,9 @@ pub fn reading(Reading { bundle: read, mut findings }: Reading) -> Report {
         Ok(read) => bundle(read),
         Err(manifests) => manifests.iter().flat_map(|each| manifest(each, None)).collect(),
     };
-    let dropped: Vec<_> = findings.iter().filter(|finding| finding.code == conform::WRONG_TYPE).collect();
-    checked.retain(|finding| !dropped.iter().any(|cause| follows_from(finding, cause)));
+    let dropped = findings.iter().filter(|finding| finding.code == conform::WRONG_TYPE);
+    let dropped = dropped.map(|cause| (cause.file.as_deref(), &*cause.field)).collect();
+    checked.retain(|finding| !follows_from(finding, &dropped));
     findings.append(&mut checked);
     findings.sort_by(|a, b| (&a.file, a.line, a.severity).cmp(&(&b.file, b.line, b.severity)));
     let is_valid = !findings.iter().any(Finding::is_error);
@@ -105,7 +107,8 @@ fn manifest(manifest: &Manifest, bundle: Option<&Bundle>) -> Vec<Finding> {
 }
 
 /// The reader drops a value of the wrong type, and the rules would then report it again as missing.
-fn follows_from(finding: &Finding, cause: &Finding) -> bool {
-    finding.file == cause.file
-        && finding.field.strip_prefix(&cause.field).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+fn follows_from(finding: &Finding, dropped: &HashSet<(Option<&Path>, &str)>) -> bool {
+    let field = &*finding.field;
+    let parents = field.match_indices(['.', '[']).map(|(end, _)| &field[..end]);
+    parents.chain([field]).any(|cause| dropped.contains(&(finding.file.as_deref(), cause)))
 }

@@ -52,12 +52,26 @@ pub fn metadata(object: &Manifest) -> Vec<Finding> {
 }
 
 pub fn size(object: &Manifest) -> Vec<Finding> {
+    if most_json_bytes(&object.value) <= MAX_REQUEST_BYTES {
+        return Vec::new();
+    }
     let bytes = serde_json::to_vec(&object.value).map_or(0, |json| json.len());
     if bytes <= MAX_REQUEST_BYTES {
         return Vec::new();
     }
     let message = format!("the object takes {bytes} bytes as JSON, and the API server accepts {MAX_REQUEST_BYTES}");
     vec![Finding::error("object-too-large", "", message).fix("make it smaller")]
+}
+
+/// A bound that needs no look at any text: at worst, each byte is escaped as six.
+fn most_json_bytes(value: &Value) -> usize {
+    let text = |text: &str| 6 * text.len() + 3;
+    match value {
+        Value::String(string) => text(string),
+        Value::Array(items) => 3 + items.iter().map(most_json_bytes).sum::<usize>(),
+        Value::Object(map) => 3 + map.iter().map(|(key, child)| text(key) + most_json_bytes(child)).sum::<usize>(),
+        _ => 32,
+    }
 }
 
 pub fn repeated(bundle: &Bundle) -> impl Iterator<Item = Finding> {
