@@ -40,7 +40,9 @@ impl Image {
         if !is_valid_host(host) {
             return Err(invalid("host"));
         }
-        if repository.len() > 255 || !repository.split('/').all(is_valid_component) {
+        let host = canonical_host(host);
+        let library = if host == DOCKER_HUB && !repository.contains('/') { "library/" } else { "" };
+        if library.len() + repository.len() > 255 || !repository.split('/').all(is_valid_component) {
             return Err(invalid("repository"));
         }
         let is_in_tag = |character: char| character.is_ascii_alphanumeric() || "_.-".contains(character);
@@ -52,8 +54,6 @@ impl Image {
             Some(_) => return Err(invalid("digest")),
             None => Version::Tag(tag.to_owned()),
         };
-        let host = canonical_host(host);
-        let library = if host == DOCKER_HUB && !repository.contains('/') { "library/" } else { "" };
         Ok(Self { host, repository: format!("{library}{repository}"), version })
     }
 
@@ -175,6 +175,8 @@ mod tests {
         for text in ["https://quay.io/a", "quay.io/A", "quay.io/a/../b", "quay.io/a?b", "quay.io/a@sha256:abc", ""] {
             assert!(Image::parse(text).is_err(), "{text}");
         }
+        // Docker Hub's "library/" counts towards the length.
+        assert!(Image::parse(&"a".repeat(247)).is_ok() && Image::parse(&"a".repeat(248)).is_err());
     }
 
     #[test]

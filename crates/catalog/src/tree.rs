@@ -4,7 +4,7 @@
 //! nothing in a layer can lead a write or a later read elsewhere.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufWriter, Read, Write};
 use std::ops::Bound;
@@ -18,6 +18,8 @@ use crate::layer::{Rationed, decompress};
 const MAX_EXPANDED_BYTES: u64 = 16 << 30;
 const MAX_FILES: usize = 100_000;
 const MAX_PATH_BYTES: usize = 1024;
+/// What file systems take.
+const MAX_NAME_BYTES: usize = 255;
 /// The `tar` crate reads long names and PAX records into memory whole.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_LINK_HOPS: usize = 40;
@@ -30,6 +32,8 @@ pub(crate) struct Tree {
     /// With the number of the layer that wrote each. Folders are implied.
     nodes: BTreeMap<PathBuf, (usize, Node)>,
     layer: usize,
+    /// Where this layer has its own files and a whiteout. Another whiteout there would search them all in vain.
+    cleared: HashSet<PathBuf>,
     files: usize,
     kept_bytes: u64,
     expanded_bytes: u64,
@@ -47,12 +51,13 @@ impl Tree {
     /// `wanted` are relative to the image's root, and `contents` is a folder that does not exist yet.
     pub fn new(wanted: Vec<PathBuf>, max_bytes: u64, contents: PathBuf) -> io::Result<Self> {
         fs::create_dir(&contents)?;
-        let nodes = BTreeMap::new();
-        Ok(Self { wanted, max_bytes, contents, nodes, layer: 0, files: 0, kept_bytes: 0, expanded_bytes: 0 })
+        let (nodes, cleared) = (BTreeMap::new(), HashSet::new());
+        Ok(Self { wanted, max_bytes, contents, nodes, layer: 0, cleared, files: 0, kept_bytes: 0, expanded_bytes: 0 })
     }
 
     pub fn apply(&mut self, layer: impl BufRead) -> Result<(), Failure> {
         self.layer += 1;
+        self.cleared.clear();
         let allowance = Cell::new(MAX_HEADER_BYTES);
         let mut archive = Archive::new(Rationed { source: decompress(layer)?, allowance: &allowance });
         for entry in archive.entries().map_err(damaged)? {
@@ -76,8 +81,7 @@ impl Tree {
         let path = inside(&written).ok_or_else(|| escaping(&written))?;
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
         if let Some(hidden) = name.to_str().and_then(|name| name.strip_prefix(".wh.")) {
-            // Whiteouts hide only what lower layers hold, wherever in their own layer they come.
-            self.remove(&if hidden == ".wh..opq" { folder.to_owned() } else { folder.join(hidden) }, self.layer);
+            self.white_out(if hidden == ".wh..opq" { folder.to_owned() } else { folder.join(hidden) });
             return Ok(());
         }
         let is_wanted = self.is_wanted(&path);
@@ -87,6 +91,10 @@ impl Tree {
         }
         if path.as_os_str().len() > MAX_PATH_BYTES {
             return Err(too_large(&format!("the path {} is over {MAX_PATH_BYTES} bytes long", shown(&path))));
+        }
+        if path.iter().any(|name| name.len() > MAX_NAME_BYTES || name.as_encoded_bytes().contains(&0)) {
+            let cause = format!("the path {} has a name with a NUL or over {MAX_NAME_BYTES} bytes", shown(&path));
+            return Err(Failure::lasting(cause, "rename it, and build the image again"));
         }
         if let Some(parent) = folder.ancestors().find(|parent| self.nodes.contains_key(*parent)) {
             let cause = format!("{} lies below {}, which is a link or a file", shown(&path), shown(parent));
@@ -153,6 +161,16 @@ impl Tree {
     fn below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a (usize, Node))> {
         let onwards = self.nodes.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
         onwards.take_while(move |(each, _)| each.starts_with(path))
+    }
+
+    /// Whiteouts hide only what lower layers hold, wherever in their own layer they come.
+    fn white_out(&mut self, path: PathBuf) {
+        if !self.cleared.contains(&path) {
+            self.remove(&path, self.layer);
+            if self.below(&path).next().is_some() && self.cleared.len() < MAX_FILES {
+                self.cleared.insert(path);
+            }
+        }
     }
 
     /// Removes what the layers before `layer` put at or below `path`.

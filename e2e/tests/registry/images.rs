@@ -138,6 +138,8 @@ async fn layers_that_escape_or_are_too_large_are_refused() {
         (sound().symlink("configs", target).gzip(), "the link configs leads to"),
         (sound().symlink("configs/x", "x").gzip(), "in a circle"),
         (sound().symlink("configs/\u{1b}[2J", "y").gzip(), "configs/\\u{1b}[2J leads nowhere"),
+        (sound().file(&format!("configs/{}", "x".repeat(256)), "").gzip(), "over 255 bytes"),
+        (sound().file(&format!("configs/\0{}", "x".repeat(100)), "").gzip(), "a name with a NUL"),
         (sound().claim("configs/x", 5 << 30).gzip(), "over 4096 MiB"),
         (sound().claim("elsewhere", 17 << 30).gzip(), "over 16 GiB"),
         (sound().file(&"x".repeat(2 << 20), "").plain(), "header is too long"),
