@@ -9,6 +9,18 @@ use crate::model::Kind;
 use crate::names;
 use crate::render::permissions::grantee;
 
+/// [`permissions`] and [`webhooks`], each with its heading.
+pub fn sections(
+    old: Option<&ClusterServiceVersion>,
+    new: &ClusterServiceVersion,
+    steps: &[Step],
+) -> [(&'static str, Vec<String>); 2] {
+    [
+        ("New permissions", permissions(old, new, steps)),
+        ("Webhooks and CRD versions (+ added, - dropped, ~ changed)", webhooks(old, new, steps)),
+    ]
+}
+
 /// A line for each rule that `new` or its bundled roles grant, and that the old ones did not.
 pub fn permissions(old: Option<&ClusterServiceVersion>, new: &ClusterServiceVersion, steps: &[Step]) -> Vec<String> {
     let rules = |csv: &ClusterServiceVersion| -> Vec<String> {

@@ -18,6 +18,8 @@ pub struct Installer<'a, 'v> {
     pub view: &'v View<'a>,
     pub relatives: Vec<&'a Object>,
     pub leaving: BTreeSet<Key>,
+    /// An InstallPlan has written its CSV, and with it all else. Only the references to the CSV are left.
+    pub is_second_pass: bool,
     pub steps: Vec<Step>,
     pub notes: Vec<String>,
     pub refusals: Vec<String>,
@@ -25,7 +27,7 @@ pub struct Installer<'a, 'v> {
     pub undo: Vec<Value>,
 }
 
-impl Installer<'_, '_> {
+impl<'a> Installer<'a, '_> {
     fn create(&mut self, wanted: Object) {
         self.steps.push(Step { write: Write::create(wanted.clone()), before: None, after: wanted });
     }
@@ -84,6 +86,12 @@ impl Installer<'_, '_> {
         let (mut keys, mut changes) = (Vec::new(), Vec::new());
         for wanted in bundle.crds().map(|manifest| crd::render(manifest, release)) {
             keys.push(wanted.key.clone());
+            if let Some(live) = self.just_written(&wanted) {
+                if is_upgrade {
+                    self.keep_for_rollback(live, live, release);
+                }
+                continue;
+            }
             let Some(live) = self.view.whole(&wanted.key) else {
                 self.create(wanted);
                 continue;
@@ -119,6 +127,13 @@ impl Installer<'_, '_> {
             }
         }
         (keys, changes)
+    }
+
+    /// A CRD refers to no CSV, so a second pass need not read its megabytes of schema again.
+    fn just_written(&self, crd: &Object) -> Option<&'a Object> {
+        let live = self.is_second_pass.then(|| self.view.get(&crd.key))??;
+        let is_same = live.annotation(names::INTENT) == crd.annotation(names::INTENT);
+        (is_same && live.labels().includes(crd.labels())).then_some(live)
     }
 
     /// Returns the key, if the object is to be listed as the operator's.

@@ -21,7 +21,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use self::installer::Installer;
-pub use self::needs::{package_of, properties};
+pub use self::needs::{package_of, properties, stated_package};
 pub use self::placement::new_group;
 pub use self::schema::SchemaChange;
 use crate::csv::standing::held_back_by;
@@ -132,6 +132,7 @@ fn plan_from(
         view,
         relatives,
         leaving,
+        is_second_pass: listing.is_some() && view.get(&csv.key).is_some(),
         steps: Vec::new(),
         notes: Vec::new(),
         refusals: Vec::new(),

@@ -21,12 +21,14 @@ pub fn properties(csv: &Object, type_: &str) -> Vec<Value> {
         .collect()
 }
 
-/// The package that a CSV's properties name or, without any, that its name starts with.
+/// The package that a CSV's properties name.
+pub fn stated_package(csv: &Object) -> Option<String> {
+    properties(csv, "olm.package").first().map(|package| package["packageName"].text().to_owned())
+}
+
+/// The stated package or, without one, the one that the CSV's name starts with.
 pub fn package_of(csv: &Object) -> String {
-    match properties(csv, "olm.package").first() {
-        Some(package) => package["packageName"].text().to_owned(),
-        None => csv.name().split('.').next().unwrap_or_default().to_owned(),
-    }
+    stated_package(csv).unwrap_or_else(|| csv.name().split('.').next().unwrap_or_default().to_owned())
 }
 
 /// A sentence for each dependency that is not installed.

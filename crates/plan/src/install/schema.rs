@@ -1,5 +1,7 @@
 //! Whether a CRD's new schema would reject objects that exist.
 
+use std::cell::OnceCell;
+
 use jsonschema::Validator;
 use serde_json::{Value, json};
 
@@ -20,7 +22,8 @@ pub struct SchemaChange {
 
 struct Schema {
     source: Value,
-    validator: Option<Validator>,
+    /// Built for the first object: an install is planned several times, and many CRDs have none.
+    validator: OnceCell<Option<Validator>>,
     rules: Rules,
 }
 
@@ -61,20 +64,23 @@ impl SchemaChange {
 
 impl Schema {
     fn new(source: &Value) -> Self {
+        Self { source: source.clone(), validator: OnceCell::new(), rules: Rules::default() }
+    }
+
+    fn validator(&self) -> Option<&Validator> {
         // Go's regular expressions are RE2, as are this engine's.
-        let options = jsonschema::draft4::options()
-            .with_pattern_options(jsonschema::PatternOptions::regex())
-            .should_validate_formats(true);
-        let validator =
-            options.build(&json_schema(source, true)).or_else(|_| options.build(&json_schema(source, false)));
-        Self { source: source.clone(), validator: validator.ok(), rules: Rules::default() }
+        let build = |with_patterns| {
+            let options = jsonschema::draft4::options().with_pattern_options(jsonschema::PatternOptions::regex());
+            options.should_validate_formats(true).build(&json_schema(&self.source, with_patterns)).ok()
+        };
+        self.validator.get_or_init(|| build(true).or_else(|| build(false))).as_ref()
     }
 
     /// Values are left out of the messages, since users' objects may hold secrets.
     fn faults(&self, object: &Value) -> Vec<String> {
         let mut object = object.clone();
         fill_defaults(&mut object, &self.source);
-        let errors = self.validator.iter().flat_map(|validator| validator.iter_errors(&object));
+        let errors = self.validator().into_iter().flat_map(|validator| validator.iter_errors(&object));
         let field =
             |pointer: &str| if pointer.is_empty() { "the object".to_owned() } else { pointer[1..].replace('/', ".") };
         errors

@@ -1,65 +1,12 @@
-//! A bundle's CRD, and how it takes the place of a live one without harm to objects or requests.
+//! How a bundle's CRD takes the place of a live one without harm to objects or requests.
 
-use bundle_schema::Manifest;
 use serde_json::{Value, json};
 
+use super::{ALONGSIDE, FinalForm, drop_annotations, is_injector, storage_version};
 use crate::json::{self, Json};
-use crate::model::{Action, Key, Kind, Object, Write};
-use crate::render::{self, Release, apis};
+use crate::model::Object;
+use crate::render::{self, Release};
 use crate::{drift, names, secret};
-
-/// Annotations that ask another controller to write the `caBundle`.
-const INJECTORS: [&str; 3] =
-    ["cert-manager.io/inject-", "certmanager.k8s.io/inject-", "service.beta.openshift.io/inject-cabundle"];
-const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
-
-fn is_injector(annotation: &str) -> bool {
-    INJECTORS.iter().any(|prefix| annotation.starts_with(prefix))
-}
-
-fn drop_annotations(metadata: &mut Value, is_dropped: impl Fn(&str, &Value) -> bool) {
-    if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-        annotations.retain(|key, value| !is_dropped(key, value));
-    }
-}
-
-/// The CRD as a first install creates it.
-///
-/// A declared conversion is there from the start, though it has no `caBundle` until the controller adds one: a
-/// request that fails is better than an object stored in the wrong shape.
-pub fn render(manifest: &Manifest, release: &Release) -> Object {
-    let mut body = super::objects::content(manifest);
-    let declared = release.conversions().into_iter().find(|(crd, _)| *crd == manifest.name());
-    if declared.is_some() {
-        drop_annotations(&mut body["metadata"], |key, _| is_injector(key));
-        body["spec"]["conversion"] = "declared by the CSV".into();
-    } else if let Some(config) = body.pointer_mut("/spec/conversion/webhook/clientConfig")
-        && secret::authorities(&config["caBundle"]).is_empty()
-        && !config.remove("caBundle").is_zero()
-    {
-        body["metadata"]["annotations"][names::AWAITS_CA_BUNDLE] = "true".into();
-    }
-
-    // The intent leaves out all that depends on the namespace, since installs in several share the CRD.
-    let mut crd = drift::stamp(Object::at(Kind::CRD.named(manifest.name()), body));
-    if let Some((_, webhook)) = declared {
-        crd.value["spec"]["conversion"] = apis::conversion(release.namespace(), webhook);
-    }
-    let (key, value) = alongside(&release.owner.csv);
-    crd.value["metadata"]["annotations"][key] = value.into();
-    release.owner.refer(crd.key, crd.value)
-}
-
-/// Whether the bundle of this CSV wrote the CRD.
-pub fn is_installed_with(crd: &Object, csv: &Key) -> bool {
-    crd.annotation(&alongside(csv).0).is_some()
-}
-
-/// OLM's annotation for that, and its value.
-fn alongside(csv: &Key) -> (String, String) {
-    let value = format!("{}/{}", csv.namespace, csv.name);
-    (format!("{ALONGSIDE}{}", names::fnv(&value)), value)
-}
 
 /// Who else depends on a live CRD.
 pub struct Users<'a> {
@@ -193,14 +140,6 @@ fn check_versions(spec: &Value, live: &Object, drops_conversion: bool, users: &U
     Ok(())
 }
 
-pub fn storage_version(spec: &Value) -> &str {
-    spec["versions"]
-        .items()
-        .iter()
-        .find(|version| version["storage"] == true)
-        .map_or("", |version| version["name"].text())
-}
-
 /// While old and new pods both run, the CRD serves the versions of both and stores as before.
 fn serve_both(spec: &mut Value, live: &Object) {
     let versions = spec["versions"].list();
@@ -223,47 +162,4 @@ fn flags(spec: &Value) -> Value {
         })
     };
     spec["versions"].items().iter().map(flags).collect()
-}
-
-/// How a CRD differs, once an upgrade's old pods are gone, from what it is during the rollout.
-#[derive(serde::Serialize, serde::Deserialize)]
-pub struct FinalForm {
-    /// `<namespace>/<name>`.
-    csv: String,
-    versions: Value,
-    /// Null when it stays as it is.
-    conversion: Value,
-}
-
-impl FinalForm {
-    pub fn of(crd: &Object) -> Option<Self> {
-        serde_json::from_str(crd.annotation(names::FINAL_FORM)?).ok()
-    }
-
-    pub fn is_for(&self, csv: &Key) -> bool {
-        self.csv == format!("{}/{}", csv.namespace, csv.name)
-    }
-
-    pub fn write(&self, crd: &Object) -> Write {
-        let mut operations = Vec::new();
-        // From the end, so that a removal moves no index that is still to come.
-        for (index, version) in crd["spec"]["versions"].items().iter().enumerate().rev() {
-            let wanted = self.versions.find("name", version["name"].text());
-            let pointer = format!("/spec/versions/{index}");
-            if wanted.is_null() && !crd["status"]["storedVersions"].items().contains(&version["name"]) {
-                operations.push(Action::unset(&pointer));
-            } else {
-                operations.extend(
-                    ["served", "storage"].map(|flag| Action::set(&format!("{pointer}/{flag}"), wanted[flag] == true)),
-                );
-            }
-        }
-        let mut annotations = vec![(names::FINAL_FORM, None)];
-        if !self.conversion.is_null() {
-            operations.push(Action::set("/spec/conversion", self.conversion.clone()));
-            annotations.push((names::CONVERSION, None));
-        }
-        operations.extend(Action::set_annotations(crd, &annotations));
-        Write::to(crd, Action::Patch(operations)).about("spec.versions")
-    }
 }

@@ -1,0 +1,50 @@
+//! The form that a CRD takes once an upgrade's old pods are gone.
+
+use serde_json::Value;
+
+use crate::json::Json;
+use crate::model::{Action, Key, Object, Write};
+use crate::names;
+
+/// How a CRD differs, once an upgrade's old pods are gone, from what it is during the rollout.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct FinalForm {
+    /// `<namespace>/<name>`.
+    pub(super) csv: String,
+    pub(super) versions: Value,
+    /// Null when it stays as it is.
+    pub(super) conversion: Value,
+}
+
+impl FinalForm {
+    pub fn of(crd: &Object) -> Option<Self> {
+        serde_json::from_str(crd.annotation(names::FINAL_FORM)?).ok()
+    }
+
+    pub fn is_for(&self, csv: &Key) -> bool {
+        self.csv == format!("{}/{}", csv.namespace, csv.name)
+    }
+
+    pub fn write(&self, crd: &Object) -> Write {
+        let mut operations = Vec::new();
+        // From the end, so that a removal moves no index that is still to come.
+        for (index, version) in crd["spec"]["versions"].items().iter().enumerate().rev() {
+            let wanted = self.versions.find("name", version["name"].text());
+            let pointer = format!("/spec/versions/{index}");
+            if wanted.is_null() && !crd["status"]["storedVersions"].items().contains(&version["name"]) {
+                operations.push(Action::unset(&pointer));
+            } else {
+                operations.extend(
+                    ["served", "storage"].map(|flag| Action::set(&format!("{pointer}/{flag}"), wanted[flag] == true)),
+                );
+            }
+        }
+        let mut annotations = vec![(names::FINAL_FORM, None)];
+        if !self.conversion.is_null() {
+            operations.push(Action::set("/spec/conversion", self.conversion.clone()));
+            annotations.push((names::CONVERSION, None));
+        }
+        operations.extend(Action::set_annotations(crd, &annotations));
+        Write::to(crd, Action::Patch(operations)).about("spec.versions")
+    }
+}
