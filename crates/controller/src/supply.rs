@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use marline_plan::model::{Interest, Kind, Tag};
-use marline_subscription::{BundleId, Catalogs};
+use marline_subscription::{BundleId, Catalogs, Stock};
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::engine::{Engine, State};
@@ -64,7 +64,7 @@ pub async fn feed_catalogs(engine: Arc<Engine>) {
             for (key, _) in old.stocks.iter().filter(|(key, _)| !new.stocks.contains_key(key)) {
                 touched.extend(cache.world.remove(key));
             }
-            touched.extend(new.stocks.values().flat_map(|stock| cache.upsert(stock.source.clone())));
+            touched.extend(changed(&old, &new).flat_map(|stock| cache.upsert(stock.source.clone())));
             touched
         });
         if catalogs.changed().await.is_err() {
@@ -73,12 +73,14 @@ pub async fn feed_catalogs(engine: Arc<Engine>) {
     }
 }
 
+fn changed<'a>(old: &Catalogs, new: &'a Catalogs) -> impl Iterator<Item = &'a Arc<Stock>> {
+    new.stocks.values().filter(|stock| old.stocks.get(&stock.source.key).is_none_or(|held| !Arc::ptr_eq(held, stock)))
+}
+
 fn differences(old: &Catalogs, new: &Catalogs) -> Vec<Interest> {
     let within = |namespace: &str| Interest::Tagged(Kind::CATALOG_SOURCE, Tag::In(namespace.into()));
-    let changed =
-        new.stocks.iter().filter(|(key, stock)| old.stocks.get(key).is_none_or(|held| !Arc::ptr_eq(held, stock)));
-    let mut touched: Vec<_> =
-        changed.flat_map(|(key, _)| [Interest::Object(key.clone()), within(&key.namespace)]).collect();
+    let keys = changed(old, new).map(|stock| &stock.source.key);
+    let mut touched: Vec<_> = keys.flat_map(|key| [Interest::Object(key.clone()), within(&key.namespace)]).collect();
     touched.extend((old.is_listed != new.is_listed).then(|| within(&new.global_namespace)));
     touched
 }

@@ -9,6 +9,7 @@ use marline_resolve::{Installed, SourceId, Want};
 use serde_json::{Value, json};
 
 use crate::Stock;
+use crate::puzzle::catalog_key;
 
 pub struct Follower<'a> {
     pub subscription: &'a Object,
@@ -23,12 +24,11 @@ impl<'a> Follower<'a> {
     /// A CSV of the package is adopted, however it came to be there.
     pub fn of(subscription: &'a Object, stocks: &[&'a Stock], view: &View<'a>) -> Self {
         let mut follower = Self { subscription, csvs: Vec::new(), stock: None, range: range(subscription) };
-        let source = follower.source();
-        let key = Kind::CATALOG_SOURCE.key(&source.namespace, &source.name);
+        let key = catalog_key(&follower.source());
         follower.stock = stocks.iter().copied().find(|stock| stock.source.key == key);
 
-        let is_of_package = |csv: &&Object| match install::properties(csv, "olm.package").first() {
-            Some(package) => package["packageName"] == follower.package(),
+        let is_of_package = |csv: &&Object| match install::stated_package(csv) {
+            Some(package) => package == follower.package(),
             None => {
                 subscription.follows(csv) || follower.listed().is_some_and(|listed| listed.bundle(csv.name()).is_some())
             }
@@ -62,6 +62,11 @@ impl<'a> Follower<'a> {
 
     pub fn installed(&self) -> Option<&'a Object> {
         newest(&self.csvs)
+    }
+
+    /// Whether its CSV exists, and has neither succeeded nor failed yet.
+    pub fn is_coming_up(&self) -> bool {
+        self.installed().is_some_and(|csv| !matches!(csv["status"]["phase"].text(), "Succeeded" | "Failed"))
     }
 
     pub fn is_manual(&self) -> bool {
@@ -150,11 +155,9 @@ pub fn installed(namespace: &str, followers: &[Follower], view: &View) -> Vec<In
         seen.extend(lineage.iter().map(|member| member.name()));
         let csv = newest(&lineage).unwrap_or(csv);
         let follower = followers.iter().find(|follower| follower.installed().is_some_and(|own| own.key == csv.key));
-        let stated =
-            install::properties(csv, "olm.package").first().map(|package| package["packageName"].text().to_owned());
         installed.push(Installed {
             name: csv.name().into(),
-            package: follower.map(|follower| follower.package().into()).or(stated),
+            package: follower.map(|follower| follower.package().into()).or_else(|| install::stated_package(csv)),
             version: parse_version(csv["spec"]["version"].text()).ok(),
             properties: properties(csv),
         });

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::follower::{self, Follower};
 use crate::install_plan::{COMPLETE, InstallPlan, Item};
+use crate::puzzle::catalog_key;
 use crate::{Catalogs, Hindsight, Puzzle, Stock, Work, proposal};
 
 /// Besides those that are still needed.
@@ -60,7 +61,7 @@ pub fn plan<'a>(
         group.as_ref().is_ok_and(|group| group["spec"]["upgradeStrategy"] == "TechPreviewUnsafeFailForward");
     let puzzle = Puzzle {
         namespace: namespace.into(),
-        stocks: stocks.iter().map(|stock| (*stock).clone()).collect(),
+        stocks: stocks.iter().map(|stock| catalogs.stocks[&stock.source.key].clone()).collect(),
         wants: followers.iter().map(|follower| follower.want(fails_forward)).collect(),
         installed: follower::installed(namespace, &followers, view),
     };
@@ -72,7 +73,8 @@ pub fn plan<'a>(
 
     let pass = Pass { view, namespace, catalogs, stocks, followers, plans, fails_forward, resolution };
     work.plan.writes = pass.keep_plans();
-    work.plan.writes.extend(pass.old_plans().chain(pass.followers.iter().filter_map(label)).map(Write::optional));
+    let labels = pass.followers.iter().filter(|follower| !pass.is_about_to_install(follower)).filter_map(label);
+    work.plan.writes.extend(pass.old_plans().chain(labels).map(Write::optional));
     work.reports =
         pass.followers.iter().filter_map(|follower| pass.report(follower, hindsight.refusal.as_ref(), now)).collect();
     work
@@ -104,6 +106,15 @@ impl<'a> Pass<'a, '_> {
         self.view.get(&Kind::CSV.key(self.namespace, name))
     }
 
+    /// Whether a first CSV may be moments away. The label can wait for it: until then, each of the plan's writes would
+    /// be followed by one to the Operator.
+    fn is_about_to_install(&self, follower: &Follower) -> bool {
+        let goes_ahead = |plan: &InstallPlan| {
+            plan.involves(follower.subscription) && plan.is_approved() && plan.obstacle().is_none()
+        };
+        follower.csvs.is_empty() && (follower.subscription["status"].is_null() || self.open_plans().any(goes_ahead))
+    }
+
     /// Whether this very upgrade was made before, and rolled back. Making it again unasked would undo the rollback.
     pub fn was_undone(&self, item: &Item) -> bool {
         let Some(older) = self.csv(&item.replaces) else { return false };
@@ -120,9 +131,7 @@ impl<'a> Pass<'a, '_> {
         let propose = |groups: &[_]| proposal::of(groups, &self.followers, &self.stocks, |item| self.was_undone(item));
         let is_wanted = |item: &Item| {
             let mut choices = resolution.groups.iter().flat_map(|group| &group.choices);
-            choices.any(|Choice { csv, source, .. }| {
-                *csv == item.csv && Kind::CATALOG_SOURCE.key(&source.namespace, &source.name) == item.catalog
-            })
+            choices.any(|Choice { csv, source, .. }| *csv == item.csv && catalog_key(source) == item.catalog)
         };
 
         let subscriptions: Vec<_> = self.followers.iter().map(|follower| follower.subscription).collect();

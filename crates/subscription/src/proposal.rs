@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::Stock;
 use crate::follower::Follower;
 use crate::install_plan::{INSTALLING, InstallPlan, Item, REQUIRES_APPROVAL, TERMS, terms};
+use crate::puzzle::catalog_key;
 
 const MAX_NAME: usize = 253;
 
@@ -56,7 +57,7 @@ pub fn of<'a>(
 
 fn item(choice: &Choice, stocks: &[&Stock]) -> Item {
     let Choice { package, csv, channel, source, .. } = choice;
-    let catalog = Kind::CATALOG_SOURCE.key(&source.namespace, &source.name);
+    let catalog = catalog_key(source);
     let content = stocks.iter().find(|stock| stock.source.key == catalog).and_then(|stock| stock.content.as_ref());
     let listed = content.and_then(|content| content.package(package));
     let in_channel = listed.and_then(|listed| listed.channel(channel)?.entry(csv)?.replaces.as_deref());

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use marline_plan::json::Json;
+use marline_plan::model::{Key, Kind};
 use marline_resolve::{Installed, Problem, Resolution, Source, SourceId, Want};
 
 use crate::Stock;
 
 pub struct Puzzle {
     pub(crate) namespace: String,
-    pub(crate) stocks: Vec<Stock>,
+    pub(crate) stocks: Vec<Arc<Stock>>,
     pub(crate) wants: Vec<Want>,
     pub(crate) installed: Vec<Installed>,
 }
@@ -24,7 +25,7 @@ impl Puzzle {
     pub fn solve(self) -> Solved {
         let resolution = marline_resolve::resolve(&Problem {
             namespace: self.namespace.clone(),
-            sources: self.stocks.iter().map(source).collect(),
+            sources: self.stocks.iter().map(|stock| source(stock)).collect(),
             wants: self.wants.clone(),
             installed: self.installed.clone(),
         });
@@ -41,8 +42,9 @@ impl Solved {
     /// `None` if anything has changed since.
     pub(crate) fn answer_to(&self, puzzle: &Puzzle) -> Option<&Resolution> {
         let identities = |puzzle: &Puzzle| -> Vec<_> {
-            let identity =
-                |stock: &Stock| (source(stock).id, source(stock).priority, stock.content.as_ref().map(Arc::as_ptr));
+            let identity = |stock: &Arc<Stock>| {
+                (source(stock).id, source(stock).priority, stock.content.as_ref().map(Arc::as_ptr))
+            };
             puzzle.stocks.iter().map(identity).collect()
         };
         let own = &self.puzzle;
@@ -57,4 +59,9 @@ fn source(stock: &Stock) -> Source<'_> {
         priority: stock.source["spec"]["priority"].number(),
         content: stock.content.as_deref(),
     }
+}
+
+/// The CatalogSource that the resolver knows by this name.
+pub(crate) fn catalog_key(source: &SourceId) -> Key {
+    Kind::CATALOG_SOURCE.key(&source.namespace, &source.name)
 }

@@ -19,6 +19,7 @@ mod lockout;
 mod metrics;
 mod olm_state;
 mod packages;
+mod preflight;
 mod reasons;
 mod resilience;
 mod rotation;

@@ -41,13 +41,7 @@ impl Run<'_, '_> {
                 }
             };
             let old = replaced.and_then(|old| ClusterServiceVersion::deserialize(&old.value).ok());
-            let sections = [
-                ("New permissions", changes::permissions(old.as_ref(), new, &writes)),
-                (
-                    "Webhooks and CRD versions (+ added, - dropped, ~ changed)",
-                    changes::webhooks(old.as_ref(), new, &writes),
-                ),
-            ];
+            let sections = changes::sections(old.as_ref(), new, &writes);
             for (heading, entries) in sections.into_iter().filter(|(_, entries)| !entries.is_empty()) {
                 lines.push(format!("  {heading}:"));
                 lines.extend(entries.iter().map(|entry| format!("    {}", entry.replace('\n', " "))));
