@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::params::ListParams;
 use kube::{Client, Config};
 use marline_controller::api::{Api, Error};
 use marline_controller::olm;
 use marline_controller::snapshot::Snapshot;
 use marline_plan::model::Kind;
-use marline_plan::names;
+use marline_plan::{names, secret};
 
 /// The API server takes a while over a CRD of several megabytes.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
@@ -73,6 +74,20 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+/// Selects the CSVs that are not copies.
+pub fn original_csvs() -> ListParams {
+    ListParams::default().labels(&format!("!{}", names::COPIED_FROM))
+}
+
+/// Selects what marline or OLM made.
+pub fn managed() -> ListParams {
+    ListParams::default().labels(&format!("{}=true", names::MANAGED))
+}
+
+pub fn certificate_secrets() -> ListParams {
+    managed().fields(&format!("type={}", secret::TYPE))
 }
 
 pub fn explain(error: Error) -> anyhow::Error {

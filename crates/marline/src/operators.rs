@@ -1,8 +1,11 @@
 //! Finds an installed operator by the name that a person would use.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 use marline_plan::install::package_of;
-use marline_plan::model::{Kind, Object, View};
+use marline_plan::json::Json;
+use marline_plan::model::{Key, Kind, Object, View};
 use marline_plan::{Lineage, names};
 
 /// An installed operator, and how long to wait for a change to it.
@@ -19,6 +22,14 @@ pub struct Named {
 
 pub fn answers_to(csv: &Object, name: &str) -> bool {
     csv.name() == name || package_of(csv) == name || csv.name().split('.').next() == Some(name)
+}
+
+/// The CRDs that any of `csvs` lists on one of `sides`, which are `owned` and `required`. Each comes once, by name.
+pub fn crds<'a>(csvs: impl IntoIterator<Item = &'a Object>, sides: &[&str]) -> Vec<Key> {
+    let of =
+        |csv: &'a Object| sides.iter().flat_map(move |side| csv["spec"]["customresourcedefinitions"][side].items());
+    let names: BTreeSet<_> = csvs.into_iter().flat_map(of).map(|crd| crd["name"].text()).collect();
+    names.into_iter().filter(|name| !name.is_empty()).map(|name| Kind::CRD.named(name)).collect()
 }
 
 /// The operator's CSVs, oldest first.

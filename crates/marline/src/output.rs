@@ -6,6 +6,12 @@ use serde_json::Value;
 
 use crate::diagnostics::printable;
 
+/// For `-o`, where a command has nothing else beside what it shows to people.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Json,
+}
+
 fn printable_lines(text: &str) -> String {
     text.lines().map(|line| printable(line) + "\n").collect()
 }
@@ -21,7 +27,18 @@ pub fn data(text: &str) {
 }
 
 pub fn json(value: &Value) {
-    data(&format!("{value:#}\n"));
+    data(&json_text(value));
+}
+
+/// JSON lets DEL and the C1 controls through, and terminals obey some of those.
+pub fn json_text(value: &Value) -> String {
+    let mut text = format!("{value:#}\n");
+    for control in '\u{7f}'..='\u{9f}' {
+        if text.contains(control) {
+            text = text.replace(control, &format!("\\u{:04x}", u32::from(control)));
+        }
+    }
+    text
 }
 
 /// Lines for a person, on standard output.
@@ -42,12 +59,15 @@ pub fn section(heading: &str, lines: &[String]) {
 }
 
 pub fn table(rows: &[Vec<String>]) -> anyhow::Result<()> {
+    table_text(rows).map(|text| data(&text))
+}
+
+pub fn table_text(rows: &[Vec<String>]) -> anyhow::Result<String> {
     let mut table = tabwriter::TabWriter::new(Vec::new()).padding(3);
     for row in rows {
         writeln!(table, "{}", row.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join("\t"))?;
     }
-    data(str::from_utf8(&table.into_inner()?)?);
-    Ok(())
+    Ok(String::from_utf8(table.into_inner()?)?)
 }
 
 pub fn confirm(question: &str) -> anyhow::Result<bool> {
@@ -55,4 +75,17 @@ pub fn confirm(question: &str) -> anyhow::Result<bool> {
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_holds_no_control_character_and_reads_back_the_same() {
+        let value = Value::from("a\u{1b}[2J \u{9b}2J \u{7f} é");
+        let text = json_text(&value);
+        assert!(!text.trim_end().contains(char::is_control), "{text:?}");
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value);
+    }
 }

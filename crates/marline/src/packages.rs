@@ -1,6 +1,7 @@
 //! Finds PackageManifests: through the cluster's API, or else made from the catalogs themselves.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -22,6 +23,20 @@ use crate::{diagnostics, output};
 
 /// An APIService that nobody serves answers 503, which the client would retry for minutes.
 const PROBE_TIME: Duration = Duration::from_secs(2);
+/// So does a request for a name that a catalog may yet turn out to hold.
+const LOOKUP_TIME: Duration = Duration::from_secs(10);
+
+/// The API could not say yet whether a package exists.
+#[derive(Debug)]
+pub struct StillLoading;
+
+impl fmt::Display for StillLoading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PLURAL} has no answer yet, as while a catalog is being read; try again in a moment")
+    }
+}
+
+impl std::error::Error for StillLoading {}
 
 /// Where `search` and `show` look.
 #[derive(clap::Args)]
@@ -142,11 +157,16 @@ async fn is_served(cluster: &Cluster) -> Result<bool, Error> {
     Ok(matches!(tokio::time::timeout(PROBE_TIME, cluster.api.call(Method::GET, &path, None)).await, Ok(Ok(_))))
 }
 
-async fn served(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Result<Vec<Value>, Error> {
+async fn served(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Result<Vec<Value>> {
     let path = format!("/apis/{API_VERSION}/namespaces/{}/{PLURAL}", api::escape(namespace));
     // These characters would be read as the selector's own.
     let fields = name.filter(|name| !name.contains([',', '=', '!', '\\'])).map(|name| format!("metadata.name={name}"));
-    let page = cluster.api.page(&path, &ListParams { field_selector: fields, ..ListParams::default() }).await?;
+    let params = ListParams { field_selector: fields, ..ListParams::default() };
+    let request = cluster.api.page(&path, &params);
+    let page = match params.field_selector {
+        Some(_) => tokio::time::timeout(LOOKUP_TIME, request).await.map_err(|_| StillLoading)??,
+        None => request.await?,
+    };
     page.items.iter().map(|item| Ok(serde_json::from_str(item.get())?)).collect()
 }
 

@@ -69,6 +69,11 @@ impl Progress {
         Ok(())
     }
 
+    /// A status does not say which spec it is about, so the controller gets a moment to see the new one.
+    pub async fn after_an_edit(&self) {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+
     pub async fn until_succeeded(&mut self, api: &Api, key: &Key) -> Result<Object> {
         loop {
             let Some(csv) = api.get(key).await? else { bail!("{key} was deleted meanwhile") };

@@ -1,7 +1,7 @@
 //! Serves `packagemanifests` as an aggregated API.
 //!
 //! ```text
-//! every replica:  sight ──> credentials ──> server ──> query ──> access ──> answer ──> offer
+//! every replica:  sight ──> credentials ──> server ──> query ──> access ──> look_up ──> answer ──> offer
 //! the leader:     sight ──> decision ──> keeper, which writes the Secret and the APIService
 //! ```
 //!
@@ -14,6 +14,7 @@ mod decision;
 mod discovery;
 mod front_proxy;
 mod keeper;
+mod look_up;
 mod offer;
 mod query;
 mod reply;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
@@ -62,6 +62,9 @@ impl Refusal {
             "code": self.code.as_u16(), "reason": reason, "message": self.message, "details": details,
         }));
         *reply.status_mut() = self.code;
+        if self.code == StatusCode::SERVICE_UNAVAILABLE {
+            reply.headers_mut().insert(RETRY_AFTER, 1.into());
+        }
         reply
     }
 }

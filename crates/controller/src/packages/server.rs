@@ -8,12 +8,11 @@ use std::time::Duration;
 
 use http::header::{ACCEPT, WARNING};
 use http::request::Parts;
-use http::{HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use marline_plan::names;
 use rustls::pki_types::CertificateDer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -25,10 +24,11 @@ use tracing::warn;
 use super::access::Access;
 use super::answer::answer;
 use super::credentials::Credentials;
+use super::discovery;
+use super::look_up::look_up;
 use super::query::Query;
 use super::reply::{Refusal, Reply};
-use super::{Offer, discovery};
-use crate::library::{Catalogs, Stock};
+use crate::library::Catalogs;
 
 const MAX_CONNECTIONS: usize = 512;
 /// Each of a user's groups is a header.
@@ -117,27 +117,9 @@ impl Server {
         let query = Query::parse(&request.method, &request.uri, accept)?;
         self.access.check(&user, &query.attributes()).await?;
 
-        let (offers, warning) = self.look_up(&query)?;
+        let (offers, warning) = look_up(&self.catalogs.borrow(), &query)?;
         let mut reply = answer(query, offers).await.unwrap_or_else(Refusal::into_reply);
         reply.headers_mut().extend(warning.map(|warning| (WARNING, warning)));
         Ok(reply)
-    }
-
-    /// The offers, and a warning that names the catalogs which have no content to offer.
-    fn look_up(&self, query: &Query) -> Result<(Vec<Offer>, Option<HeaderValue>), Refusal> {
-        let catalogs = self.catalogs.borrow();
-        if !catalogs.is_listed {
-            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "marline has not listed the CatalogSources yet"));
-        }
-        let stocks: Vec<&Stock> = match query.namespace.as_str() {
-            "" => catalogs.stocks.values().map(Arc::as_ref).collect(),
-            namespace => catalogs.visible_from(namespace).collect(),
-        };
-        let sources = stocks.iter().filter_map(|stock| Some((stock.source.clone(), stock.content.clone()?)));
-        let missing = stocks.iter().filter(|stock| stock.content.is_none());
-        let missing = names::listing(missing.map(|stock| stock.source.key.to_string()));
-        let warning = format!("299 - \"not loaded, so no packages are shown of {missing}\"");
-        let warning = HeaderValue::from_str(&warning).ok().filter(|_| !missing.is_empty());
-        Ok((Offer::all(sources.collect(), &query.namespace, query.name()), warning))
     }
 }

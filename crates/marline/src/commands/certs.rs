@@ -1,7 +1,6 @@
 use anyhow::{Context, Result, bail};
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
-use kube::core::params::ListParams;
 use marline_controller::api::{self, Api};
 use marline_pki::store::{HASH_ANNOTATION, ROTATE_REQUEST};
 use marline_pki::{Step, Store};
@@ -11,7 +10,8 @@ use marline_plan::{names, secret};
 use serde_json::{Value, json};
 
 use crate::cluster::{self, Connection, namespace_name};
-use crate::{operators, output};
+use crate::operators;
+use crate::output::{self, Format};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,11 +34,6 @@ enum Command {
         /// An operator's package or ClusterServiceVersion, or one of its Deployments, Services or Secrets
         name: String,
     },
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Json,
 }
 
 struct Certificate {
@@ -75,11 +70,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 }
 
 async fn find(api: &Api, namespace: &str) -> Result<Vec<Certificate>, api::Error> {
-    let managed = || ListParams::default().labels(&format!("{}=true", names::MANAGED));
-    let csvs =
-        api.list(Kind::CSV, namespace, ListParams::default().labels(&format!("!{}", names::COPIED_FROM))).await?;
-    let deployments = api.list(Kind::DEPLOYMENT, namespace, managed()).await?;
-    let secrets = api.list(Kind::SECRET, namespace, managed().fields(&format!("type={}", secret::TYPE))).await?;
+    let csvs = api.list(Kind::CSV, namespace, cluster::original_csvs()).await?;
+    let deployments = api.list(Kind::DEPLOYMENT, namespace, cluster::managed()).await?;
+    let secrets = api.list(Kind::SECRET, namespace, cluster::certificate_secrets()).await?;
 
     let certificate = |secret: &Object| {
         let (store, service) = (secret::read(secret)?, names::service_of_secret(secret.name())?);

@@ -3,7 +3,7 @@ use marline_plan::json::Json;
 use serde_json::{Value, json};
 
 use crate::cluster::Connection;
-use crate::output;
+use crate::output::{self, Format};
 use crate::packages::{Scope, catalog_of, default_channel, name_of};
 
 const SUMMARY_LENGTH: usize = 60;
@@ -16,11 +16,6 @@ pub struct Args {
     output: Option<Format>,
     #[command(flatten)]
     scope: Scope,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Json,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {

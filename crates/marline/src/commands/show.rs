@@ -7,7 +7,7 @@ use marline_plan::names;
 use serde_json::Value;
 
 use crate::cluster::Connection;
-use crate::output;
+use crate::output::{self, Format};
 use crate::packages::{Scope, catalog_of, default_channel, name_of};
 
 #[derive(clap::Args)]
@@ -20,11 +20,6 @@ pub struct Args {
     output: Option<Format>,
     #[command(flatten)]
     scope: Scope,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Json,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {

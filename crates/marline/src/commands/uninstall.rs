@@ -98,21 +98,9 @@ impl Removal {
         let subscriptions = view.within(Kind::SUBSCRIPTION, namespace).into_iter().filter(follows);
         let doomed: Vec<Key> = subscriptions.chain(&csvs).map(|object| object.key.clone()).collect();
 
-        let listed = |csv: &Object, side: &str| -> Vec<Key> {
-            csv["spec"]["customresourcedefinitions"][side]
-                .items()
-                .iter()
-                .map(|crd| Kind::CRD.named(crd["name"].text()))
-                .collect()
-        };
-        let mut crds: Vec<Key> = csvs.iter().flat_map(|csv| listed(csv, "owned")).collect();
-        crds.sort();
-        crds.dedup();
+        let crds = operators::crds(&csvs, &["owned"]);
         let shared = view.all(Kind::CSV).into_iter().filter(|other| !doomed.contains(&other.key)).find_map(|other| {
-            let crd = [listed(other, "owned"), listed(other, "required")]
-                .concat()
-                .into_iter()
-                .find(|crd| crds.contains(crd))?;
+            let crd = operators::crds([other], &["owned", "required"]).into_iter().find(|crd| crds.contains(crd))?;
             Some(format!("{} uses {crd} too", other.key))
         });
         Ok(Self { doomed, crds, shared })

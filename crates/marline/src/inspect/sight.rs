@@ -6,7 +6,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::core::params::ListParams;
 use marline_controller::api::{Api, Error};
 use marline_plan::model::{Answers, Key, Kind, Object, Tag, View, World};
-use marline_plan::names;
+
+use crate::cluster;
 
 pub struct Sight {
     world: World,
@@ -27,7 +28,7 @@ impl Sight {
 
     /// The CSVs that are not copies.
     pub async fn list_csvs(&mut self, api: &Api, namespace: &str) -> Result<(), Error> {
-        self.list(api, Kind::CSV, namespace, ListParams::default().labels(&format!("!{}", names::COPIED_FROM))).await
+        self.list(api, Kind::CSV, namespace, cluster::original_csvs()).await
     }
 
     pub async fn read(&mut self, api: &Api, key: &Key) -> Result<(), Error> {
@@ -42,6 +43,12 @@ impl Sight {
             _ => api.get(key).await,
         };
         self.take(key.kind, &key.namespace, found)
+    }
+
+    /// Sets the time, after the reads, so that nothing read is from the future. It is the API server's: by a wrong
+    /// clock on this machine, a Lease would look abandoned or a certificate not yet valid.
+    pub async fn finish(&mut self, api: &Api) {
+        self.now = api.now().await;
     }
 
     fn take(

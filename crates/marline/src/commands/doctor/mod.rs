@@ -21,7 +21,7 @@ pub use self::checks::{Check, examine};
 use crate::cluster::{self, Connection, namespace_name};
 use crate::diagnostics::printable;
 use crate::inspect::{self, Health, Sight};
-use crate::output;
+use crate::output::{self, Format};
 
 /// Objects are read one after another, so a rotation or a rollout can pass between two reads and look like a fault.
 const LOOKS: usize = 3;
@@ -38,11 +38,6 @@ pub struct Args {
     /// Print for a program
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Json,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
@@ -95,8 +90,7 @@ async fn look(api: &Api, namespace: &str) -> Result<(Vec<Check>, Vec<String>)> {
         _ => {}
     }
     read_backends(api, &mut sight, namespace).await?;
-    // A certificate that was issued during the reads is not from the future.
-    sight.now = Timestamp::now();
+    sight.finish(api).await;
     Ok((examine(&sight, namespace), sight.unseen()))
 }
 

@@ -154,7 +154,11 @@ fn verify(
     }
     if now < chain.not_before {
         let message = format!("the certificate in {at} is not valid before {:.0}", chain.not_before);
-        return Err(Problem::fault("CertificateNotYetValid", message, "correct the clock here or at its issuer"));
+        return Err(Problem::fault(
+            "CertificateNotYetValid",
+            message,
+            "correct the API server's clock or its issuer's",
+        ));
     }
     Ok((chain, expires))
 }

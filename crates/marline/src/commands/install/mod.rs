@@ -82,8 +82,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         return Ok(());
     }
     if edits_csv {
-        // The status does not say which spec it is about, so the controller gets a moment to see the new one.
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        progress.after_an_edit().await;
     }
     let csv = progress.until_succeeded(&cluster.api, &key).await?;
     if let Some(old) = &replaces {

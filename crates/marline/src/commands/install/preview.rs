@@ -22,11 +22,9 @@ pub async fn show(api: &Api, installation: &Installation) -> Result<()> {
         _ => own,
     };
     let old = ClusterServiceVersion::deserialize(&installed).ok();
-    output::section("New permissions", &changes::permissions(old.as_ref(), &release.csv, steps));
-    output::section(
-        "Webhooks and CRD versions (+ added, - dropped, ~ changed)",
-        &changes::webhooks(old.as_ref(), &release.csv, steps),
-    );
+    for (heading, lines) in changes::sections(old.as_ref(), &release.csv, steps) {
+        output::section(heading, &lines);
+    }
 
     let installed = installed.is_object().then(|| Object::new(Kind::CSV, installed));
     for step in steps {

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use marline_plan::json::Json;
 use marline_plan::model::Object;
 
-/// Twice the Lease's time, since this clock is not the controller's.
+/// Twice the Lease's time, since the API server's clock is not the controller's.
 const SILENCE: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Debug, PartialEq)]

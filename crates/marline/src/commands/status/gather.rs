@@ -7,11 +7,11 @@ use marline_controller::api::Api;
 use marline_controller::olm;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind};
-use marline_plan::{names, secret};
+use marline_plan::names;
 
 use super::controller::Controller;
 use super::operator::{Operator, declared_deployments};
-use crate::cluster::explain;
+use crate::cluster::{self, explain};
 use crate::commands::doctor;
 use crate::inspect::Sight;
 
@@ -36,7 +36,7 @@ pub async fn for_table(api: &Api, sight: &mut Sight, namespace: &str) -> Result<
         sight.read(api, plan).await?;
     }
     certificates(api, sight, namespace).await?;
-    Ok(controller(api).await)
+    Ok(controller(api, sight).await)
 }
 
 /// What one operator's Subscription and CSVs point to.
@@ -84,8 +84,7 @@ pub async fn for_detail(api: &Api, sight: &mut Sight, wanted: &Wanted) -> Result
         }
         doctor::read_backends(api, sight, namespace).await?;
     }
-    sight.now = Timestamp::now();
-    Ok(controller(api).await)
+    Ok(controller(api, sight).await)
 }
 
 pub fn selects_namespaces(sight: &Sight, namespace: &str) -> bool {
@@ -93,14 +92,14 @@ pub fn selects_namespaces(sight: &Sight, namespace: &str) -> bool {
 }
 
 async fn certificates(api: &Api, sight: &mut Sight, namespace: &str) -> Result<()> {
-    let params = ListParams::default().labels(&format!("{}=true", names::MANAGED));
-    Ok(sight.list(api, Kind::SECRET, namespace, params.fields(&format!("type={}", secret::TYPE))).await?)
+    Ok(sight.list(api, Kind::SECRET, namespace, cluster::certificate_secrets()).await?)
 }
 
 /// Few users may read these, and the rest of the answer does not depend on them.
-async fn controller(api: &Api) -> Controller {
+async fn controller(api: &Api, sight: &mut Sight) -> Controller {
+    sight.finish(api).await;
     let lease = api.get(&Kind::LEASE.key(names::SYSTEM_NAMESPACE, names::MANAGER)).await.unwrap_or_default();
-    match Controller::holding(lease.as_ref(), Timestamp::now()) {
+    match Controller::holding(lease.as_ref(), sight.now) {
         Controller::Running => Controller::Running,
         _ if !olm::running(api).await.unwrap_or_default().is_empty() => Controller::Olm,
         other => other,

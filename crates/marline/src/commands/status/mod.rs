@@ -151,7 +151,7 @@ fn the_one<'a>(name: &str, sight: &'a Sight) -> Result<Operator<'a>> {
 
 fn for_programs(format: Option<Format>, value: Value) -> Option<String> {
     match format? {
-        Format::Json => Some(format!("{value:#}\n")),
+        Format::Json => Some(output::json_text(&value)),
         Format::Yaml => Some(to_yaml(&value)),
         Format::Wide => None,
     }

@@ -6,7 +6,7 @@ use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object};
 
 use crate::inspect::Sight;
-use crate::operators::answers_to;
+use crate::operators::{self, answers_to};
 
 pub struct Operator<'a> {
     pub subscription: Option<&'a Object>,
@@ -25,9 +25,7 @@ impl<'a> Operator<'a> {
 
         // A Subscription that names its CSV has the first claim. One that has not been seen yet goes by the package.
         let mut subscriptions = sight.all(Kind::SUBSCRIPTION);
-        let names_it = |subscription: &Object, csv: &Object| {
-            ["installedCSV", "currentCSV"].iter().any(|field| subscription["status"][field] == csv.name())
-        };
+        let names_it = |subscription: &Object, csv: &Object| subscription.follows(csv);
         let has_package = |subscription: &Object, csv: &Object| subscription["spec"]["name"] == package_of(csv);
         for claims in [names_it, has_package] {
             for operator in operators.iter_mut().filter(|operator| operator.subscription.is_none()) {
@@ -109,13 +107,7 @@ impl<'a> Operator<'a> {
 
     /// The CRDs that the newest CSV owns or requires.
     pub fn crds(&self) -> Vec<Key> {
-        let Some(csv) = self.newest() else { return Vec::new() };
-        let listed = ["owned", "required"].map(|side| csv["spec"]["customresourcedefinitions"][side].items());
-        let mut keys: Vec<_> = listed.into_iter().flatten().map(|crd| Kind::CRD.named(crd["name"].text())).collect();
-        keys.retain(|key| !key.name.is_empty());
-        keys.sort();
-        keys.dedup();
-        keys
+        operators::crds(self.newest(), &["owned", "required"])
     }
 
     /// The live objects of a kind that belong to one of its CSVs.

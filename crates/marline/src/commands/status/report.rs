@@ -1,7 +1,5 @@
 //! What is printed: a row for each operator, and the whole story of one.
 
-use std::io::Write;
-
 use anyhow::Result;
 use marline_pki::store::HASH_ANNOTATION;
 use marline_plan::json::Json;
@@ -17,6 +15,7 @@ use super::tree::{self, Node};
 use crate::commands::doctor;
 use crate::diagnostics::printable;
 use crate::inspect::{Health, Problem, Sight};
+use crate::output;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -114,13 +113,9 @@ pub fn table(rows: &[Row], with_namespace: bool, is_wide: bool) -> Result<String
     ];
     const NARROW: usize = 6;
     let columns = &COLUMNS[usize::from(!with_namespace)..if is_wide { COLUMNS.len() } else { NARROW }];
-    let mut table = tabwriter::TabWriter::new(Vec::new()).padding(3);
-    writeln!(table, "{}", columns.iter().map(|(heading, _)| *heading).collect::<Vec<_>>().join("\t"))?;
-    for row in rows {
-        let cells = columns.iter().map(|(_, cell)| printable(cell(row).as_deref().unwrap_or("-")));
-        writeln!(table, "{}", cells.collect::<Vec<_>>().join("\t"))?;
-    }
-    Ok(String::from_utf8(table.into_inner()?)?)
+    let headings = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
+    let cells = |row| columns.iter().map(|(_, cell)| cell(row).unwrap_or_else(|| "-".into())).collect();
+    output::table_text(&[headings].into_iter().chain(rows.iter().map(cells)).collect::<Vec<_>>())
 }
 
 /// Why what is shown may not be the whole truth.

@@ -1,114 +1,21 @@
-use std::time::Duration;
+//! Which catalog, channel and namespace a Subscription gets, and what must be written for it.
 
 use anyhow::{Context, Result, anyhow, bail};
 use bundle_schema::Range;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use marline_plan::install::{self, Request};
 use marline_plan::json::{self, Json};
 use marline_plan::model::{Kind, Object, View, Write};
 use marline_plan::{group, names};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Connection, namespace_name};
-use crate::packages;
-use crate::sources::RegistryArgs;
-use crate::waiting::{Progress, Timeout};
+use super::Args;
+use crate::cluster::Cluster;
 
 /// Where OLM's users, and `marline setup`, keep the operators that watch all namespaces.
 const SHARED_NAMESPACE: &str = "operators";
-/// For how long a CatalogSource is new, and by how much its packages may then trail its status.
-const NEW: SignedDuration = SignedDuration::from_mins(10);
-const LAG: SignedDuration = SignedDuration::from_secs(15);
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// The package, as marline search lists it
-    package: String,
-    /// The channel to follow [default: the package's default]
-    #[arg(long)]
-    channel: Option<String>,
-    /// The versions that may be installed, such as 1.2.3 or ">=1.2.0 <2.0.0"
-    #[arg(long = "version", value_name = "RANGE")]
-    range: Option<Range>,
-    /// Install and upgrade only after marline approve
-    #[arg(long)]
-    manual: bool,
-    /// The CatalogSource to take it from [default: the one with the highest priority]
-    #[arg(long, value_name = "NAME")]
-    source: Option<String>,
-    /// Where the global catalogs are, for a cluster that does not serve packagemanifests
-    #[arg(long, value_name = "NAMESPACE", default_value = names::CATALOG_NAMESPACE, value_parser = namespace_name)]
-    catalog_namespace: String,
-    /// The namespace to install into [default: the context's; in place of `default`, `operators` if that fits]
-    #[arg(short, long, value_parser = namespace_name)]
-    namespace: Option<String>,
-    /// A namespace for the operator to watch, if the namespace has no OperatorGroup yet [default: all, or else its own]
-    #[arg(long, value_name = "NAMESPACE", value_parser = namespace_name)]
-    target_namespace: Vec<String>,
-    /// Return when the operator serves or, with --manual, when it awaits approval
-    #[arg(long)]
-    wait: bool,
-    #[command(flatten)]
-    timeout: Timeout,
-    #[command(flatten)]
-    registries: RegistryArgs,
-}
-
-pub async fn run(args: Args, connection: &Connection) -> Result<()> {
-    let cluster = connection.open().await?;
-    let mut progress = Progress::start(args.timeout);
-    progress.doing("looking for the package");
-    let offers = offers(&args, &cluster, &mut progress).await?;
-    let mut snapshot = cluster.snapshot(&[Kind::NAMESPACE, Kind::OPERATOR_GROUP, Kind::SUBSCRIPTION]).await?;
-    let (subscription, writes) = snapshot.plan(|view| plan(&args, &offers, &cluster, view)).await??;
-
-    if writes.is_empty() {
-        progress.done(&format!("{} is up to date", subscription.key));
-    }
-    for write in &writes {
-        cluster.api.write(write).await.with_context(|| format!("cannot {write}"))?;
-        progress.done(&format!("{} {}d", write.key, write.verb()));
-    }
-    if !args.wait {
-        progress.done(&format!("marline status {} -n {} shows how far it is", args.package, subscription.namespace()));
-        return Ok(());
-    }
-    if writes.iter().any(|write| write.seen.is_some()) {
-        // The status does not say which spec it is about, so the controller gets a moment to see the new one.
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-    let outcome = progress.until_ready(&cluster.api, &subscription.key).await?;
-    progress.done(&outcome);
-    Ok(())
-}
-
-/// Just after `marline setup`, the catalog that has the package may still be on its way.
-async fn offers(args: &Args, cluster: &Cluster, progress: &mut Progress) -> Result<Vec<Value>> {
-    let (namespace, global) = (args.namespace.as_ref().unwrap_or(&cluster.namespace), &args.catalog_namespace);
-    // A standby, which may be the one to answer, can be a little behind the status that the leader wrote.
-    let is_arriving = |source: &Object| {
-        let (connection, now) = (&source["status"]["connectionState"], Timestamp::now());
-        let since = connection["lastConnect"].time().unwrap_or(source.created());
-        match connection["lastObservedState"].text() {
-            "CONNECTING" => true,
-            "TRANSIENT_FAILURE" => false,
-            _ => now < since + LAG && now < source.created() + NEW,
-        }
-    };
-    loop {
-        let error = match packages::offers(cluster, &args.registries, namespace, global, &args.package).await {
-            Ok(offers) => return Ok(offers),
-            Err(error) => error,
-        };
-        let sources = cluster.api.list(Kind::CATALOG_SOURCE, global, Default::default()).await.unwrap_or_default();
-        let Some(source) = sources.into_iter().find(is_arriving) else { return Err(error) };
-        progress.wait(format!("{} is not found yet, and {} is new", args.package, source.key)).await?;
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-}
 
 /// The Subscription, and the writes that make it and its place.
-fn plan(args: &Args, offers: &[Value], cluster: &Cluster, view: &View) -> Result<(Object, Vec<Write>)> {
+pub fn plan(args: &Args, offers: &[Value], cluster: &Cluster, view: &View) -> Result<(Object, Vec<Write>)> {
     let follower = |namespace: &str| {
         view.within(Kind::SUBSCRIPTION, namespace).into_iter().find(|live| live["spec"]["name"] == args.package)
     };
