@@ -36,7 +36,6 @@ async fn a_dry_run_with_no_verdict_holds_a_plan_up_and_a_clear_one_costs_few_wri
     let mark = cluster.audit().mark();
     Subscription::create(&cluster, "clear", "clear", json!({})).await.runs("1.0.0").await;
     let (writes, reads) = (mark.writes().unwrap(), mark.reads().unwrap());
-    println!("{:#?}", mark.requests().unwrap());
     let count = |resource: &str| writes.iter().filter(|write| write.resource == resource).count();
     assert!(count("installplans") <= 3 && count("subscriptions") <= 6, "{writes:#?}");
     assert_eq!(reads.iter().filter(|read| read.resource == "customresourcedefinitions").count(), 1, "{reads:#?}");
