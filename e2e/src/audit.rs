@@ -1,12 +1,15 @@
 //! The requests that marline's user made, as the API servers logged them.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use crate::process::read_log;
+/// An entry holds no bodies, and has about a kilobyte.
+const LONGEST_LINE: u64 = 1 << 18;
 
 /// The audit logs of all API servers.
 #[derive(Clone)]
@@ -21,22 +24,28 @@ impl Audit {
 
     /// Marks the present, so that the requests from now on can be read.
     pub fn mark(&self) -> Mark {
-        Mark { offsets: self.logs.iter().map(|log| (log.clone(), whole_lines(&read_log(log)).len())).collect() }
+        Mark { offsets: self.logs.iter().map(|log| (log.clone(), end_of_last_line(log).unwrap_or(0))).collect() }
     }
 }
 
 /// A point in the audit logs.
 pub struct Mark {
-    offsets: Vec<(PathBuf, usize)>,
+    offsets: Vec<(PathBuf, u64)>,
 }
 
 impl Mark {
     /// Every request since the mark, oldest first. A request is logged just after it is answered.
     pub fn requests(&self) -> Result<Vec<Request>> {
+        Self { offsets: self.offsets.clone() }.advance()
+    }
+
+    /// The same, and moves the mark past them.
+    pub(crate) fn advance(&mut self) -> Result<Vec<Request>> {
         let mut entries = Vec::new();
-        for (log, offset) in &self.offsets {
-            let text = read_log(log);
-            for line in whole_lines(&text).get(*offset..).context("the audit log was rotated")?.lines() {
+        for (log, offset) in &mut self.offsets {
+            let lines = whole_lines(log, *offset).with_context(|| format!("cannot read {}", log.display()))?;
+            *offset += lines.len() as u64;
+            for line in String::from_utf8_lossy(&lines).lines() {
                 entries.push(serde_json::from_str::<Entry>(line).context("cannot read the audit log")?);
             }
         }
@@ -46,24 +55,34 @@ impl Mark {
 
     /// The writes since the mark, refused ones included, apart from those to Leases.
     pub fn writes(&self) -> Result<Vec<Request>> {
-        self.with_verbs(&["create", "update", "patch", "delete", "deletecollection"])
+        Ok(self.requests()?.into_iter().filter(Request::is_write).collect())
     }
 
     /// The reads since the mark, apart from watches and those of Leases.
     pub fn reads(&self) -> Result<Vec<Request>> {
-        self.with_verbs(&["get", "list"])
-    }
-
-    fn with_verbs(&self, verbs: &[&str]) -> Result<Vec<Request>> {
-        let mut requests = self.requests()?;
-        requests.retain(|request| verbs.contains(&request.verb.as_str()) && request.resource != "leases");
-        Ok(requests)
+        Ok(self.requests()?.into_iter().filter(Request::is_read).collect())
     }
 }
 
+fn end_of_last_line(log: &Path) -> io::Result<u64> {
+    let tail = fs::metadata(log)?.len().saturating_sub(LONGEST_LINE);
+    Ok(tail + whole_lines(log, tail)?.len() as u64)
+}
+
 /// Leaves out a last line that is still being written.
-fn whole_lines(text: &str) -> &str {
-    &text[..text.rfind('\n').map_or(0, |newline| newline + 1)]
+fn whole_lines(log: &Path, offset: u64) -> io::Result<Vec<u8>> {
+    let mut file = match File::open(log) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        file => file?,
+    };
+    if file.metadata()?.len() < offset {
+        return Err(io::Error::other("the audit log was rotated"));
+    }
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_to_end(&mut bytes)?;
+    bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |newline| newline + 1));
+    Ok(bytes)
 }
 
 /// One request. Parts that it does not have are empty.
@@ -77,6 +96,20 @@ pub struct Request {
     pub name: String,
     pub uri: String,
     pub code: u16,
+}
+
+impl Request {
+    pub(crate) fn is_write(&self) -> bool {
+        self.counts_as(&["create", "update", "patch", "delete", "deletecollection"])
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        self.counts_as(&["get", "list"])
+    }
+
+    fn counts_as(&self, verbs: &[&str]) -> bool {
+        verbs.contains(&self.verb.as_str()) && self.resource != "leases"
+    }
 }
 
 /// One line each, since requests are read by the dozen in failed assertions.

@@ -24,9 +24,8 @@ enum Command {
     },
     /// Install the real bundles in MARLINE_CORPUS, and compare the results with OLM's
     Corpus(corpus::Args),
-    /// Measure speed and memory
-    #[command(subcommand)]
-    Bench(bench::Benchmark),
+    /// Measure speed, requests and memory: every row of the table, or the one that is named
+    Bench(bench::Args),
     /// Run the sample operator, as the cluster's pods do
     SampleOperator(sample_operator::Args),
     /// Run a program until it ends or standard input closes
@@ -44,7 +43,7 @@ fn main() -> Result<ExitCode> {
     }
     match Command::parse() {
         Command::Demo { keep } => block_on(demo::run(keep))??,
-        Command::Bench(benchmark) => bench::run(benchmark)?,
+        Command::Bench(args) => bench::run_command(args)?,
         Command::Corpus(args) => block_on(corpus::run(args))??,
         Command::Up { api_servers } => block_on(up(api_servers.into()))??,
         Command::SampleOperator(args) => block_on(sample_operator::run(args))??,

@@ -65,6 +65,19 @@ impl Marline {
     pub async fn restart_and_wait(&mut self) -> Result<()> {
         let logged = self.log().len();
         self.restart()?;
+        self.started_after(logged).await
+    }
+
+    pub(crate) fn process_id(&self) -> Result<u32> {
+        self.process.program_id()
+    }
+
+    /// Returns once it has seen the whole cluster.
+    pub(crate) async fn started(&self) -> Result<()> {
+        self.started_after(0).await
+    }
+
+    async fn started_after(&self, logged: usize) -> Result<()> {
         wait_for("marline to start", PATIENCE, async || self.log()[logged..].contains("watching the cluster")).await
     }
 

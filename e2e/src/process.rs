@@ -66,6 +66,14 @@ impl Process {
         self.0.wait().ok();
     }
 
+    /// The ID of the program that the supervisor runs.
+    pub fn program_id(&self) -> Result<u32> {
+        let parent = format!("\nPPid:\t{}\n", self.0.id());
+        let is_child = |id: &u32| fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|s| s.contains(&parent));
+        let mut ids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        ids.find(is_child).context("the program is not running")
+    }
+
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.0.try_wait().expect("a process can wait for its own child")
     }

@@ -1,17 +1,17 @@
 //! How long a large catalog takes to load and to resolve from, and how much memory it needs.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use bundle_schema::catalog::{self, Catalog};
 use bundle_schema::yaml;
 use marline_resolve::{Problem, Source, SourceId, Want};
 
-use super::synthetic;
+use super::{synthetic, usage};
 
 const PACKAGES: f64 = 500.0;
 
@@ -106,9 +106,6 @@ fn measure_resolving(catalog: &Catalog) -> Result<()> {
     Ok(())
 }
 
-/// A figure of this process, in MiB.
 fn memory(key: &str) -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let kib = status.lines().find(|line| line.starts_with(key)).and_then(|line| line.split_whitespace().nth(1));
-    Ok(kib.with_context(|| format!("the process's status has no {key}"))?.parse::<f64>()? / 1024.0)
+    usage::memory(std::process::id(), key)
 }

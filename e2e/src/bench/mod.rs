@@ -1,18 +1,34 @@
 //! Benchmarks. Their figures mean something only in a release build.
 
+mod bystander;
 pub mod catalog;
+mod command;
+mod corpus;
+mod fleet;
+mod floor;
+mod global;
+mod installs;
+mod plot;
+mod progress;
+mod results;
+mod stage;
 pub mod subscribe;
 pub mod synthetic;
+mod table;
+mod usage;
 
 use anyhow::Result;
 
+pub use self::command::{Args, run_command};
+pub use self::installs::{Setup, measure as installs};
+pub use self::results::{Cost, Floor, Installs};
 use crate::block_on;
 
 #[derive(clap::Subcommand)]
 pub enum Benchmark {
     /// Load a generated catalog as JSON and as YAML, and resolve each of its packages
     Catalog(catalog::Args),
-    /// Time Subscriptions until their CSVs exist, with a local cluster and registry
+    /// Time Subscriptions until their CSVs exist and succeed, with a local cluster and registry
     Subscribe(subscribe::Args),
 }
 

@@ -1,14 +1,15 @@
-//! From a new Subscription to its CSV, on the real control plane and registry.
+//! From a new Subscription until its CSV has succeeded, on the real control plane.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{Cluster, Options, PATIENCE, Registry, SampleBundle, SampleCatalog, kind, wait_for};
-
-const POLL: Duration = Duration::from_millis(10);
-const API_VERSION: &str = "operators.coreos.com/v1alpha1";
+use super::fleet::{self, Operator, Shape};
+use super::progress::{Progress, Status};
+use super::results::{Spread, Subscription};
+use super::stage::{self, Stage};
+use crate::{GrpcCatalog, PATIENCE, Registry, SampleCatalog, kind, wait_for};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,59 +18,65 @@ pub struct Args {
     runs: u8,
 }
 
+/// With the catalog and the bundles as images in a registry.
 pub async fn run(Args { runs }: Args) -> Result<()> {
     let registry = Registry::start().await?.context("this benchmark needs docker-registry")?;
-    let names: Vec<_> = (0..runs).map(|run| format!("run{run}")).collect();
+    let operators = fleet::fleet(runs.into(), Shape::OwnNamespace);
     let mut catalog = SampleCatalog::new();
-    for bundle in names.iter().map(|name| SampleBundle::new(name)) {
-        catalog = catalog.by_image(&bundle, &registry.push_bundle(&bundle, &format!("{}:1", bundle.package())).await?);
+    for Operator { bundle, .. } in &operators {
+        catalog = catalog.by_image(bundle, &registry.push_bundle(bundle, &format!("{}:1", bundle.package())).await?);
     }
-    let image = registry.push_catalog(&catalog, "catalog:1").await?;
+    let source = json!({ "sourceType": "grpc", "image": registry.push_catalog(&catalog, "catalog:1").await? });
+    let measured = measure(&operators, source, &[&format!("--insecure-registry={}", registry.host())]).await?;
 
-    let cluster = Cluster::start_with(Options { max_lag: Duration::ZERO, ..Options::default() }).await?;
-    let _controller = cluster.start_controller(&[&format!("--insecure-registry={}", registry.host())])?;
-    create(&cluster, API_VERSION, "CatalogSource", "olm", json!({ "sourceType": "grpc", "image": image })).await?;
-    let is_read = async || {
-        let source = cluster.namespaced(kind::CATALOG_SOURCE, "olm").get("main").await;
-        source.is_ok_and(|source| source["status"]["connectionState"]["lastObservedState"] == "READY")
-    };
-    wait_for("the catalog to be read", PATIENCE, is_read).await?;
-
-    let mut times = Vec::new();
-    for name in &names {
-        create(&cluster, "operators.coreos.com/v1", "OperatorGroup", name, json!({})).await?;
-        cluster.quiet_for(Duration::from_secs(1)).await?;
-        times.push(subscribe(&cluster, name).await?);
+    for (end, seconds) in [("CSV created", &measured.until_created), ("Succeeded", &measured.until_succeeded)] {
+        let times: Vec<_> = seconds.iter().copied().map(Duration::from_secs_f64).collect();
+        let Spread { median, worst } = Spread::of(seconds);
+        println!("From Subscription to {end}, in order: {times:.0?}");
+        println!("Median {:.0?}, worst {:.0?}", Duration::from_secs_f64(median), Duration::from_secs_f64(worst));
     }
-    println!("From Subscription to CSV created, in order: {times:.0?}");
-    times.sort();
-    println!("Median {:.0?}, worst {:.0?}", times[times.len() / 2], times[times.len() - 1]);
+    println!("Writes, in order: {:.0?}", measured.writes);
     Ok(())
 }
 
-/// Returns the time until the CSV exists, once the operator serves.
-async fn subscribe(cluster: &Cluster, name: &str) -> Result<Duration> {
-    let (csvs, csv) = (cluster.namespaced(kind::CSV, name), SampleBundle::new(name).csv_name().to_owned());
-    let spec = json!({ "name": format!("{name}-operator"), "source": "main", "sourceNamespace": "olm" });
-    let subscriptions = cluster.namespaced(kind::SUBSCRIPTION, name);
-    let started = Instant::now();
-    subscriptions.create(&object(API_VERSION, "Subscription", name, spec)).await?;
-    while csvs.find(&csv).await?.is_none() {
-        ensure!(started.elapsed() < PATIENCE, "{csv} was not created");
-        tokio::time::sleep(POLL).await;
+/// With the bundles inline, from a gRPC server.
+pub(super) async fn inline(runs: usize) -> Result<Subscription> {
+    let operators = fleet::fleet(runs, Shape::OwnNamespace);
+    let catalog = operators.iter().fold(SampleCatalog::new(), |catalog, operator| catalog.inline(&operator.bundle));
+    let server = GrpcCatalog::serve(&catalog).await?;
+    measure(&operators, json!({ "sourceType": "grpc", "address": server.address() }), &[]).await
+}
+
+async fn measure(operators: &[Operator], source: Value, flags: &[&str]) -> Result<Subscription> {
+    let cluster = stage::start_cluster().await?;
+    fleet::for_each(operators, |operator| operator.make_room(&cluster)).await?;
+    cluster.create_namespace("olm").await?;
+    let sources = cluster.namespaced(kind::CATALOG_SOURCE, "olm");
+    sources.create(&object("CatalogSource", source)).await?;
+    let stage = Stage::on(cluster, flags).await?;
+    let is_ready = |source: Value| source["status"]["connectionState"]["lastObservedState"] == "READY";
+    wait_for("the catalog to be read", PATIENCE, async || sources.get("main").await.is_ok_and(is_ready)).await?;
+
+    let mut measured = Subscription::default();
+    for Operator { name, bundle, .. } in operators {
+        let created = Progress::watch(&stage.cluster, kind::CSV, Some(name), |_| true).await?;
+        let succeeded = Progress::watch(&stage.cluster, kind::CSV, Some(name), Status::has_succeeded).await?;
+        let spec = json!({ "name": bundle.package(), "source": "main", "sourceNamespace": "olm" });
+        let work = async {
+            let started = Instant::now();
+            stage.cluster.namespaced(kind::SUBSCRIPTION, name).create(&object("Subscription", spec)).await?;
+            created.reaches(1).await?;
+            measured.until_created.push(started.elapsed().as_secs_f64());
+            succeeded.reaches(1).await
+        };
+        let (cost, _) = stage.measure(work).await?;
+        measured.until_succeeded.push(cost.seconds);
+        measured.writes.push(cost.writes as f64);
+        measured.requests = cost.requests;
     }
-    let time = started.elapsed();
-    let is_ready = async || subscriptions.get("main").await.is_ok_and(|live| crate::has_condition(&live, "Ready"));
-    wait_for("the operator to serve", PATIENCE, is_ready).await?;
-    Ok(time)
+    Ok(measured)
 }
 
-fn object(api_version: &str, kind: &str, namespace: &str, spec: Value) -> Value {
-    let metadata = json!({ "name": "main", "namespace": namespace });
-    json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec })
-}
-
-async fn create(cluster: &Cluster, api_version: &str, kind: &str, namespace: &str, spec: Value) -> Result<()> {
-    cluster.create_namespace(namespace).await?;
-    cluster.apply(&object(api_version, kind, namespace, spec)).await.map(drop)
+fn object(kind: &str, spec: Value) -> Value {
+    json!({ "apiVersion": "operators.coreos.com/v1alpha1", "kind": kind, "metadata": { "name": "main" }, "spec": spec })
 }

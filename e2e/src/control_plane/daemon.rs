@@ -48,6 +48,10 @@ impl Daemon {
         become_ready(process, is_ready).await.with_context(|| format!("no restart:\n{}", log_tail(&self.log, 15)))
     }
 
+    pub async fn process_id(&self) -> Result<u32> {
+        self.running.lock().await.0.program_id()
+    }
+
     /// Like [`Daemon::start`], for a program that listens on a port, which is returned.
     pub async fn listen<A: Attempt>(
         program: &Path,

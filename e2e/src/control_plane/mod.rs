@@ -44,15 +44,15 @@ pub(crate) enum Contents {
 
 /// Fields are dropped in order, so each program ends before the one that it depends on.
 pub(crate) struct ControlPlane {
-    _controller_manager: Daemon,
+    pub controller_manager: Daemon,
     pub api_servers: Vec<ApiServer>,
-    etcd: Daemon,
+    pub etcd: Daemon,
     etcd_port: u16,
     pub marline: Access,
 }
 
 pub(crate) struct ApiServer {
-    daemon: Daemon,
+    pub daemon: Daemon,
     pub admin: Access,
     pub audit_log: PathBuf,
 }
@@ -73,7 +73,7 @@ impl ControlPlane {
         let controller_manager = launcher.controller_manager(admin, options.controller_identity).await?;
 
         let marline = admin.with_token(&launcher.config.tokens.marline);
-        Ok(Self { _controller_manager: controller_manager, api_servers, etcd, etcd_port, marline })
+        Ok(Self { controller_manager, api_servers, etcd, etcd_port, marline })
     }
 
     /// The administrator's way to the first API server.
@@ -112,6 +112,8 @@ impl Launcher<'_> {
                 format!("--secure-port={port}"),
                 format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
                 format!("--audit-log-path={}", audit_log.display()),
+                // In megabytes. A benchmark's log can pass the default, at which it would be rotated.
+                "--audit-log-maxsize=4096".to_owned(),
             ];
             [&self.config.api_server_flags[..], &own].concat()
         };

@@ -1,6 +1,6 @@
 //! Real, published bundles on the local cluster. Their images cannot run here, so the node marks their pods ready.
 
-mod index;
+pub(crate) mod index;
 mod snapshot;
 
 use std::path::PathBuf;

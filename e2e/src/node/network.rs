@@ -7,6 +7,7 @@ use futures::channel::mpsc::{self, UnboundedReceiver};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::runtime::reflector::ObjectRef;
 use kube::runtime::reflector::store::{Store, Writer};
 use kube::runtime::watcher::Event;
 use kube::{Client, ResourceExt};
@@ -93,6 +94,10 @@ impl Network {
 
     pub fn pod(&self, uid: &str) -> Option<Arc<Pod>> {
         self.pods.find(|pod| pod.metadata.uid.as_deref() == Some(uid))
+    }
+
+    pub fn has(&self, pod: &Pod) -> bool {
+        self.pods.get(&ObjectRef::from_obj(pod)).is_some_and(|live| live.metadata.uid == pod.metadata.uid)
     }
 
     pub fn sends_traffic_to(&self, uid: &str) -> bool {

@@ -171,7 +171,7 @@ impl PodWorker {
 
     /// Repeats a write until it succeeds or is moot. A webhook on pods may refuse it for a while.
     async fn persist<T, F: Future<Output = kube::Result<T>>>(&self, write: impl Fn() -> F) {
-        while self.context.current.pod(&self.uid).is_some() {
+        while self.context.current.has(&self.pod) {
             match write().await.map(drop) {
                 Ok(()) => return,
                 Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => return,

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is what makes a cluster print its state")]
 
 mod api_services;
+mod benchmark;
 mod catalogs;
 mod corpus;
 mod deploy;

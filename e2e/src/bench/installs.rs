@@ -1,0 +1,64 @@
+//! Many CSVs at once, each in a namespace of its own.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::fleet::{self, Operator, Shape};
+use super::floor::Outcome;
+use super::progress::{Progress, Status};
+use super::results::{self, Cost, Floor, Idle, Installs};
+use super::stage::{self, Stage};
+use crate::{Request, kind};
+
+pub struct Setup {
+    pub operators: usize,
+    pub with_crds: bool,
+    /// The floor is measured with each of these numbers of requests at a time, and the fastest counts.
+    pub floor_concurrency: Vec<usize>,
+}
+
+/// From the first CSV's creation until all have succeeded, and then the floor of the same.
+pub async fn measure(setup: &Setup) -> Result<Installs> {
+    let operators =
+        fleet::fleet(setup.operators, if setup.with_crds { Shape::OwnNamespace } else { Shape::WithoutCrd });
+    let stage = Stage::prepare(&operators, 0).await?;
+    let (marline, requests) = install(&stage, &operators).await?;
+    if setup.floor_concurrency.is_empty() {
+        return Ok(Installs { marline, floor: None });
+    }
+    let outcome = Outcome::read(&stage.cluster, &requests).await?;
+    drop(stage);
+
+    let mut floors: Vec<Floor> = Vec::new();
+    for concurrency in &setup.floor_concurrency {
+        let floor = outcome.write_again(Stage::prepare(&operators, 0).await?, operators.len(), *concurrency).await?;
+        eprintln!("  the floor takes {:.2} s with {concurrency} requests at a time", floor.seconds);
+        floors.push(floor);
+    }
+    Ok(Installs { marline, floor: floors.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)) })
+}
+
+/// The requests in the time after such an install. Other clusters may start once that time has begun.
+pub async fn idle(operators: usize, seconds: u64) -> Result<Idle> {
+    let fleet = fleet::fleet(operators, Shape::OwnNamespace);
+    let mut stage = Stage::prepare(&fleet, 0).await?;
+    install(&stage, &fleet).await?;
+    stage.cluster.give_up_turn();
+
+    let (mark, cpu_before) = (stage.cluster.audit().mark(), stage.cpu()?);
+    tokio::time::sleep(Duration::from_secs(seconds)).await;
+    // A controller that has ended would make no requests either.
+    anyhow::ensure!(stage.controller.is_running(), "marline ended:\n{}", stage.controller.log());
+    let requests = results::breakdown(&stage::counted(mark.requests()?));
+    Ok(Idle { operators, seconds, cpu: stage.cpu()? - cpu_before, requests })
+}
+
+async fn install(stage: &Stage, operators: &[Operator]) -> Result<(Cost, Vec<Request>)> {
+    let succeeded = Progress::watch(&stage.cluster, kind::CSV, None, Status::has_succeeded).await?;
+    let work = async {
+        fleet::for_each(operators, |operator| operator.create_csv(&stage.cluster)).await?;
+        succeeded.reaches(operators.len()).await
+    };
+    stage.measure(work).await
+}
