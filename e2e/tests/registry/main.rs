@@ -7,4 +7,5 @@ mod credentials;
 mod faults;
 mod grpc;
 mod images;
+mod limits;
 mod support;
