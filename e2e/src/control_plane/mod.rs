@@ -3,7 +3,9 @@
 mod access;
 mod config;
 mod daemon;
+mod etcd;
 mod outages;
+mod seed;
 
 use std::path::PathBuf;
 
@@ -63,12 +65,14 @@ impl ControlPlane {
         let launcher = Launcher { programs, dir, config };
 
         let (etcd, etcd_port) = launcher.etcd().await?;
+        let needs_manifests = contents == Contents::CrdsAndRbac && !seed::plant(etcd_port).await?;
         let api_servers = (0..options.api_servers).map(|index| launcher.api_server(index, etcd_port));
         let api_servers = try_join_all(api_servers).await?;
         let admin = &api_servers[0].admin;
-        if contents == Contents::CrdsAndRbac {
+        if needs_manifests {
             // The garbage collector looks for new kinds only every 30 s, so these must precede it.
             manifests::apply(&admin.client().await?).await?;
+            seed::remember(etcd_port).await?;
         }
         let controller_manager = launcher.controller_manager(admin, options.controller_identity).await?;
 

@@ -3,12 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use http::header::HOST;
-use hyper_util::rt::TokioIo;
+use anyhow::Result;
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::etcd;
 use crate::{Cluster, PATIENCE, probe, wait_for};
 
 /// From the kill until `/readyz` passed again, which is when a load balancer would send requests.
@@ -47,13 +46,7 @@ impl Cluster {
 
     /// Makes etcd forget its history before a `resourceVersion`.
     pub async fn compact_etcd(&self, revision: &str) -> Result<()> {
-        let stream = TokioIo::new(probe::connect(self.control_plane.etcd_port).await?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-        tokio::spawn(connection);
-        let body = json!({ "revision": revision, "physical": true }).to_string();
-        let request = http::Request::post("/v3/kv/compaction").header(HOST, "127.0.0.1").body(body)?;
-        let status = sender.send_request(request).await.context("cannot reach etcd")?.status();
-        ensure!(status.is_success(), "etcd answered the compaction with {status}");
-        Ok(())
+        let body = json!({ "revision": revision, "physical": true });
+        etcd::call(self.control_plane.etcd_port, "kv/compaction", &body).await.map(drop)
     }
 }
