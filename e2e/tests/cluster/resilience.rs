@@ -48,6 +48,7 @@ async fn a_standby_takes_over_from_a_leader_that_is_terminated_killed_or_paused(
 
     let mut second = standby(&cluster).await;
     let old = begin_rotation(&operator).await;
+    assert!(!second.log().contains("ClusterServiceVersion"), "the standby wrote: {}", second.log());
     let signalled = Instant::now();
     let (status, after_term) = tokio::join!(first.terminate(), takes_over(&second, signalled));
     assert!(status.unwrap().success() && after_term < SLACK, "{after_term:?}");

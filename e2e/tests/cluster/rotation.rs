@@ -28,16 +28,16 @@ async fn only_the_serving_ca_is_trusted(operator: &Installed<'_>) {
 }
 
 #[tokio::test]
-async fn unattended_rotations_fail_no_request_with_two_api_servers_and_marline_killed() {
+async fn requested_and_unattended_rotations_fail_no_request_with_two_api_servers_and_marline_killed() {
     let (cluster, mut controller) = start_with(with_restarts(2), &SHORT_LIVED).await;
     let operator = install(&cluster, "rotating").await;
     let traffic = operator.traffic().await.unwrap();
 
     let rotations = async {
-        let mut hash = operator.ca_hash().await.unwrap();
-        for _ in 0..3 {
-            hash = operator.rotated_from(&hash).await.unwrap();
-        }
+        operator.rotate().await.unwrap();
+        let hash = operator.rotate().await.unwrap();
+        // Nobody asks for the third. It differs only in what starts it, and takes 40 s to fall due.
+        operator.rotated_from(&hash).await.unwrap();
     };
     let kills = async {
         for millis in [2300, 1700, 3100].into_iter().cycle() {
@@ -184,19 +184,4 @@ async fn a_rival_injector_is_named_and_serve_waits_for_it() {
     let csvs = operator.objects(kind::CSV);
     until(&csvs, operator.bundle.csv_name(), PATIENCE, |csv| !csv["status"]["message"].to_string().contains("e2e"))
         .await;
-}
-
-#[tokio::test]
-async fn one_controller_leads_and_a_standby_takes_over_when_it_stops() {
-    let cluster = e2e::Cluster::start().await.unwrap();
-    let mut leader = cluster.start_controller(&["--settle=1s"]).unwrap();
-    let operator = install(&cluster, "led").await;
-    let standby = cluster.start_controller(&["--settle=1s"]).unwrap();
-    eventually("the standby to wait", PATIENCE, async || standby.log().contains("standing by")).await;
-    operator.rotate().await.unwrap();
-    assert!(!standby.log().contains("ClusterServiceVersion"), "{}", standby.log());
-
-    assert!(leader.terminate().await.unwrap().success());
-    eventually("the standby to lead", REPAIR_TIME, async || standby.log().contains("leading as")).await;
-    operator.rotate().await.unwrap();
 }
