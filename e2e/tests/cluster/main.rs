@@ -9,6 +9,7 @@ mod corpus;
 mod deploy;
 mod doctor;
 mod drift;
+mod fairness;
 mod getting_started;
 mod groups;
 mod hand_wired;
