@@ -123,20 +123,23 @@ impl Installed<'_> {
     }
 
     pub async fn ca_hash(&self) -> Result<String> {
-        Ok(self.secret().await?["metadata"]["annotations"]["olmcahash"]
-            .as_str()
-            .context("the Secret has no olmcahash")?
-            .to_owned())
+        ca_hash_of(&self.secret().await?)
+    }
+
+    /// The hash of the CA that is served. Fails while the Secret holds another too, as during a rotation.
+    pub(crate) async fn settled_ca_hash(&self) -> Result<String> {
+        let secret = self.secret().await?;
+        let keys: Vec<_> = secret["data"].as_object().into_iter().flatten().map(|(key, _)| key).collect();
+        ensure!(keys.len() == 3, "the Secret has {keys:?}");
+        ca_hash_of(&secret)
     }
 
     /// Waits until a CA other than `old` is served, and is the only one left in the Secret.
     pub async fn rotated_from(&self, old: &str) -> Result<String> {
         let look = async || {
-            let secret = self.secret().await?;
-            let hash = secret["metadata"]["annotations"]["olmcahash"].as_str().unwrap_or(old);
-            let keys: Vec<_> = secret["data"].as_object().into_iter().flatten().map(|(key, _)| key).collect();
-            ensure!(hash != old && keys.len() == 3, "the Secret has {keys:?}");
-            Ok(hash.to_owned())
+            let hash = self.settled_ca_hash().await?;
+            ensure!(hash != old, "the old CA is still served");
+            Ok(hash)
         };
         wait_for("the rotation to end", PATIENCE, look).await
     }
@@ -146,4 +149,8 @@ impl Installed<'_> {
         self.run(&["certs", "rotate"]).await?.succeeded()?;
         self.rotated_from(&old).await
     }
+}
+
+fn ca_hash_of(secret: &Value) -> Result<String> {
+    Ok(secret["metadata"]["annotations"]["olmcahash"].as_str().context("the Secret has no olmcahash")?.to_owned())
 }

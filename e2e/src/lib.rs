@@ -32,6 +32,7 @@ mod sample_bundle;
 mod sample_catalog;
 pub mod sample_operator;
 mod serving_cert;
+pub mod soak;
 pub mod supervisor;
 mod traffic;
 mod wait;

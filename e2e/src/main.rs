@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use e2e::{Cluster, Options, bench, block_on, corpus, demo, sample_operator, supervisor};
+use e2e::{Cluster, Options, bench, block_on, corpus, demo, sample_operator, soak, supervisor};
 
 /// A real Kubernetes control plane on loopback.
 #[derive(Parser)]
@@ -26,6 +26,8 @@ enum Command {
     Corpus(corpus::Args),
     /// Measure speed, requests and memory: every row of the table, or the one that is named
     Bench(bench::Args),
+    /// Keep many operators rotating and upgrading under load, and kill marline now and then
+    Soak(soak::Args),
     /// Run the sample operator, as the cluster's pods do
     SampleOperator(sample_operator::Args),
     /// Run a program until it ends or standard input closes
@@ -45,6 +47,7 @@ fn main() -> Result<ExitCode> {
         Command::Demo { keep } => block_on(demo::run(keep))??,
         Command::Bench(args) => bench::run_command(args)?,
         Command::Corpus(args) => block_on(corpus::run(args))??,
+        Command::Soak(args) => block_on(soak::run(args))??,
         Command::Up { api_servers } => block_on(up(api_servers.into()))??,
         Command::SampleOperator(args) => block_on(sample_operator::run(args))??,
         Command::Supervise(args) => return block_on(supervisor::supervise(args))?,

@@ -15,7 +15,7 @@ mod stage;
 pub mod subscribe;
 pub mod synthetic;
 mod table;
-mod usage;
+pub(crate) mod usage;
 
 use anyhow::Result;
 
