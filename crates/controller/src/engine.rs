@@ -5,9 +5,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
-use kube::runtime::watcher::Event;
 use marline_pki::Policy;
 use marline_plan::model::{Interest, Kind};
 use marline_subscription::Supplies;
@@ -17,6 +15,7 @@ use tracing::info;
 
 use crate::api::Api;
 use crate::cache::Cache;
+use crate::feed::feed;
 use crate::history::History;
 use crate::job::Job;
 use crate::lanes::Lane;
@@ -25,7 +24,7 @@ use crate::metrics::{Metrics, Tally};
 use crate::reconcile::reconcile;
 use crate::schedule::Schedule;
 use crate::supply::{self, Orders};
-use crate::watch::{SOURCES, Source};
+use crate::watch::SOURCES;
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 
@@ -56,7 +55,7 @@ pub struct State {
     pub supplies: Supplies,
     pub orders: Orders,
     pub tally: Tally,
-    listed: Vec<Kind>,
+    pub listed: Vec<Kind>,
 }
 
 impl Engine {
@@ -87,7 +86,7 @@ impl Engine {
 }
 
 impl State {
-    fn has_listed_all(&self) -> bool {
+    pub fn has_listed_all(&self) -> bool {
         self.listed.len() == SOURCES.len()
     }
 
@@ -151,45 +150,6 @@ pub async fn run(setup: &Setup) -> Infallible {
                     std::panic::resume_unwind(panic);
                 }
             }
-        }
-    }
-}
-
-async fn feed(engine: Arc<Engine>, kind: Kind, namespace: String) {
-    let source = SOURCES
-        .into_iter()
-        .find(|source| source.kind == kind)
-        .unwrap_or(Source { namespace: &namespace, ..Source::all(kind) });
-    let mut events = source.follow_unread(&engine.api);
-    // Planners see what a list changes all at once. Before they start, nothing need be held back.
-    let mut changed = Vec::new();
-    while let Some(event) = events.next().await {
-        match event {
-            Event::Init => {
-                changed.clear();
-                engine.state().cache.begin_list(kind, &namespace);
-            }
-            Event::InitApply(listed) if engine.state().cache.confirm(&listed.key, listed.revision) => {}
-            Event::InitApply(listed) if engine.state().has_listed_all() => changed.push(listed.cached()),
-            Event::InitApply(listed) => engine.learn(|cache| cache.upsert_listed(listed.cached())),
-            Event::InitDone => {
-                engine.learn(|cache| {
-                    let changed = std::mem::take(&mut changed).into_iter();
-                    let mut touched: Vec<_> = changed.flat_map(|object| cache.upsert_listed(object)).collect();
-                    touched.extend(cache.end_list(kind, &namespace));
-                    touched.extend((kind == Kind::POD).then(|| cache.world.learn_pods(&namespace)));
-                    touched
-                });
-                let mut state = engine.state();
-                if kind != Kind::POD && !state.listed.contains(&kind) {
-                    state.listed.push(kind);
-                    engine.changed.notify_one();
-                }
-            }
-            // Such as the echo of marline's own write.
-            Event::Apply(seen) if !engine.state().cache.is_news(&seen.key, seen.revision) => {}
-            Event::Apply(seen) => engine.learn(|cache| cache.upsert(seen.cached())),
-            Event::Delete(gone) => engine.learn(|cache| cache.remove(&gone.key, gone.revision)),
         }
     }
 }

@@ -12,6 +12,7 @@ pub mod api;
 mod cache;
 mod decode;
 mod engine;
+mod feed;
 pub mod health;
 mod history;
 mod job;

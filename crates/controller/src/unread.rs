@@ -18,6 +18,11 @@ pub struct Unread {
 }
 
 impl Unread {
+    pub fn is_large_aggregated_role(&self) -> bool {
+        let text = self.text.get();
+        self.key.kind == Kind::CLUSTER_ROLE && text.len() > 8192 && text.contains(r#""aggregationRule":"#)
+    }
+
     pub fn cached(&self) -> Object {
         decode::cached(self.key.kind, self.text.get())
     }

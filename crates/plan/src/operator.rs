@@ -30,6 +30,8 @@ const COMPONENT_KINDS: [Kind; 17] = [
 
 /// An install changes its components many times in its first seconds. The list is written once they are over.
 const INSTALL_TIME: SignedDuration = SignedDuration::from_secs(10);
+/// A Subscription reports its CSV's success a moment later.
+const LEAST_INSTALL_TIME: SignedDuration = SignedDuration::from_secs(2);
 
 pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
@@ -42,8 +44,9 @@ pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
         plan.writes.extend(live.and_then(Write::delete));
         return plan;
     }
-    let installing = components.iter().filter(|csv| csv.key.kind == Kind::CSV && csv["status"]["phase"] != "Succeeded");
-    if installing.map(|csv| csv.created() + INSTALL_TIME).max().is_some_and(|until| !plan.has_come(until, now)) {
+    let time = |csv: &Object| if csv["status"]["phase"] == "Succeeded" { LEAST_INSTALL_TIME } else { INSTALL_TIME };
+    let csvs = components.iter().filter(|component| component.key.kind == Kind::CSV);
+    if csvs.map(|csv| csv.created() + time(csv)).max().is_some_and(|until| !plan.has_come(until, now)) {
         return plan;
     }
 

@@ -12,6 +12,7 @@ mod converge;
 mod conversion;
 mod departure;
 mod grants;
+mod health;
 mod leftovers;
 pub mod lineage;
 mod ownership;

@@ -13,6 +13,7 @@ pub use self::membership::{Membership, Targets, scoped_account, scoped_user, sol
 use crate::json::{self, Json};
 use crate::model::{Action, Key, Kind, Object, Plan, Tag, View, Write};
 use crate::render::{Owner, user_roles};
+use crate::status::Verdict;
 use crate::{drift, names, status};
 
 const SEVERAL_GROUPS: &str = "MultipleOperatorGroup";
@@ -90,10 +91,7 @@ fn status_write(group: &Object, view: &View, now: Timestamp) -> Option<Write> {
     let mut conditions: Vec<Value> =
         old["conditions"].items().iter().filter(|entry| !is_ours(entry)).cloned().collect();
 
-    let groups = view.within(Kind::OPERATOR_GROUP, group.namespace());
-    if groups.len() > 1 {
-        let all = names::listing(groups.iter().map(|group| group.name()));
-        let message = format!("namespace {} has the OperatorGroups {all}; delete all but one", group.namespace());
+    if let Err(Verdict { message, .. }) = sole(group.namespace(), view) {
         conditions.push(status::condition(group, SEVERAL_GROUPS, true, "MultipleOperatorGroupsFound", &message, now));
     }
     let mut reference = Value::Null;
