@@ -1,7 +1,7 @@
 //! Who goes first, and how many at a time.
 //!
-//! Each lane has workers of its own, so no amount of other work keeps a rotation waiting. A worker has one write in
-//! flight, so marline slows down with the API server.
+//! Each lane has workers of its own, so no amount of other work keeps a rotation waiting. A worker waits for each
+//! answer, so marline slows down with the API server.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -89,6 +89,12 @@ impl<T> Default for Lanes<T> {
 impl<T> Lanes<T> {
     pub fn join(&mut self, lane: Lane, job: T) {
         self.waiting[lane as usize].push_back(job);
+    }
+
+    /// How many creates a worker may send side by side: a few, if that is all that marline has to do.
+    pub fn width(&self, lane: Lane) -> usize {
+        let is_quiet = self.running.iter().sum::<usize>() <= 5 && self.waiting.iter().all(VecDeque::is_empty);
+        if is_quiet && matches!(lane, Lane::Install | Lane::Arrival) { 4 } else { 1 }
     }
 
     pub fn can_start(&self) -> bool {

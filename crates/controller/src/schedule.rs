@@ -114,6 +114,10 @@ impl Schedule {
         &self.pod_namespaces
     }
 
+    pub fn width(&self, lane: Lane) -> usize {
+        self.lanes.width(lane)
+    }
+
     pub fn can_start(&self) -> bool {
         self.lanes.can_start()
     }

@@ -105,8 +105,8 @@ fn first_difference(name: &str, wanted: &Value, live: &Value, known: Option<&Val
     match wanted {
         Value::Object(fields) => {
             // Metadata comes last: a changed hash says less than the field that changed.
-            let (metadata, others): (Vec<_>, Vec<_>) = fields.iter().partition(|(field, _)| *field == "metadata");
-            others.into_iter().chain(metadata).find_map(|(field, value)| {
+            let others = fields.iter().filter(|(field, _)| *field != "metadata");
+            others.chain(fields.get_key_value("metadata")).find_map(|(field, value)| {
                 let path = if is_name_map && value.is_string() {
                     (live[field] != *value).then(String::new)
                 } else {

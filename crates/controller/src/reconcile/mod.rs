@@ -123,9 +123,7 @@ impl Turn<'_> {
                 }
                 due.truncate(writes_left);
                 writes_left -= due.len();
-                for write in &due {
-                    self.carry_out(&self.engine.api, write).await?;
-                }
+                self.carry_out_all(&due).await?;
             }
             self.forget_answers();
             let paced = (self.lane.pace() * due.len() as u32).saturating_sub(began.elapsed());

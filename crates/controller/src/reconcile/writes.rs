@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use marline_plan::model::{Kind, Object, Question, Version, Write};
 use marline_plan::status;
@@ -17,19 +18,10 @@ impl Turn<'_> {
     /// Makes the writes in order, until one fails. A check that fails counts as a refusal of the first.
     pub(super) async fn install(&mut self, writes: &[Write], preflight: Option<Preflight>) -> Result<(), Error> {
         let api = self.engine.api.for_install();
-        if let Some(Preflight { schema_changes }) = preflight {
-            if let Some((index, error)) = preflight::refused(&api, writes).await.into_iter().next() {
-                return self.fail(&writes[0], &writes[index], error).await;
-            }
-            for change in schema_changes {
-                let crd = writes.iter().find(|write| write.key == Kind::CRD.named(&change.crd)).unwrap_or(&writes[0]);
-                let error = match preflight::impact(&api, change).await {
-                    Ok(impact) if impact.rejections.is_empty() => continue,
-                    Ok(impact) => Error::Refused { code: 400, message: impact.rejections.join(" ") },
-                    Err(error) => error,
-                };
-                return self.fail(&writes[0], crd, error).await;
-            }
+        if let Some(Preflight { schema_changes }) = preflight
+            && let Some((index, error)) = preflight::first_refusal(&api, writes, schema_changes).await
+        {
+            return self.fail(&writes[0], &writes[index], error).await;
         }
         let warnings = Warnings::default();
         let api = api.noting(&warnings);
@@ -55,16 +47,46 @@ impl Turn<'_> {
         }
     }
 
+    /// Makes every write, whatever comes of the others.
+    pub(super) async fn carry_out_all(&mut self, writes: &[Write]) -> Result<(), Error> {
+        let (api, width) = (&self.engine.api, self.engine.state().schedule.width(self.lane));
+        // An account that may not `bind` needs a role to exist before its binding.
+        let stands_alone = |write: &Write| write.seen.is_none() && write.account.is_none() && write.rehearse.is_empty();
+        let runs = writes.chunk_by(|a, b| stands_alone(a) && stands_alone(b));
+        for batch in runs.flat_map(|run| run.chunks(width)).collect::<Vec<_>>() {
+            if let [write] = batch {
+                self.carry_out(api, write).await?;
+                continue;
+            }
+            let sent: Vec<_> = batch.iter().map(|write| self.send(api, write)).collect();
+            for (write, result) in batch.iter().zip(join_all(sent).await) {
+                self.take_result(write, None, result).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// False if the write was refused.
-    pub(super) async fn carry_out(&mut self, api: &Api, write: &Write) -> Result<bool, Error> {
+    async fn carry_out(&mut self, api: &Api, write: &Write) -> Result<bool, Error> {
         for rehearsal in &write.rehearse {
             if let Err(error) = api.rehearse(rehearsal).await {
                 return self.fail(write, rehearsal, error).await.map(|()| false);
             }
         }
         let rival = self.engine.state().cache.world.get(&write.key).and_then(|live| live.managers.rival.clone());
+        let result = self.send(api, write).await;
+        self.take_result(write, rival, result).await
+    }
+
+    /// `rival` is the other manager that had written the object last.
+    async fn take_result(
+        &mut self,
+        write: &Write,
+        rival: Option<String>,
+        result: Result<Outcome, Error>,
+    ) -> Result<bool, Error> {
         let seen = write.seen.as_ref().and_then(|seen| seen.resource_version.parse::<u128>().ok());
-        let changed_nothing = match self.send(api, write).await {
+        let changed_nothing = match result {
             Err(error) => return self.fail(write, write, error).await.map(|()| false),
             Ok(Outcome::Gone) => {
                 self.engine.learn(|cache| cache.remove(&write.key, seen.unwrap_or_default() + 1));

@@ -69,7 +69,8 @@ impl<'a> Pass<'a, '_> {
     }
 
     pub(super) fn holders(&self, service: &str) -> Vec<Holder<'a>> {
-        let objects = self.registrations().into_iter().chain(self.converted_crds());
+        let objects =
+            self.callers.get_or_init(|| [self.registrations(), self.converted_crds()].concat()).iter().copied();
         let mut holders: Vec<_> = objects
             .flat_map(|object| callers(object).map(move |(pointer, config)| Holder { object, pointer, config }))
             .collect();

@@ -23,6 +23,8 @@ mod services;
 pub mod standing;
 mod workloads;
 
+use std::cell::OnceCell;
+
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use marline_pki::Policy;
 use serde_json::json;
@@ -55,6 +57,8 @@ struct Pass<'a, 'v> {
     notices: Vec<String>,
     /// A first Deployment was made a moment ago, and the plan is made again soon.
     is_starting: bool,
+    /// The lineage's registrations and converted CRDs.
+    callers: OnceCell<Vec<&'a Object>>,
 }
 
 pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
@@ -69,8 +73,8 @@ pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
     }
     let lineage = Lineage::of(csv, view);
     let owner = lineage.owner(csv);
-    let (plan, notices, is_starting) = Default::default();
-    let mut pass = Pass { view, policy, now, csv, lineage, owner, plan, notices, is_starting };
+    let (plan, notices, is_starting, callers) = Default::default();
+    let mut pass = Pass { view, policy, now, csv, lineage, owner, plan, notices, is_starting, callers };
 
     let report = if csv.is_deleting() {
         pass.depart()

@@ -17,10 +17,9 @@ impl<'a> Pass<'a, '_> {
     /// True once every part exists, and no outgoing Service would select the new pods.
     pub(super) fn ensure_backend(&mut self, backend: &Backend, rollout: &Rollout) -> bool {
         let mut exists = self.ensure_service(backend, rollout);
+        let olms = self.olm_bindings(&backend.service_name);
         for mut wanted in backend.bindings() {
-            if let Some(adopted) =
-                self.olm_bindings(&backend.service_name).into_iter().find(|live| live["roleRef"] == wanted["roleRef"])
-            {
+            if let Some(adopted) = olms.iter().find(|live| live["roleRef"] == wanted["roleRef"]) {
                 wanted = Object::at(adopted.key.clone(), wanted.value);
             }
             for account in self.other_accounts(backend).into_iter().filter(|_| !rollout.are_old_pods_gone) {

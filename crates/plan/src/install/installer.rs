@@ -10,7 +10,7 @@ use super::{Request, SchemaChange, Step, crd, inventory, objects, placement, rol
 use crate::csv::lineage::is_owned_by;
 use crate::group::{Membership, Targets, provided};
 use crate::json::{self, Json};
-use crate::model::{Action, Key, Kind, Object, View, Write};
+use crate::model::{Action, Key, Kind, Object, Tag, View, Write};
 use crate::render::{Owner, Release};
 use crate::{drift, names};
 
@@ -100,7 +100,7 @@ impl<'a> Installer<'a, '_> {
                 |csv: &&Object| !csv["spec"]["customresourcedefinitions"]["owned"].find("name", live.name()).is_null();
             let others = self
                 .view
-                .all(Kind::CSV)
+                .tagged(Kind::CSV, Tag::ApiGroup(names::group_of_crd(live.name()).into()))
                 .into_iter()
                 .filter(|csv| owns_it(csv) && !self.leaving.contains(&csv.key))
                 .filter(|csv| self.relatives.iter().all(|member| member.key != csv.key));
@@ -148,7 +148,7 @@ impl<'a> Installer<'a, '_> {
         let is_labelled = |csv: &Key| live.labelled_owner().as_ref() == Some(csv);
         let is_ours = is_labelled(&release.owner.csv) || self.relatives.iter().any(|member| is_owned_by(&live, member));
         if !is_ours {
-            let owner = self.view.all(Kind::CSV).into_iter().find(|csv| is_owned_by(&live, csv));
+            let owner = self.view.matching(Kind::CSV, Tag::All, |csv| is_owned_by(&live, csv)).into_iter().next();
             // OLM leaves a bundle's accounts and RBAC with no owner.
             let follows_olm = self.relatives.iter().any(|member| inventory::of(member).is_none());
             let was_bundled = match live.labelled_owner() {

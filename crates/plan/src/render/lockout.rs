@@ -49,7 +49,10 @@ enum Requester {
 
 /// The match condition for `webhook`, if it would intercept a vital request and fail closed.
 pub fn exemption(webhook: &Value, release: &Release, running: &[&Release], marline: &str) -> Option<Exemption> {
-    if webhook["failurePolicy"] == "Ignore" {
+    // Most webhooks are for their operator's own APIs, and this runs in every plan.
+    let is_built_in = |group: &str| !group.contains('.') || group.ends_with(".k8s.io");
+    let names_built_in = |rule: &Value| rule["apiGroups"].texts().any(is_built_in);
+    if webhook["failurePolicy"] == "Ignore" || !webhook["rules"].items().iter().any(names_built_in) {
         return None;
     }
     let mut vitals = workload(SYSTEM_NAMESPACE, None);
