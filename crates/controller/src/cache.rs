@@ -9,8 +9,8 @@ use marline_plan::model::{Interest, Key, Kind, Object, World};
 /// Longer than any request takes, so that no late answer brings a deleted object back.
 const MEMORY: Duration = Duration::from_secs(60);
 
-/// Bytes of parsed objects: the parts of the dozen or so operators that are being worked on.
-const OPEN_OBJECTS: usize = 3 << 20;
+/// Bytes of parsed objects: the parts of the eight or so operators that are being worked on.
+const OPEN_OBJECTS: usize = 2 << 20;
 
 pub struct Cache {
     pub world: World,

@@ -97,6 +97,10 @@ impl<T> Lanes<T> {
         if is_quiet && matches!(lane, Lane::Install | Lane::Arrival) { 4 } else { 1 }
     }
 
+    pub fn has_arrivals(&self) -> bool {
+        !self.waiting[Lane::Arrival as usize].is_empty()
+    }
+
     pub fn can_start(&self) -> bool {
         self.next().is_some()
     }

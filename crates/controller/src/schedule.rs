@@ -32,6 +32,8 @@ pub struct Schedule {
     lanes: Lanes<Id>,
     deadlines: BTreeSet<(Timestamp, Id)>,
     retries: BTreeSet<(Instant, Id)>,
+    /// Jobs that have put writes off until no new CSV waits.
+    parked: BTreeSet<Id>,
     /// How many jobs look at the pods of each.
     pod_namespaces: BTreeMap<String, usize>,
 }
@@ -109,6 +111,13 @@ impl Schedule {
         self.entries[self.ids[job]].is_due = false;
     }
 
+    /// Whether new CSVs wait for a turn. If so, this running job gets another once none does.
+    pub fn park_behind_arrivals(&mut self, job: &Job) -> bool {
+        let has_arrivals = self.lanes.has_arrivals();
+        self.parked.extend(has_arrivals.then(|| self.ids[job]));
+        has_arrivals
+    }
+
     /// The namespaces whose pods some plan is looking at.
     pub fn pod_namespaces(&self) -> &BTreeMap<String, usize> {
         &self.pod_namespaces
@@ -124,6 +133,16 @@ impl Schedule {
 
     /// Takes the next job to work on, if there is one and a worker for it.
     pub fn start(&mut self) -> Option<(Job, Lane)> {
+        while !self.lanes.has_arrivals()
+            && let Some(id) = self.parked.pop_first()
+        {
+            // What was put off is not urgent, even for an operator that runs by now.
+            let entry = &mut self.entries[id];
+            if entry.lane == Lane::Upkeep && !entry.is_running && !entry.is_due {
+                entry.lane = Lane::Install;
+            }
+            self.make_due(id);
+        }
         let id = self.lanes.start()?;
         let entry = &mut self.entries[id];
         (entry.is_due, entry.is_running) = (false, true);
@@ -154,6 +173,7 @@ impl Schedule {
         }
         self.subscribe(job, &BTreeSet::new());
         self.ids.remove(job);
+        self.parked.remove(&id);
         self.lanes.finish(self.entries.remove(id).lane);
     }
 
@@ -206,6 +226,17 @@ mod tests {
         schedule.finish(&csv("a"), Alarm::default(), Lane::Install);
         schedule.finish(&csv("b"), Alarm::default(), Lane::Install);
         assert_eq!((schedule.start(), schedule.start()), (Some((csv("a"), Lane::Install)), None));
+    }
+
+    #[test]
+    fn a_parked_job_gets_its_turn_once_the_last_arrival_has_begun() {
+        let mut schedule = running(&["a"]);
+        assert!(!schedule.park_behind_arrivals(&csv("a")));
+        schedule.introduce(csv("new"), |_| Lane::Arrival);
+        assert!(schedule.park_behind_arrivals(&csv("a")));
+        schedule.finish(&csv("a"), Alarm::default(), Lane::Upkeep);
+        let turns: Vec<_> = std::iter::from_fn(|| schedule.start()).collect();
+        assert_eq!(turns, [(csv("new"), Lane::Arrival), (csv("a"), Lane::Install)]);
     }
 
     #[test]

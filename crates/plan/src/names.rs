@@ -133,17 +133,23 @@ fn cut(text: &str, limit: usize) -> &str {
 /// OLM's hash: SHA-224 as a base-62 integer.
 pub fn hash(bytes: &[u8]) -> String {
     const DIGITS: &[u8; 62] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    let mut number = Sha224::digest(bytes);
-    let mut digits = Vec::new();
-    while number.iter().any(|byte| *byte != 0) {
+    // Division is slow and every plan hashes every object, so five digits are split off 32 bits at a time.
+    const FIVE_DIGITS: u64 = 62u64.pow(5);
+    let digest = Sha224::digest(bytes);
+    let mut number: Vec<u32> = digest.as_chunks().0.iter().copied().map(u32::from_be_bytes).collect();
+    let mut digits = Vec::with_capacity(40);
+    while number.iter().any(|word| *word != 0) {
         let mut remainder = 0;
-        for byte in &mut number {
-            let dividend = remainder << 8 | usize::from(*byte);
-            (*byte, remainder) = ((dividend / 62) as u8, dividend % 62);
+        for word in &mut number {
+            let dividend = remainder << 32 | u64::from(*word);
+            (*word, remainder) = ((dividend / FIVE_DIGITS) as u32, dividend % FIVE_DIGITS);
         }
-        digits.push(char::from(DIGITS[remainder]));
+        for _ in 0..5 {
+            digits.push(char::from(DIGITS[(remainder % 62) as usize]));
+            remainder /= 62;
+        }
     }
-    digits.iter().rev().collect()
+    digits.into_iter().rev().skip_while(|digit| *digit == '0').collect()
 }
 
 /// Maps are ordered by key, so equal values have equal digests.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use marline_plan::Subject;
-use marline_plan::model::{Answers, Key, Kind, Object, Plan, Question, View, Write};
+use marline_plan::model::{Action, Answers, Key, Kind, Object, Plan, Question, View, Write};
 use marline_plan::status::{Reason, Setback, Verdict};
 use marline_subscription::{Hindsight, Refusal, Work};
 use serde_json::{Value, json};
@@ -106,6 +106,9 @@ impl Turn<'_> {
             let began = Instant::now();
             let (mut work, csv) = self.plan(None).await?;
             self.alarm = Alarm { deadline: work.plan.wake_at, retry: None };
+            if !work.is_install {
+                self.put_off_cluster_roles(&mut work.plan.writes);
+            }
             let Triage { mut due, setbacks, is_in_doubt } =
                 self.triage(std::mem::take(&mut work.plan.writes), work.is_install);
             if work.is_install && !due.is_empty() {
@@ -134,6 +137,17 @@ impl Turn<'_> {
         }
         self.retry_at(Instant::now());
         Ok(())
+    }
+
+    /// For each new ClusterRole, Kubernetes works out every aggregated one again. Amid many installs that would take
+    /// half of the control plane's time, so the roles for operators' users are made together at the end.
+    fn put_off_cluster_roles(&self, writes: &mut Vec<Write>) {
+        let is_for_users = |write: &Write| {
+            write.key.kind == Kind::CLUSTER_ROLE && write.seen.is_none() && matches!(write.action, Action::Apply(_))
+        };
+        if writes.iter().any(is_for_users) && self.engine.state().schedule.park_behind_arrivals(self.job) {
+            writes.retain(|write| !is_for_users(write));
+        }
     }
 
     /// A source that has not changed need not be read again for each batch of its copies.
