@@ -59,7 +59,7 @@ pub struct Cluster {
     _node: Node,
     pub(crate) control_plane: ControlPlane,
     dir: Workdir,
-    turn: Option<MutexGuard<'static, ()>>,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl Cluster {
@@ -98,17 +98,12 @@ impl Cluster {
         control_plane.marline.write_kubeconfig(&marline_kubeconfig)?;
 
         let seed = options.seed;
-        Ok(Self { clients, kubeconfig, marline_kubeconfig, seed, _node: node, control_plane, dir, turn: Some(turn) })
+        Ok(Self { clients, kubeconfig, marline_kubeconfig, seed, _node: node, control_plane, dir, _turn: turn })
     }
 
     /// Keeps this process from running a cluster while the guard lives, for a test that starts one in another.
     pub async fn take_turn() -> MutexGuard<'static, ()> {
         ONE_AT_A_TIME.lock().await
-    }
-
-    /// Lets other clusters start beside this one, which from now on only idles.
-    pub(crate) fn give_up_turn(&mut self) {
-        self.turn.take();
     }
 
     /// The administrator's client of the first API server. It does not retry.

@@ -157,14 +157,9 @@ impl Run {
         self.row(Row::Subscription { runs: RUNS }).await?;
         self.row(global(NAMESPACES)).await?;
         self.row(Row::Scale { operators: SCALE.into(), floor: false }).await?;
-        // These have no target for their time, so they can run beside the idle cluster once that is set up.
-        let beside = async {
-            self.row(Row::Corpus { only: Vec::new() }).await?;
-            self.row(global(GROWTH * NAMESPACES)).await
-        };
-        let (idle, beside) =
-            futures::join!(self.row(Row::Idle { operators: OPERATORS, seconds: IDLE_SECONDS }), beside);
-        idle.and(beside)
+        self.row(Row::Corpus { only: Vec::new() }).await?;
+        self.row(global(GROWTH * NAMESPACES)).await?;
+        self.row(Row::Idle { operators: OPERATORS, seconds: IDLE_SECONDS }).await
     }
 
     async fn row(&self, row: Row) -> Result<()> {

@@ -39,12 +39,11 @@ pub async fn measure(setup: &Setup) -> Result<Installs> {
     Ok(Installs { marline, floor: floors.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)) })
 }
 
-/// The requests in the time after such an install. Other clusters may start once that time has begun.
+/// The requests in the time after such an install.
 pub async fn idle(operators: usize, seconds: u64) -> Result<Idle> {
     let fleet = fleet::fleet(operators, Shape::OwnNamespace);
     let mut stage = Stage::prepare(&fleet, 0).await?;
     install(&stage, &fleet).await?;
-    stage.cluster.give_up_turn();
 
     let (mark, cpu_before) = (stage.cluster.audit().mark(), stage.cpu()?);
     tokio::time::sleep(Duration::from_secs(seconds)).await;

@@ -153,7 +153,8 @@ pub fn breakdown(requests: &[crate::Request]) -> Breakdown {
         let resource = if request.resource.is_empty() { &request.uri } else { &request.resource };
         let parts = iter::once(resource).chain([&request.subresource]).filter(|part| !part.is_empty());
         let resource = parts.cloned().collect::<Vec<_>>().join("/");
-        *counts.entry(format!("{} {resource} {}", request.verb, request.code)).or_default() += 1;
+        let dry_run = if request.uri.contains("dryRun=") { ", dry run" } else { "" };
+        *counts.entry(format!("{} {resource} {}{dry_run}", request.verb, request.code)).or_default() += 1;
     }
     counts
 }

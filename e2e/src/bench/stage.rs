@@ -14,8 +14,9 @@ use crate::{Cluster, Marline, Options, PATIENCE, Request, kind, wait_for};
 /// With more CRDs than this, the garbage collector's first look at them would show in a measurement.
 const FEW_CRDS: usize = 10;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-/// The cluster is quiet after this long with no request of marline's, if its programs are all but idle too.
-const QUIET: Duration = Duration::from_secs(1);
+/// The cluster is quiet after this long with no request of marline's, if its programs are all but idle too. marline
+/// puts some writes off by up to two seconds.
+const QUIET: Duration = Duration::from_millis(2500);
 const IDLE_SHARE_OF_A_CORE: f64 = 0.3;
 /// After this long with no request it is quiet whatever they do.
 const SURELY_QUIET: Duration = Duration::from_secs(30);
