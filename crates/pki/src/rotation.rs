@@ -122,7 +122,10 @@ impl Rotation<'_> {
 
     fn proceed(&self) -> Result<Next, IssueError> {
         let mut next = Next { confirm: !self.strangers().is_empty(), ..Next::default() };
-        next.write = match self.retire(&mut next) {
+        let is_trust_broken = self.store.trusted_since.is_some()
+            && self.store.staged.as_ref().is_some_and(|staged| !self.all_trust(&staged.authority));
+        let retirement = if is_trust_broken { None } else { self.retire(&mut next) };
+        next.write = match retirement {
             Some(write) => Some(write),
             None => self.renew(&mut next)?,
         };
