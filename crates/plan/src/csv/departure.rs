@@ -10,8 +10,8 @@ use super::{Pass, conversion, ownership, pods};
 use crate::install::{inventory, rollback};
 use crate::json::Json;
 use crate::model::{Key, Kind, Object, Plan, Tag, View, Write};
-use crate::render::Owner;
 use crate::render::backend::Parts;
+use crate::render::{Owner, admission, permissions};
 use crate::status::{self, Phase, Reason, Report, Verdict};
 use crate::{group, names};
 
@@ -48,7 +48,8 @@ impl<'a> Pass<'a, '_> {
             format!("has been replaced by {}", heir.name())
         };
         let verdict = Verdict::new(Phase::Deleting, Reason::Replaced, message);
-        let is_link = |member: &&Object| !member.is_deleting() && self.lineage.is_newer(member, self.csv);
+        // Without this link, a newer CSV that is being deleted too would take itself for the last one, and uninstall.
+        let is_link = |member: &&Object| self.lineage.is_newer(member, self.csv);
         if !self.lineage.before(self.csv).is_empty() && self.lineage.members.iter().any(is_link) {
             return Verdict { message: "stays until the upgrade that it is a part of has ended".into(), ..verdict };
         }
@@ -69,7 +70,8 @@ impl<'a> Pass<'a, '_> {
         let (kept, dropped): (Vec<_>, Vec<_>) = self.belongings().into_iter().partition(|object| inherits(object));
         self.write(kept.into_iter().filter_map(|object| ownership::hand_over(object, &owner)));
         // In a rollback this release's pods serve on, and need their rights, until the heir's have taken their place.
-        if is_rollback && self.awaits_pods_of(&[self.csv], INSTALL_TIMEOUT) {
+        let is_heir_stuck = matches!(heir["status"]["phase"].text(), "Failed" | "Pending");
+        if is_rollback && self.awaits_pods_of(&[self.csv], is_heir_stuck.then_some(INSTALL_TIMEOUT)) {
             return verdict;
         }
         if self.plan.writes.is_empty() {
@@ -89,9 +91,12 @@ impl<'a> Pass<'a, '_> {
         }
 
         let workloads = WORKLOADS.map(|kind| self.lineage.objects(kind, self.view)).concat();
+        if !workloads.is_empty() {
+            self.confirm_unregistered();
+        }
         self.write(workloads.into_iter().filter_map(Write::delete));
         let releases = self.lineage.members.clone();
-        if self.awaits_pods_of(&releases, SHUTDOWN_PATIENCE) || !self.plan.writes.is_empty() {
+        if self.awaits_pods_of(&releases, Some(SHUTDOWN_PATIENCE)) || !self.plan.writes.is_empty() {
             return waiting("waiting for the operator's pods to stop");
         }
 
@@ -114,14 +119,20 @@ impl<'a> Pass<'a, '_> {
         waiting("removing the operator's objects")
     }
 
-    /// Whether pods of these releases are left, and this CSV was deleted less than `patience` ago.
-    fn awaits_pods_of(&mut self, releases: &[&Object], patience: SignedDuration) -> bool {
+    /// Whether pods of these releases are left and worth waiting for. One that has not been told to stop gets
+    /// `patience`, if there is a limit. It counts from when marline reported the deletion, so an outage uses none up.
+    fn awaits_pods_of(&mut self, releases: &[&Object], patience: Option<SignedDuration>) -> bool {
         let is_theirs = |pod: &&Object| {
             pod.controller().is_some() && releases.iter().any(|csv| csv.name() == pods::release_of(pod))
         };
-        let has_pods = pods::running(self.namespace(), self.view).is_none_or(|pods| pods.iter().any(is_theirs));
-        let deadline = self.csv["metadata"]["deletionTimestamp"].time().unwrap_or_default() + patience;
-        has_pods && !self.plan.has_come(deadline, self.now)
+        let status = &self.csv["status"];
+        let since = status["lastTransitionTime"].time().filter(|_| status["phase"] == "Deleting").unwrap_or(self.now);
+        let Some(pods) = pods::running(self.namespace(), self.view) else { return true };
+        pods.into_iter().filter(is_theirs).any(|pod| {
+            let stopping = pod["metadata"]["deletionTimestamp"].time().map(|at| at + SHUTDOWN_PATIENCE);
+            let deadline = stopping.or(patience.map(|patience| since + patience));
+            deadline.is_none_or(|deadline| !self.plan.has_come(deadline, self.now))
+        })
     }
 
     /// Takes the operator out of the API server's path. Returns why a conversion has to stay, if one does.
@@ -200,7 +211,30 @@ impl<'a> Pass<'a, '_> {
         }
     }
 
+    /// A webhook whose creation was never answered, and that no watch has reported yet, must not outlive its pods.
+    fn confirm_unregistered(&self) {
+        let releases =
+            self.lineage.members.iter().filter_map(|csv| Standing::of(csv, &self.lineage, self.view).release);
+        for release in releases {
+            release
+                .admission_webhooks()
+                .for_each(|webhook| self.view.confirm(&admission::key(self.namespace(), webhook)));
+        }
+    }
+
+    /// Watches may not have reported all the RBAC of a CSV that is deleted soon after it was made.
+    fn confirm_rights_gone(&self) {
+        let deleted = self.csv["metadata"]["deletionTimestamp"].time().unwrap_or_default();
+        if deleted < self.csv.created() + INSTALL_TIMEOUT
+            && let Some(release) = Standing::of(self.csv, &self.lineage, self.view).release
+        {
+            let rights = permissions::render(&release.csv, &release.owner, &release.membership.targets).into_iter();
+            rights.filter(|right| !right.key.kind.namespaced).for_each(|right| self.view.confirm(&right.key));
+        }
+    }
+
     fn release(&mut self, event: Option<Object>) {
+        self.confirm_rights_gone();
         let others: Vec<_> =
             self.csv["metadata"]["finalizers"].texts().filter(|finalizer| *finalizer != names::FINALIZER).collect();
         self.write([Write {
