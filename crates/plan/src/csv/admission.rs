@@ -91,6 +91,10 @@ impl<'a> Pass<'a, '_> {
         registered.stale.retain(|other| live.is_none_or(|live| live.key != other.key));
 
         let service = names::service(&webhook.deployment_name);
+        let called = live.map(|live| live["webhooks"][0]["clientConfig"]["service"]["name"].text());
+        if called.is_some_and(|called| self.must_stay_with(called, &service, what.rollout)) {
+            return true;
+        }
         let ca_bundle = match live {
             Some(_) => what.certificates.get(&service).and_then(|certificate| certificate.ca_bundle()),
             None if self.is_answered(&service, what, |csv| declares(csv, webhook))

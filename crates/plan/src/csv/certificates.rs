@@ -142,11 +142,17 @@ impl<'a> Pass<'a, '_> {
             pods: &|| self.pod_hashes(service),
             remembered: self.view.remembered(&key),
         };
-        let next = match marline_pki::advance(&store, &seen, self.policy, self.now) {
+        let mut next = match marline_pki::advance(&store, &seen, self.policy, self.now) {
             Ok(next) => next,
             Err(error) => return Some(Certificate { store, published: None, stall: Some(error.to_string()) }),
         };
 
+        // A roll would take a pinned Service's pods away before it could follow them, so it waits.
+        if let (Some(published), Some(hash)) = (&mut next.published, seen.template)
+            && self.is_pinned(service)
+        {
+            published.pod_hash = hash.into();
+        }
         if next.confirm {
             let objects = holders.iter().map(|holder| holder.object).chain(live).chain(deployment);
             objects.for_each(|object| self.view.confirm(&object.key));

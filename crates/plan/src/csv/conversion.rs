@@ -60,6 +60,12 @@ impl<'a> Pass<'a, '_> {
             {
                 continue;
             }
+            if let Some(called) = crd.map(service_of).filter(|called| !called.is_empty() && *called != service) {
+                let rollout = self.rollout(release);
+                if self.must_stay_with(called, &service, &rollout) {
+                    continue;
+                }
+            }
             let ca_bundle = certificates.get(&service).and_then(|certificate| certificate.ca_bundle());
             let has_service = self.view.get(&Kind::SERVICE.key(self.namespace(), &service)).is_some();
             let (Some(crd), Some(ca_bundle), true) = (crd, ca_bundle, has_service) else {

@@ -1,6 +1,7 @@
 //! How far the active release has come in taking the place of any other.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
 use super::{Pass, pods};
 use crate::json::Json;
@@ -61,9 +62,13 @@ impl<'a> Pass<'a, '_> {
             release.deployments().iter().map(|spec| self.workload(deployment::render(release, spec))).collect();
         let mut outgoing = self.lineage.objects(Kind::DEPLOYMENT, self.view);
         outgoing.retain(|live| workloads.iter().all(|workload| workload.wanted.key != live.key));
-        outgoing.extend(
-            self.lineage.objects(Kind::REPLICA_SET, self.view).into_iter().filter(|set| set.controller().is_none()),
-        );
+        // The watch on Deployments may tell of an orphaning before the one on ReplicaSets does.
+        let is_gone = |owner: &Value| {
+            let live = self.view.get(&Kind::DEPLOYMENT.key(self.namespace(), owner["name"].text()));
+            live.is_none_or(|live| owner["uid"] != live.uid())
+        };
+        let sets = self.lineage.objects(Kind::REPLICA_SET, self.view).into_iter();
+        outgoing.extend(sets.filter(|set| set.controller().is_none_or(is_gone)));
 
         let is_changing_release = self.lineage.members.len() > 1 || !outgoing.is_empty();
         let is_up = workloads.iter().all(|workload| {

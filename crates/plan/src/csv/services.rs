@@ -71,7 +71,7 @@ impl<'a> Pass<'a, '_> {
                 continue;
             }
             let Some(pods) = pods::running(self.namespace(), self.view) else { return false };
-            if let Some(hash) = serving_template_hash(&pods, service).filter(|hash| held != *hash) {
+            if let Some(hash) = serving_template_hash(&pods, service, &selector).filter(|hash| held != *hash) {
                 is_narrowed = false;
                 if !self.plan.touches(&key) {
                     let patch = json!({ "spec": { "selector": { TEMPLATE_HASH: hash } } });
@@ -97,7 +97,10 @@ impl<'a> Pass<'a, '_> {
                 && !pods::serves(pod, service)
                 && rollout.workloads.iter().all(|workload| !pods::belongs_to(pod, &workload.wanted))
         };
-        pods.iter().any(is_stranger).then(|| serving_template_hash(&pods, service).map(Value::from).or(held)).flatten()
+        pods.iter()
+            .any(is_stranger)
+            .then(|| serving_template_hash(&pods, service, selector).map(Value::from).or(held))
+            .flatten()
     }
 
     /// The bindings under OLM's names, which another install of the same operator may have taken.
@@ -153,6 +156,11 @@ impl<'a> Pass<'a, '_> {
                 selector_of_old_pods(backend, &wanted["spec"]["selector"], &live_spec["selector"], rollout)
         {
             wanted.value["spec"]["selector"] = selector;
+        } else if !rollout.can_switch
+            && rollout.is_changing_release
+            && self.would_lose_pods(&backend.service_name, &live_spec["selector"], &wanted["spec"]["selector"])
+        {
+            wanted.value["spec"]["selector"] = live_spec["selector"].clone();
         }
         if let Some(hash) =
             self.narrowing_hash(&backend.service_name, &wanted["spec"]["selector"], &live_spec["selector"], rollout)
@@ -191,6 +199,35 @@ impl<'a> Pass<'a, '_> {
         live.is_some()
     }
 
+    /// Whether a Service is narrowed to one ReplicaSet.
+    pub(super) fn is_pinned(&self, service: &str) -> bool {
+        let live = self.view.get(&Kind::SERVICE.key(self.namespace(), service));
+        live.is_some_and(|live| live["spec"]["selector"][TEMPLATE_HASH].is_string())
+    }
+
+    /// Whether calls must go on to the Service that answers them, since `next` cannot yet: a rollback, or a further
+    /// upgrade, may come when the oldest release's pods are gone already.
+    pub(super) fn must_stay_with(&self, called: &str, next: &str, rollout: &Rollout) -> bool {
+        let answers = |service| {
+            let is_behind = |pod: &&Object| pods::is_ready(pod) && pods::serves(pod, service);
+            pods::running(self.namespace(), self.view).is_some_and(|pods| pods.iter().any(is_behind))
+        };
+        called != next && rollout.is_changing_release && answers(called) && !(rollout.can_switch && answers(next))
+    }
+
+    /// Pods tell this even while the cache lacks the ReplicaSet that they were orphaned with.
+    fn would_lose_pods(&self, service: &str, live: &Value, wanted: &Value) -> bool {
+        let is_lost = |pod: &&Object| {
+            pods::is_ready(pod)
+                && pods::serves(pod, service)
+                && pod.labels().includes(live)
+                && !pod.labels().includes(wanted)
+        };
+        !live.is_zero()
+            && live != wanted
+            && pods::running(self.namespace(), self.view).is_some_and(|pods| pods.iter().any(is_lost))
+    }
+
     fn has_ready_pod(&self, service: &str) -> bool {
         let is_ours = |pod: &&Object| {
             pods::is_ready(pod) && pods::serves(pod, service) && pods::release_of(pod) == self.csv.name()
@@ -199,15 +236,19 @@ impl<'a> Pass<'a, '_> {
     }
 }
 
-/// The hash of the newest ready pod with a Service's certificate. In a rollout, that ReplicaSet is the one that stays.
-fn serving_template_hash<'a>(pods: &[&'a Object], service: &str) -> Option<&'a str> {
-    let ready = pods.iter().filter(|pod| pods::is_ready(pod) && pods::serves(pod, service));
-    ready.max_by_key(|pod| pod.created())?.label(TEMPLATE_HASH)
+/// The hash of the newest pod that a Service selects and that has its certificate, a ready one if there is any. In a
+/// rollout, that ReplicaSet is the one that stays.
+fn serving_template_hash<'a>(pods: &[&'a Object], service: &str, selector: &Value) -> Option<&'a str> {
+    let selected = pods.iter().filter(|pod| pod.labels().includes(selector));
+    let own = selected.filter(|pod| !pod.is_deleting() && pods::serves(pod, service));
+    own.max_by_key(|pod| (pods::is_ready(pod), pod.created()))?.label(TEMPLATE_HASH)
 }
 
 /// Where the wanted selector would miss the pods that serve now, the one that finds them.
 fn selector_of_old_pods(backend: &Backend, wanted: &Value, live: &Value, rollout: &Rollout) -> Option<Value> {
-    if live == wanted {
+    let mut live = live.clone();
+    live.remove(TEMPLATE_HASH);
+    if live == *wanted {
         return None;
     }
     let replaced =
@@ -221,8 +262,8 @@ fn selector_of_old_pods(backend: &Backend, wanted: &Value, live: &Value, rollout
                 && !labels(old).includes(wanted)
         })
         .collect();
-    if !live.is_zero() && serving.iter().any(|old| labels(old).includes(live)) {
-        return Some(live.clone());
+    if !live.is_zero() && serving.iter().any(|old| labels(old).includes(&live)) {
+        return Some(live);
     }
     serving.first().map(|old| old["spec"]["selector"]["matchLabels"].clone())
 }
