@@ -8,7 +8,7 @@ use marline_plan::model::{Key, Kind, Object};
 use marline_plan::names;
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, USERS_LABEL};
 use crate::releases::{NAMESPACE, Sample};
 use crate::simulation::Simulation;
 use crate::{Checked, ensure, scenario};
@@ -39,7 +39,14 @@ impl Outcome {
             Self::Succeeded { csv, objects } => {
                 check_alone_and_succeeded(csv, cluster)?;
                 let found = outlines(cluster);
-                for key in objects.keys().chain(found.keys()) {
+                // A rollback leaves a CRD as it is once it has begun to store a new version.
+                let is_ahead = |key: &&Key| {
+                    let mut stored =
+                        cluster.get(key).into_iter().flat_map(|crd| crd["status"]["storedVersions"].texts());
+                    stored.any(|version| objects[*key]["spec"]["versions"].find("name", version).is_null())
+                };
+                let added = found.keys().filter(|key| !objects.contains_key(key));
+                for key in objects.keys().filter(|key| !is_ahead(key)).chain(added) {
                     let [found, wanted] = [&found, objects].map(|all| all.get(key).unwrap_or(&Value::Null));
                     ensure!(
                         found == wanted,
@@ -77,14 +84,19 @@ fn check_alone_and_succeeded(name: &str, cluster: &Cluster) -> Checked {
 fn check_uninstalled(cluster: &Cluster) -> Checked {
     let stays = |object: &&Object| {
         matches!(object.key.kind, Kind::CRD | Kind::NAMESPACE | Kind::OPERATOR | Kind::OPERATOR_GROUP)
+            || object.label(USERS_LABEL).is_some()
             || object.labelled_owner().is_some_and(|owner| owner.kind == Kind::OPERATOR_GROUP)
             || object.owner_references().iter().any(|owner| owner["kind"] == Kind::CRD.name)
     };
     let left: Vec<_> = cluster.objects().filter(|object| !stays(object)).collect();
     ensure!(left.is_empty(), "the uninstall left {left:?}");
-    let versions = cluster.all(Kind::CRD).flat_map(|crd| crd["spec"]["versions"].items());
-    let served: Vec<_> = versions.filter(|version| version["served"] == true).map(|version| &version["name"]).collect();
-    ensure!(served == ["v1"], "without conversion the storage version alone can be served, not {served:?}");
+    // Objects that are stored in several versions need the conversion, so it stays.
+    for crd in cluster.all(Kind::CRD).filter(|crd| crd["status"]["storedVersions"].items().len() == 1) {
+        ensure!(crd["spec"]["conversion"]["strategy"] != "Webhook", "the uninstall left the conversion of {}", crd.key);
+        let unconverted = |version: &&Value| version["served"] == true && version["storage"] != true;
+        let served = crd["spec"]["versions"].items().iter().find(unconverted).map(|version| &version["name"]);
+        ensure!(served.is_none(), "without conversion the storage version alone can be served, not {served:?}");
+    }
     Ok(())
 }
 

@@ -9,33 +9,53 @@ use marline_pki::store::CERTIFICATE;
 use marline_plan::install::crd::storage_version;
 use marline_plan::json::{self, Json};
 use marline_plan::model::{Action, Key, Kind, Object, Question, Version};
-use marline_plan::{names, secret};
+use marline_plan::names;
 use serde_json::{Value, json};
 
 use crate::fields::Owners;
+use crate::kubernetes::certificate_secret;
+use crate::mounts::Mounts;
+use crate::releases::NAMESPACE;
 
-/// The time that a kubelet may take to see a Secret change: all that marline allows it.
+/// The time that a kubelet or an API server may take to see a change: all that marline allows it.
 pub const SETTLE: SignedDuration = SignedDuration::from_secs(30);
 pub const ORPHAN_FINALIZER: &str = "orphan";
 
-/// A certificate that a Secret has held where pods mount it.
-#[derive(Hash)]
-struct Mounted {
-    secret: Key,
-    since: Timestamp,
-    authority_pem: String,
+/// Marks what is a user's, and none of marline's business.
+pub const USERS_LABEL: &str = "example.com/of-a-user";
+const TEMPLATE: Kind =
+    Kind { name: "Template", api_version: "sample.example.com/v1", plural: "templates", namespaced: true };
+
+#[derive(Clone)]
+struct Stored {
+    object: Rc<Object>,
+    owners: Rc<Owners>,
+    life: Life,
+}
+
+/// By the steady clock.
+#[derive(Clone, Copy)]
+pub struct Life {
+    pub created: Timestamp,
+    pub deleted: Option<Timestamp>,
 }
 
 /// Clones share their objects, so that keeping the cluster after each write costs little.
 #[derive(Clone)]
 pub struct Cluster {
+    /// The wall clock.
     pub now: Timestamp,
-    objects: BTreeMap<Key, (Rc<Object>, Rc<Owners>)>,
-    revision: u64,
-    creations: u64,
-    mounted: Vec<Rc<Mounted>>,
+    set_back: SignedDuration,
+    objects: BTreeMap<Key, Stored>,
+    pub revision: u128,
+    pub creations: u64,
+    pub mounts: Mounts,
     /// What a watch has yet to report.
     pub changed: BTreeSet<Key>,
+}
+
+pub fn users_objects() -> [Key; 2] {
+    [TEMPLATE, Kind::CONFIG_MAP].map(|kind| kind.key(NAMESPACE, "web"))
 }
 
 impl Cluster {
@@ -45,24 +65,53 @@ impl Cluster {
             objects: BTreeMap::new(),
             revision: 0,
             creations: 0,
-            mounted: Vec::new(),
+            mounts: Mounts::default(),
+            set_back: SignedDuration::ZERO,
             changed: BTreeSet::new(),
         };
         cluster.put(Object::at(Kind::NAMESPACE.named("default"), json!({})));
+        for key in users_objects() {
+            // The second label lets marline's watches see it.
+            let labels = json!({ USERS_LABEL: "true", names::MANAGED: "true" });
+            cluster.put(Object::at(key, json!({ "metadata": { "labels": labels } })));
+        }
         cluster
     }
 
+    /// A clock that never goes back. Pods, watches and the spread of a change go by it.
+    pub fn steady(&self) -> Timestamp {
+        self.now + self.set_back
+    }
+
+    pub fn set_clock_back(&mut self, by: SignedDuration) {
+        self.now -= by;
+        self.set_back += by;
+    }
+
+    /// What the wall clock shows when the steady one shows `steady`.
+    pub fn on_the_wall(&self, steady: Timestamp) -> Timestamp {
+        steady - self.set_back
+    }
+
+    pub fn life(&self, object: &Object) -> Life {
+        self.objects[&object.key].life
+    }
+
+    pub fn share(&self, key: &Key) -> Option<Rc<Object>> {
+        self.objects.get(key).map(|stored| stored.object.clone())
+    }
+
     pub fn get(&self, key: &Key) -> Option<&Object> {
-        self.objects.get(key).map(|(object, _)| &**object)
+        self.objects.get(key).map(|stored| &*stored.object)
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.objects.values().map(|(object, _)| &**object)
+        self.objects.values().map(|stored| &*stored.object)
     }
 
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         let from_first = self.objects.range(kind.named("")..);
-        from_first.take_while(move |(key, _)| key.kind.name == kind.name).map(|(_, (object, _))| &**object)
+        from_first.take_while(move |(key, _)| key.kind.name == kind.name).map(|(_, stored)| &*stored.object)
     }
 
     pub fn answer(&self, question: &Question) -> Value {
@@ -71,11 +120,11 @@ impl Cluster {
             Question::Identity => names::account_user(names::SYSTEM_NAMESPACE, names::MANAGER).into(),
             Question::Serves(..) => false.into(),
             Question::Exists(key) => self.get(key).is_some().into(),
-            Question::Whole(key) => self.get(key).map(|live| live.value.clone()).unwrap_or_default(),
+            Question::Whole(key) => self.get(key).map(with_managers).unwrap_or_default(),
             Question::List(kind, namespace) => {
                 self.all(*kind).filter(|live| live.namespace() == namespace).map(|live| live.value.clone()).collect()
             }
-            // The model's watches never lag, so there is nothing to learn past the cache.
+            // What these read goes into the cache.
             Question::Confirm(_) | Question::ConfirmPods(_) => Value::Null,
         }
     }
@@ -88,7 +137,7 @@ impl Cluster {
         seen: Option<&Version>,
         action: &Action,
     ) -> Result<(), String> {
-        let (live, owners) = self.objects.get(key).cloned().unzip();
+        let (live, owners) = self.objects.get(key).map(|stored| (stored.object.clone(), stored.owners.clone())).unzip();
         let version = live.as_deref().map(Version::of);
         if version.as_ref() != seen {
             return Err(format!("{key} is at {version:?}, but the write was planned against {seen:?}"));
@@ -104,7 +153,7 @@ impl Cluster {
                 json_patch::patch(&mut after, &patch).map_err(|error| format!("cannot patch {key}: {error}"))?;
             }
             Action::Status(status) => after["status"] = status.clone(),
-            Action::MergeManagers => Rc::make_mut(&mut owners).merge(),
+            Action::MergeManagers => Rc::make_mut(&mut owners).merge(manager),
             Action::Delete => after["metadata"]["deletionTimestamp"] = json::time(self.now),
             Action::Orphan => {
                 after["metadata"]["deletionTimestamp"] = json::time(self.now);
@@ -124,7 +173,7 @@ impl Cluster {
 
     /// A write by one of Kubernetes' own controllers.
     pub fn put(&mut self, object: Object) {
-        let owners = self.objects.get(&object.key).map(|(_, owners)| owners.clone());
+        let owners = self.objects.get(&object.key).map(|stored| stored.owners.clone());
         self.store(object, owners.unwrap_or_default());
     }
 
@@ -136,23 +185,16 @@ impl Cluster {
     }
 
     pub fn remove(&mut self, key: &Key) {
+        self.revision += 1;
         self.objects.remove(key);
         self.changed.insert(key.clone());
-    }
-
-    /// The CA of each certificate that `pod` may have loaded from `secret`, when it started or since.
-    pub fn authorities_served_by(&self, pod: &Object, secret: &Key) -> Vec<&str> {
-        let history: Vec<_> = self.mounted.iter().filter(|mounted| mounted.secret == *secret).collect();
-        let sure_to_be_seen = pod.created() - SETTLE;
-        let oldest = history.iter().rposition(|mounted| mounted.since <= sure_to_be_seen).unwrap_or(0);
-        history[oldest..].iter().map(|mounted| mounted.authority_pem.as_str()).collect()
     }
 
     /// Equal for clusters that differ only in resource versions, and in times that are written but never read.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (self.now, &self.mounted).hash(&mut hasher);
-        for (key, (object, owners)) in &self.objects {
+        (self.now, &self.mounts).hash(&mut hasher);
+        for (key, Stored { object, owners, .. }) in &self.objects {
             let mut value = object.value.clone();
             value["metadata"].remove("resourceVersion");
             if !matches!(key.kind, Kind::CSV | Kind::POD) {
@@ -171,22 +213,22 @@ impl Cluster {
         if object.is_deleting() && object["metadata"]["finalizers"].is_zero() && object.key.kind != Kind::POD {
             return self.remove(&object.key);
         }
-        let live = self.objects.get(&object.key).map(|(live, _)| live.clone());
+        let live = self.share(&object.key);
         let before = live.as_ref().map_or(&Value::Null, |live| &live.value);
         self.set_metadata(&mut object, before);
         if object.key.kind == Kind::CRD {
             establish(&mut object.value);
         }
-        if object["data"][CERTIFICATE] != before["data"][CERTIFICATE]
-            && let Some(serving) = secret::read(&object).and_then(|store| store.serving)
-        {
-            let (secret, authority_pem) = (object.key.clone(), serving.authority.pem());
-            self.mounted.push(Mounted { secret, since: self.now, authority_pem }.into());
+        if object.key.kind == Kind::SECRET && object["data"][CERTIFICATE] != before["data"][CERTIFICATE] {
+            let is_in_use = self.all(Kind::POD).any(|pod| certificate_secret(pod) == object.key);
+            self.mounts.deliver(&object, is_in_use, self.steady());
         }
+        let mut life = live.as_ref().map_or(Life { created: self.steady(), deleted: None }, |live| self.life(live));
+        life.deleted = life.deleted.or(object.is_deleting().then(|| self.steady()));
         object.managers.unmerged = owners.is_unmerged();
         object.managers.has_status = !object["status"].is_null();
         self.changed.insert(object.key.clone());
-        self.objects.insert(object.key.clone(), (object.into(), owners));
+        self.objects.insert(object.key.clone(), Stored { object: object.into(), owners, life });
     }
 
     fn set_metadata(&mut self, object: &mut Object, before: &Value) {
@@ -207,6 +249,15 @@ impl Cluster {
             metadata["creationTimestamp"] = json::time(self.now);
         }
     }
+}
+
+/// With as much of `managedFields` as planners read.
+fn with_managers(live: &Object) -> Value {
+    let mut whole = live.value.clone();
+    if live.managers.unmerged {
+        whole["metadata"]["managedFields"] = json!([{ "manager": names::MANAGER, "operation": "Update" }]);
+    }
+    whole
 }
 
 fn establish(crd: &mut Value) {

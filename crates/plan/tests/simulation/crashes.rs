@@ -1,25 +1,13 @@
 //! The planner keeps its promises after whichever write marline is killed.
 //!
 //! Each scenario runs against a model of a cluster, once undisturbed and then once for each of marline's writes, with a
-//! crash right after that one. The [`promises`] are checked after every write and every step of the model, and the
-//! [`outcome`] whenever the cluster comes to rest. `--nocapture` shows the number of writes.
-
-#![allow(clippy::unwrap_used, reason = "a helper that cannot do its work fails the test")]
-
-mod cluster;
-mod fields;
-mod kubernetes;
-mod olm;
-mod outcome;
-mod process;
-mod promises;
-mod releases;
-mod scenario;
-mod simulation;
+//! crash right after that one. The promises are checked after every write and every step of the model, and the
+//! outcome whenever the cluster comes to rest. `--nocapture` shows the number of writes.
 
 use std::env;
 use std::path::Path;
 
+use k8s_openapi::jiff::SignedDuration;
 use marline_pki::Step;
 use marline_pki::store::{HASH_ANNOTATION, ROTATE_REQUEST};
 use marline_plan::model::{Action, Kind, Write};
@@ -27,21 +15,10 @@ use marline_plan::secret;
 
 use crate::cluster::Cluster;
 use crate::outcome::Outcome;
-use crate::releases::Sample;
+use crate::releases::{NAMESPACE, Sample};
 use crate::scenario::{Stage, installed, must_pass, survives_every_crash};
 use crate::simulation::Simulation;
-
-/// An error says which promise was broken.
-type Checked = Result<(), String>;
-
-macro_rules! ensure {
-    ($holds:expr, $($why:tt)+) => {
-        if !$holds {
-            return Err(format!($($why)+));
-        }
-    };
-}
-use ensure;
+use crate::{Checked, kubernetes, olm};
 
 #[test]
 fn two_upgrades_in_a_row() {
@@ -158,6 +135,27 @@ fn an_uninstall() {
         simulation.command(&write)
     };
     survives_every_crash("uninstall", installed(&Sample::version(1)), &[Stage::new(delete_csv, Outcome::Uninstalled)]);
+}
+
+/// Pods keep their rights until they have stopped, however long ago their CSV was deleted.
+#[test]
+fn a_rollback_and_an_uninstall_that_marline_sees_an_hour_late() {
+    let (old, new) = (Sample::version(1), Sample::version(2));
+    must_pass("late deletions", &mut installed(&old), |simulation| {
+        simulation.install(&new.bundle)?;
+        let mut process = simulation.start_marline();
+        simulation.catch_up(&mut process, &mut |_| {})?;
+        simulation.run_without_marline(simulation.cluster.now + SignedDuration::from_mins(1))?;
+        for release in [&new, &old] {
+            let csv = simulation.cluster.get(&Kind::CSV.key(NAMESPACE, release.name())).unwrap();
+            let delete = Write::to(csv, Action::Delete);
+            simulation.promises.require_nothing();
+            simulation.command(&delete)?;
+            simulation.run_without_marline(simulation.cluster.now + SignedDuration::from_hours(1))?;
+            simulation.run(|_| {})?;
+        }
+        Outcome::Uninstalled.check(simulation)
+    });
 }
 
 #[test]

@@ -12,7 +12,7 @@ use marline_plan::model::{Kind, Object};
 use serde_json::Value;
 
 use crate::cluster::SETTLE;
-use crate::process::VALIDITY;
+use crate::kubernetes;
 use crate::scenario::must_pass;
 use crate::simulation::Simulation;
 
@@ -34,7 +34,7 @@ const UNBUNDLED: [Kind; 10] = [
 
 pub fn widgets(snapshot: &Path) -> Simulation {
     let mut simulation = Simulation::new();
-    let generation = Generation::issue(SERVICE, simulation.cluster.now, VALIDITY).unwrap();
+    let generation = Generation::issue(SERVICE, simulation.cluster.now, simulation.policy.validity()).unwrap();
     let list = with_certificate(&fs::read_to_string(snapshot).unwrap(), generation);
     for item in list["items"].items() {
         let name = item["kind"].text();
@@ -42,9 +42,12 @@ pub fn widgets(snapshot: &Path) -> Simulation {
             simulation.cluster.import("olm", Object::new(kind, item.clone()));
         }
     }
-    // The snapshot has no pods, so they start here.
+    // The snapshot has no pods, so they start here, before anything is promised.
+    for _ in 0..2 {
+        while kubernetes::step(&mut simulation.cluster).is_some() {}
+        simulation.cluster.now += SETTLE;
+    }
     must_pass("OLM's install", &mut simulation, |simulation| {
-        simulation.run_without_marline(simulation.cluster.now + SETTLE)?;
         simulation.promises.admit(simulation.cluster.get(&Kind::CSV.key(SERVICE.namespace, CSV)).unwrap());
         simulation.promises.require_all_of(CSV);
         simulation.promises.check(&simulation.cluster)

@@ -37,6 +37,10 @@ impl Sample {
         self.with_image(BROKEN_IMAGE)
     }
 
+    pub fn with_one_pod(self) -> Self {
+        self.edit(|csv| deployment(csv)["spec"]["replicas"] = 1.into())
+    }
+
     /// Drops the defaulting webhook, and adds a validating one on a port of its own.
     pub fn with_other_webhooks(self) -> Self {
         self.edit(|csv| {

@@ -45,18 +45,18 @@ impl Owners {
     }
 
     pub fn is_unmerged(&self) -> bool {
-        self.0.values().any(|owner| is_mergeable(*owner))
+        self.0.values().any(|owner| matches!(owner, Owner::Updated(names::MANAGER | names::INSTALL_MANAGER | "olm")))
     }
 
-    pub fn merge(&mut self) {
-        for owner in self.0.values_mut().filter(|owner| is_mergeable(**owner)) {
-            *owner = Owner::Applied(names::MANAGER);
+    /// Passes what OLM, the controller or `manager` owns to the apply of `manager`.
+    pub fn merge(&mut self, manager: &'static str) {
+        for owner in self.0.values_mut() {
+            let (Owner::Applied(name) | Owner::Updated(name)) = *owner;
+            if [names::MANAGER, "olm", manager].contains(&name) {
+                *owner = Owner::Applied(manager);
+            }
         }
     }
-}
-
-fn is_mergeable(owner: Owner) -> bool {
-    matches!(owner, Owner::Updated(names::MANAGER | "olm"))
 }
 
 fn at<'a>(object: &'a Value, path: &[String]) -> &'a Value {

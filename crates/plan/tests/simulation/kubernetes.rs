@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use k8s_openapi::jiff::SignedDuration;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use marline_plan::json::{self, Json};
 use marline_plan::model::{Key, Kind, Object};
-use marline_plan::names;
 use marline_plan::render::Owner;
 use serde_json::{Value, json};
 
@@ -31,13 +30,12 @@ const DEFAULTED: [&str; 11] = [
 ];
 
 /// Makes one change, if any is due, and says which.
-pub fn step(cluster: &mut Cluster) -> Option<String> {
-    let has_stopped =
-        |pod: &&Object| pod["metadata"]["deletionTimestamp"].time().is_some_and(|at| at + SHUTDOWN <= cluster.now);
+pub fn step(cluster: &mut Cluster) -> Option<(Key, &'static str)> {
+    let has_stopped = |pod: &&Object| pod.is_deleting() && due_at(pod, cluster) <= Some(cluster.now);
     let stopped = cluster.all(Kind::POD).find(has_stopped).map(|pod| pod.key.clone());
     if let Some(pod) = stopped {
         cluster.remove(&pod);
-        return Some(format!("{pod} has stopped"));
+        return Some((pod, "has stopped"));
     }
     let live = |kind| cluster.all(kind).filter(|object| !object.is_deleting());
     let (what, object) = live(Kind::POD)
@@ -45,14 +43,22 @@ pub fn step(cluster: &mut Cluster) -> Option<String> {
         .or_else(|| live(Kind::REPLICA_SET).find_map(|set| replicate(set, cluster)))
         .or_else(|| live(Kind::DEPLOYMENT).find_map(|deployment| roll(deployment, cluster)))
         .or_else(|| collect_garbage(cluster))?;
-    let done = format!("{} {what}", object.key);
+    let key = object.key.clone();
     cluster.put(object);
-    Some(done)
+    Some((key, what))
 }
 
-/// Whether a pod is on its way up or down.
-pub fn is_busy(cluster: &Cluster) -> bool {
-    cluster.all(Kind::POD).any(|pod| pod.is_deleting() || pod["status"].is_null())
+/// When the next pod is up or down.
+pub fn next_change(cluster: &Cluster) -> Option<Timestamp> {
+    cluster.all(Kind::POD).filter_map(|pod| due_at(pod, cluster)).min()
+}
+
+/// `None` for a pod that has started, or has no certificate to start with.
+fn due_at(pod: &Object, cluster: &Cluster) -> Option<Timestamp> {
+    let can_start = || cluster.get(&certificate_secret(pod)).is_some_and(|secret| cluster.mounts.is_usable(secret));
+    let life = cluster.life(pod);
+    let starts = || (pod["status"].is_null() && can_start()).then(|| life.created + STARTUP);
+    life.deleted.map(|at| at + SHUTDOWN).or_else(starts).map(|at| cluster.on_the_wall(at))
 }
 
 pub fn is_ready(pod: &Object) -> bool {
@@ -113,10 +119,7 @@ fn collect_garbage(cluster: &Cluster) -> Option<Change> {
 }
 
 fn start(pod: &Object, cluster: &Cluster) -> Option<Change> {
-    if !pod["status"].is_null() || cluster.now < pod.created() + STARTUP {
-        return None;
-    }
-    cluster.get(&certificate_secret(pod))?;
+    due_at(pod, cluster).filter(|at| *at <= cluster.now)?;
     let container = &pod["spec"]["containers"][0];
     let status = if container["image"] == BROKEN_IMAGE {
         let state = json!({ "waiting": { "reason": "ImagePullBackOff" } });
@@ -139,7 +142,9 @@ fn replicate(set: &Object, cluster: &Cluster) -> Option<Change> {
         pod["metadata"]["ownerReferences"] = json!([controller_reference(set)]);
         return Some(("is created", Object::at(keys.find(|key| cluster.get(key).is_none())?, pod)));
     }
-    report(set, json!({ "replicas": pods.len(), "readyReplicas": pods.iter().filter(|pod| is_ready(pod)).count() }))
+    let ready = pods.iter().filter(|pod| is_ready(pod)).count();
+    let is_reported = set["status"]["replicas"] == pods.len() && set["status"]["readyReplicas"] == ready;
+    if is_reported { None } else { report(set, json!({ "replicas": pods.len(), "readyReplicas": ready })) }
 }
 
 fn size(workload: &Object) -> i64 {
@@ -157,12 +162,11 @@ fn roll(deployment: &Object, cluster: &Cluster) -> Option<Change> {
         return Some(change("is adopted", set, |set| set["metadata"]["ownerReferences"].list().push(owner)));
     }
 
-    let mut template = deployment["spec"]["template"].clone();
-    drop_defaults(&mut template);
-    let hash = names::fnv(&template.to_string());
+    let template = &deployment["spec"]["template"];
     let sets = controlled(Kind::REPLICA_SET, deployment, cluster);
-    let Some(new) = sets.iter().find(|set| set.label(TEMPLATE_HASH) == Some(&hash)) else {
-        return Some(("is created", replica_set(deployment, template, &hash)));
+    let Some(new) = sets.iter().find(|set| makes_the_same_pods(&set["spec"]["template"], template)) else {
+        // A real hash would depend on random keys, and so would the order of objects and the course of a seed.
+        return Some(("is created", replica_set(deployment, template.clone(), &format!("{:04}", cluster.creations))));
     };
 
     let resize =
@@ -206,13 +210,18 @@ fn replica_set(deployment: &Object, mut template: Value, hash: &str) -> Object {
     Object::at(Kind::REPLICA_SET.key(deployment.namespace(), &format!("{}-{hash}", deployment.name())), body)
 }
 
-fn drop_defaults(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|field, _| !DEFAULTED.contains(&field.as_str()));
-            fields.values_mut().for_each(drop_defaults);
+fn makes_the_same_pods(one: &Value, other: &Value) -> bool {
+    fn fields(map: &Value) -> impl Iterator<Item = (&str, &Value)> {
+        map.entries().filter(|(field, _)| *field != TEMPLATE_HASH && !DEFAULTED.contains(field))
+    }
+    match (one, other) {
+        (Value::Object(_), Value::Object(_)) => {
+            fields(one).all(|(field, value)| makes_the_same_pods(value, &other[field]))
+                && fields(one).count() == fields(other).count()
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_defaults),
-        _ => {}
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| makes_the_same_pods(one, other))
+        }
+        _ => one == other,
     }
 }

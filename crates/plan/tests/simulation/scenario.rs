@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use k8s_openapi::jiff::SignedDuration;
 
 use crate::outcome::Outcome;
-use crate::process::Process;
 use crate::releases::Sample;
-use crate::simulation::Simulation;
+use crate::simulation::{Journal, Simulation};
 use crate::{Checked, ensure};
 
 /// Long enough for a rollout to finish, and for a wait of `--settle` to run out, unseen.
@@ -57,14 +56,17 @@ impl Stage {
 
 /// A cluster at rest, in which `release` is the first ever installed.
 pub fn installed(release: &Sample) -> Simulation {
-    let mut simulation = Simulation::new();
+    installed_in(Simulation::new(), release)
+}
+
+pub fn installed_in(mut simulation: Simulation, release: &Sample) -> Simulation {
     must_pass("the first install", &mut simulation, |simulation| {
         simulation.install(&release.bundle)?;
         simulation.run(|_| {})?;
         simulation.promises.require_all_of(release.name());
         simulation.promises.check(&simulation.cluster)
     });
-    simulation.journal.clear();
+    simulation.journal = Journal::default();
     simulation
 }
 
@@ -85,7 +87,7 @@ pub fn survives_every_crash(name: &str, mut simulation: Simulation, stages: &[St
             simulation.record("marline is killed")?;
             simulation.run_without_marline(simulation.cluster.now + OUTAGE)?;
             simulation.record("marline is back")?;
-            let mut process = Process::start(&mut simulation.cluster);
+            let mut process = simulation.start_marline();
             simulation.catch_up(&mut process, &mut |_| {})?;
             // The rest is played by a new process, so it depends on the cluster alone, and once for each is enough.
             if !recoveries.insert((remaining.len(), simulation.cluster.fingerprint())) {
@@ -99,7 +101,7 @@ pub fn survives_every_crash(name: &str, mut simulation: Simulation, stages: &[St
 }
 
 /// A new process plans for every subject, so this also finds a write that no event called for.
-fn check_settled(simulation: &mut Simulation) -> Checked {
+pub fn check_settled(simulation: &mut Simulation) -> Checked {
     let mut writes = 0;
     simulation.run(|_| writes += 1)?;
     ensure!(writes == 0, "a settled cluster saw {writes} more writes");
@@ -108,6 +110,6 @@ fn check_settled(simulation: &mut Simulation) -> Checked {
 
 pub fn must_pass(name: &str, simulation: &mut Simulation, run: impl FnOnce(&mut Simulation) -> Checked) {
     if let Err(why) = run(simulation) {
-        panic!("{}\n{name}: {why}", simulation.journal.join("\n"));
+        panic!("{}{name}: {why}", simulation.journal);
     }
 }

@@ -1,0 +1,34 @@
+//! The planners against a model of a cluster, with the [`promises`] checked after every write.
+//!
+//! [`crashes`] plays chosen scenarios and kills marline after each write in turn. [`seeded`] plays random histories.
+
+#![allow(clippy::unwrap_used, reason = "a helper that cannot do its work fails the test")]
+
+mod cluster;
+mod crashes;
+mod excuses;
+mod fields;
+mod kubernetes;
+mod mounts;
+mod olm;
+mod outcome;
+mod process;
+mod promises;
+mod releases;
+mod scenario;
+mod seeded;
+mod simulation;
+mod trust;
+mod watches;
+
+/// An error says which promise was broken.
+type Checked = Result<(), String>;
+
+macro_rules! ensure {
+    ($holds:expr, $($why:tt)+) => {
+        if !$holds {
+            return Err(format!($($why)+));
+        }
+    };
+}
+use ensure;

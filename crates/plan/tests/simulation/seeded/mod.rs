@@ -1,0 +1,97 @@
+//! Random histories of ten years, each drawn from a seed. See docs/simulation.md.
+
+mod damage;
+mod events;
+mod history;
+mod library;
+mod rest;
+mod turns;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use self::events::Event;
+use self::history::History;
+use self::library::Library;
+
+const SEEDS: Range<u64> = 0..60;
+
+#[derive(Default)]
+struct Tally {
+    writes: u64,
+    events: BTreeMap<Event, u64>,
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = env::var("SIMULATION_SEEDS") else { return SEEDS };
+    let seeds = match text.split_once("..") {
+        Some((first, end)) => first.parse().ok().zip(end.parse().ok()).map(|(first, end)| first..end),
+        None => text.parse().ok().map(|seed: u64| seed..seed + 1),
+    };
+    seeds.filter(|seeds| !seeds.is_empty()).expect("SIMULATION_SEEDS must be a seed, such as 7, or a range, as 0..1000")
+}
+
+/// Returns the history, if a promise was broken, and which.
+fn play(seed: u64, library: &mut Library, tally: &mut Tally) -> Result<(), (String, String)> {
+    let mut history = History::new(seed, library, tally);
+    let played = catch_unwind(AssertUnwindSafe(|| history.play())).unwrap_or_else(|_| Err("a panic".into()));
+    played.map_err(|why| (history.describe(), why))
+}
+
+#[test]
+fn ten_years() {
+    let (seeds, began) = (seeds(), Instant::now());
+    let (mut library, mut tally, mut failures) = (Library::default(), Tally::default(), 0);
+    for seed in seeds.clone() {
+        if let Err((history, why)) = play(seed, &mut library, &mut tally) {
+            if failures == 0 {
+                print!("{history}");
+            }
+            println!("seed {seed} fails: {why}");
+            failures += 1;
+        }
+    }
+
+    let (count, events) = (seeds.end - seeds.start, tally.events.values().sum::<u64>());
+    println!("{count} seeds, {} writes, {events} events, in {:.1?}", tally.writes, began.elapsed());
+    tally.events.iter().for_each(|(event, count)| println!("{count:>9} {event:?}"));
+    assert_eq!(failures, 0, "seeds have failed; play one again with SIMULATION_SEEDS=<seed>");
+    let missing: Vec<_> = Event::all().filter(|event| !tally.events.contains_key(event)).collect();
+    assert!(missing.is_empty() || count < SEEDS.end, "these never happened: {missing:?}");
+}
+
+/// What each of these found is a guide only while histories are drawn as they are now.
+#[test]
+fn seeds_that_have_found_bugs() {
+    let seeds = [
+        (76, "an uninstall took running pods' rights away after a pause"),
+        (88, "a lagging watch left a deleted release's bindings behind"),
+        (124, "a Service left its pods before their orphaned ReplicaSet was seen"),
+        (223, "a rollback moved webhooks to a Service whose pods were gone"),
+        (258, "webhooks moved to a Service before its pods were seen"),
+        (268, "an old Service with no ready pod selected a renamed Deployment's"),
+        (342, "a rotation rolled the pods of a Service that was pinned to them"),
+        (501, "two rollbacks at once became an uninstall"),
+        (761, "a caBundle that was repaired along with Retire did not restart the wait in Trust"),
+    ];
+    let (mut library, mut tally) = Default::default();
+    for (seed, bug) in seeds {
+        if let Err((history, why)) = play(seed, &mut library, &mut tally) {
+            panic!("{history}seed {seed} fails: {why}\nit once found that {bug}");
+        }
+    }
+}
+
+/// Keys are random, so nothing that decides the course of a history may depend on one.
+#[test]
+fn a_seed_replays() {
+    let describe = |seed| {
+        let (mut library, mut tally) = Default::default();
+        let mut history = History::new(seed, &mut library, &mut tally);
+        (history.play(), history.describe())
+    };
+    (0..3).for_each(|seed| assert_eq!(describe(seed), describe(seed)));
+}
