@@ -10,7 +10,7 @@ use marline_pki::Policy;
 use marline_plan::model::{Interest, Kind};
 use marline_subscription::Supplies;
 use tokio::sync::Notify;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tracing::info;
 
 use crate::api::Api;
@@ -144,12 +144,16 @@ pub async fn run(setup: &Setup) -> Infallible {
         tokio::select! {
             () = engine.changed.notified() => {}
             () = tokio::time::sleep(sleep) => {}
-            Some(Err(ended)) = tasks.join_next() => {
-                // A watch that died would leave marline blind for good. A restart loses nothing.
-                if let Ok(panic) = ended.try_into_panic() {
-                    std::panic::resume_unwind(panic);
-                }
-            }
+            Some(ended) = tasks.join_next() => reap(ended),
         }
+        // A task keeps its memory until it is joined.
+        std::iter::from_fn(|| tasks.try_join_next()).for_each(reap);
+    }
+}
+
+/// A watch that died would leave marline blind for good. A restart loses nothing.
+fn reap(ended: Result<(), JoinError>) {
+    if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
+        std::panic::resume_unwind(panic);
     }
 }
