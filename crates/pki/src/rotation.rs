@@ -141,7 +141,9 @@ impl Rotation<'_> {
         let Self { store, now, .. } = *self;
         let with_clock = |trusted_since| Store { trusted_since, ..store.clone() };
         let Some(staged) = store.staged.as_ref().filter(|staged| !self.is_due(staged)) else {
-            let is_good = |serving: &&Generation| store.staged.is_none() && !store.requested && !self.is_due(serving);
+            // A clock with nothing staged is what is left of a rotation whose next generation was damaged.
+            let has_begun = store.staged.is_some() || store.trusted_since.is_some() || store.requested;
+            let is_good = |serving: &&Generation| !has_begun && !self.is_due(serving);
             if let Some(serving) = store.serving.as_ref().filter(is_good) {
                 next.wake(self.policy.rotate_at(serving, self.seen.service));
                 return Ok(None);

@@ -4,7 +4,7 @@ use bundle_schema::api::WebhookDescription;
 use serde_json::{Value, json};
 
 use super::certificates::Certificates;
-use super::rollout::Rollout;
+use super::rollout::{self, Rollout};
 use super::{Pass, pods};
 use crate::group::Targets;
 use crate::json::Json;
@@ -190,7 +190,7 @@ impl<'a> Pass<'a, '_> {
         }
         if !rollout.is_changing_release {
             // Once anything is registered, a repair does not wait for the operator's other Deployments.
-            let is_behind = |workload: &&super::rollout::Workload| names::service(workload.wanted.name()) == service;
+            let is_behind = |workload: &&rollout::Workload| names::service(workload.wanted.name()) == service;
             return rollout.is_established()
                 || !self.registrations().is_empty()
                     && rollout.workloads.iter().filter(is_behind).all(|workload| workload.is_established);
@@ -203,7 +203,12 @@ impl<'a> Pass<'a, '_> {
         let release_declares = |pod: &&Object| {
             self.lineage.members.iter().any(|csv| csv.name() == pods::release_of(pod) && is_declared_by(csv))
         };
-        is_declared_by(self.lineage.members[0]) && !ready.is_empty() && ready.iter().all(release_declares)
+        // The pods of a Deployment that has just been deleted are ready for a moment longer.
+        let mut workloads =
+            [Kind::DEPLOYMENT, Kind::REPLICA_SET].into_iter().flat_map(|kind| self.lineage.objects(kind, self.view));
+        let will_stay =
+            workloads.any(|live| rollout::is_serving(live) && pods::serves(&live["spec"]["template"], service));
+        will_stay && is_declared_by(self.lineage.members[0]) && !ready.is_empty() && ready.iter().all(release_declares)
     }
 
     /// A selector on the group's label would miss a target that does not carry it yet.

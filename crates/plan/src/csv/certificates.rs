@@ -147,10 +147,14 @@ impl<'a> Pass<'a, '_> {
             Err(error) => return Some(Certificate { store, published: None, stall: Some(error.to_string()) }),
         };
 
-        // A roll would take a pinned Service's pods away before it could follow them, so it waits.
+        // A roll may take a pinned Service's pods away a moment before it can follow them, so it waits. But not for
+        // ever: a certificate that expires fails every request.
+        let last_moment = store.previous.iter().map(|old| old.not_after() - self.policy.validity() / 12).min();
         if let (Some(published), Some(hash)) = (&mut next.published, seen.template)
             && self.is_pinned(service)
+            && last_moment.is_none_or(|at| self.now < at)
         {
+            next.wake_at = next.wake_at.into_iter().chain(last_moment).min();
             published.pod_hash = hash.into();
         }
         if next.confirm {

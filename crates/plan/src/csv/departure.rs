@@ -222,19 +222,20 @@ impl<'a> Pass<'a, '_> {
         }
     }
 
-    /// Watches may not have reported all the RBAC of a CSV that is deleted soon after it was made.
-    fn confirm_rights_gone(&self) {
+    /// Watches may not have reported all the RBAC and CRDs of a CSV that is deleted soon after it was made.
+    fn confirm_installed_parts(&self) {
         let deleted = self.csv["metadata"]["deletionTimestamp"].time().unwrap_or_default();
         if deleted < self.csv.created() + INSTALL_TIMEOUT
             && let Some(release) = Standing::of(self.csv, &self.lineage, self.view).release
         {
             let rights = permissions::render(&release.csv, &release.owner, &release.membership.targets).into_iter();
             rights.filter(|right| !right.key.kind.namespaced).for_each(|right| self.view.confirm(&right.key));
+            release.conversions().iter().for_each(|(crd, _)| self.view.confirm(&Kind::CRD.named(crd)));
         }
     }
 
     fn release(&mut self, event: Option<Object>) {
-        self.confirm_rights_gone();
+        self.confirm_installed_parts();
         let others: Vec<_> =
             self.csv["metadata"]["finalizers"].texts().filter(|finalizer| *finalizer != names::FINALIZER).collect();
         self.write([Write {

@@ -8,7 +8,7 @@ use super::certificates::Certificates;
 use super::rollout::{self, Rollout};
 use super::{Pass, conversion};
 use crate::json::Json;
-use crate::model::{Kind, Object};
+use crate::model::Kind;
 use crate::names;
 use crate::render::{Release, apis};
 use crate::status::{Phase, Reason, Report, Verdict};
@@ -49,7 +49,7 @@ impl Pass<'_, '_> {
         if !rollout.is_established() {
             return waiting;
         }
-        if let Some(down) = rollout.workloads.iter().find(|workload| !workload.live.is_some_and(has_pods)) {
+        if let Some(down) = rollout.workloads.iter().find(|workload| !workload.live.is_some_and(rollout::has_pods)) {
             return Verdict::failed(Reason::ComponentUnhealthy, explained(down, "is not available"));
         }
         if !self.lineage.before(self.csv).is_empty() && !rollout.are_old_pods_gone {
@@ -123,9 +123,4 @@ impl Pass<'_, '_> {
             ..verdict.into()
         }
     }
-}
-
-/// Fewer pods than wanted, as while an autoscaler adds one, is no failure.
-fn has_pods(deployment: &Object) -> bool {
-    deployment["status"]["availableReplicas"].number() > 0 || deployment["spec"]["replicas"] == 0
 }

@@ -100,6 +100,15 @@ impl<'a> Pass<'a, '_> {
         Rollout { workloads, outgoing, is_changing_release, can_switch, is_cut_over, are_old_pods_gone }
     }
 
+    /// Whether a Deployment's pods are being replaced, by a rollout that may still end.
+    pub(super) fn is_about_to_roll(&mut self, live: &Object) -> bool {
+        let count = |field: &str| live["status"][field].number();
+        let is_recent = |since: Timestamp| !self.plan.has_come(since + INSTALL_TIMEOUT, self.now);
+        live.key.kind == Kind::DEPLOYMENT
+            && (count("observedGeneration") < live.generation()
+                || count("replicas") > count("updatedReplicas") && progressed_at(live).is_some_and(is_recent))
+    }
+
     fn workload(&mut self, wanted: Object) -> Workload<'a> {
         let live = self.view.get(&wanted.key);
         let current = live
@@ -163,8 +172,12 @@ impl<'a> Pass<'a, '_> {
 
 /// A Deployment that may lose its one pod is "Available" with none.
 pub fn is_available(deployment: &Object) -> bool {
-    deployment.holds("Available")
-        && (deployment["status"]["availableReplicas"].number() > 0 || deployment["spec"]["replicas"] == 0)
+    deployment.holds("Available") && has_pods(deployment)
+}
+
+/// Fewer pods than wanted, as while an autoscaler adds one, is no failure.
+pub fn has_pods(deployment: &Object) -> bool {
+    deployment["status"]["availableReplicas"].number() > 0 || deployment["spec"]["replicas"] == 0
 }
 
 /// Whether a Deployment or ReplicaSet has pods that could answer the API server.

@@ -59,15 +59,20 @@ impl<'a> Pass<'a, '_> {
         let labels = &backend.deployment.spec["template"]["metadata"]["labels"];
         let services = rollout.outgoing.iter().filter_map(|old| {
             let (secret, _) = pods::certificate_of(&old["spec"]["template"])?;
-            names::service_of_secret(secret).filter(|service| !rollout.has_service(service))
+            Some((*old, names::service_of_secret(secret).filter(|service| !rollout.has_service(service))?))
         });
         let mut is_narrowed = true;
-        for service in services {
+        for (old, service) in services {
             let key = Kind::SERVICE.key(self.namespace(), service);
             let Some(live) = self.view.get(&key).filter(|live| self.lineage.owns(live)) else { continue };
             let mut selector = live["spec"]["selector"].clone();
             let held = selector.remove(TEMPLATE_HASH);
             if !labels.includes(&selector) {
+                continue;
+            }
+            // The end of a rollout would take away the very pods that the Service was narrowed to.
+            if held.is_null() && self.is_about_to_roll(old) {
+                is_narrowed = false;
                 continue;
             }
             let Some(pods) = pods::running(self.namespace(), self.view) else { return false };

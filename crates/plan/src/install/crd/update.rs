@@ -49,7 +49,10 @@ pub fn update(wanted: &Object, live: &Object, release: &Release, users: &Users) 
     let is_marlines = is_marlines(live, users);
     let is_in_flux = [names::FINAL_FORM, names::UNSERVED_VERSIONS].iter().any(|key| live.annotation(key).is_some());
     let has_drifted = || drift::difference(&Object::at(live.key.clone(), json!({ "spec": spec })), live).is_some();
-    if is_same && (is_in_flux || !has_drifted()) {
+    // An uninstall in the middle of an upgrade leaves a final form that no CSV will ever give it.
+    let awaited = live.json_annotation(names::FINAL_FORM);
+    let is_stranded = !users.is_upgrade && awaited["csv"].as_str().is_some_and(|csv| !(users.csv_exists)(csv));
+    if is_same && !is_stranded && (is_in_flux || !has_drifted()) {
         return Ok((next.labels() != live.labels()).then_some(next));
     }
     let drops_conversion = is_marlines && !is_declared;

@@ -74,8 +74,13 @@ fn seeds_that_have_found_bugs() {
         (258, "webhooks moved to a Service before its pods were seen"),
         (268, "an old Service with no ready pod selected a renamed Deployment's"),
         (342, "a rotation rolled the pods of a Service that was pinned to them"),
+        (454, "a reinstall left a CRD in the form of an upgrade that never ended"),
         (501, "two rollbacks at once became an uninstall"),
         (761, "a caBundle that was repaired along with Retire did not restart the wait in Trust"),
+        (840, "a rollback registered a webhook for pods whose Deployment was gone"),
+        (1086, "a rotation whose next key was damaged was dropped half way"),
+        (1320, "an uninstall left the conversion of a CRD that no watch had reported"),
+        (2447, "a Service was pinned to pods that a rollout was about to replace"),
     ];
     let (mut library, mut tally) = Default::default();
     for (seed, bug) in seeds {
