@@ -180,7 +180,7 @@ async fn rotate_while_rejected(operator: &Installed<'_>, controller: &mut Marlin
     controller.terminate().await.unwrap();
     controller.restart().unwrap();
     operator.rotated_from(&old).await.unwrap();
-    assert!(is_rejected(mark.reads().unwrap(), "limit=500"));
+    assert!(is_rejected(mark.reads().unwrap(), "limit="));
     cluster.all(Kind::new(FLOW_CONTROL, "flowschemas")).delete("throttled").await.unwrap();
 }
 

@@ -75,14 +75,15 @@ impl<'a> Run<'a, '_> {
     }
 
     /// A plan counts only once its Subscriptions name it. So one that was given up does nothing, and
-    /// `spec.config` is known for a CSV from its first pod on.
+    /// `spec.config` is known for a CSV from its first pod on. One that lists nothing yet has not been told its bundles.
     fn is_current(&self) -> bool {
         let refers = |subscription: &Object| subscription["status"]["installPlanRef"]["uid"] == self.plan.object.uid();
         let is_followed = |item: &Item| {
             item.subscription.is_some()
                 || self.subscription_of(item).is_some_and(|own| own["status"]["currentCSV"] == item.csv)
         };
-        self.subscriptions.iter().any(|subscription| refers(subscription))
+        !self.plan.items.is_empty()
+            && self.subscriptions.iter().any(|subscription| refers(subscription))
             && self.plan.items.iter().all(is_followed)
             && !self.plan.is_outdated(&self.subscriptions, self.view)
     }
