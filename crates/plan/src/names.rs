@@ -27,6 +27,8 @@ pub const WEBHOOK_HASH: &str = "olm.webhook-description-hash";
 pub const WEBHOOK_NAME: &str = "olm.webhook-description-generate-name";
 pub const GROUP_PREFIX: &str = "olm.operatorgroup.uid/";
 pub const OPERATOR_PREFIX: &str = "operators.coreos.com/";
+/// On a pod: the Service whose certificate it mounts.
+pub const SERVICE_LABEL: &str = "marline/service";
 
 // Annotations.
 pub const OPERATOR_GROUP: &str = "olm.operatorGroup";

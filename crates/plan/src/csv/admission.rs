@@ -185,9 +185,7 @@ impl<'a> Pass<'a, '_> {
     /// Whether the pods behind a Service answer for something that is not registered: for the first time, or again.
     fn is_answered(&self, service: &str, what: &Registering, is_declared_by: impl Fn(&Object) -> bool) -> bool {
         let rollout = what.rollout;
-        if self.view.get(&Kind::SERVICE.key(self.namespace(), service)).is_none() {
-            return false;
-        }
+        let Some(live) = self.view.get(&Kind::SERVICE.key(self.namespace(), service)) else { return false };
         if !rollout.is_changing_release {
             // Once anything is registered, a repair does not wait for the operator's other Deployments.
             let is_behind = |workload: &&rollout::Workload| names::service(workload.wanted.name()) == service;
@@ -198,17 +196,17 @@ impl<'a> Pass<'a, '_> {
         if rollout.are_old_pods_gone {
             return true;
         }
-        let mut ready = pods::running(self.namespace(), self.view).unwrap_or_default();
-        ready.retain(|pod| pods::is_ready(pod) && pods::serves(pod, service));
+        let ready = self.ready_behind(service);
+        let is_selected = |pod: &&Object| pod.labels().includes(&live["spec"]["selector"]);
         let release_declares = |pod: &&Object| {
             self.lineage.members.iter().any(|csv| csv.name() == pods::release_of(pod) && is_declared_by(csv))
         };
         // The pods of a Deployment that has just been deleted are ready for a moment longer.
-        let mut workloads =
-            [Kind::DEPLOYMENT, Kind::REPLICA_SET].into_iter().flat_map(|kind| self.lineage.objects(kind, self.view));
-        let will_stay =
-            workloads.any(|live| rollout::is_serving(live) && pods::serves(&live["spec"]["template"], service));
-        will_stay && is_declared_by(self.lineage.members[0]) && !ready.is_empty() && ready.iter().all(release_declares)
+        let will_stay = self.mounting_workloads(service).into_iter().any(rollout::is_serving);
+        will_stay
+            && is_declared_by(self.lineage.members[0])
+            && ready.iter().any(is_selected)
+            && ready.iter().all(release_declares)
     }
 
     /// A selector on the group's label would miss a target that does not carry it yet.

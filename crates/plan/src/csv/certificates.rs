@@ -95,6 +95,13 @@ impl<'a> Pass<'a, '_> {
         secrets.filter_map(names::service_of_secret).map(String::from).collect()
     }
 
+    /// The lineage's Deployments and orphaned ReplicaSets whose pods mount a Service's certificate.
+    pub(super) fn mounting_workloads(&self, service: &str) -> Vec<&'a Object> {
+        let mut workloads = Kind::WORKLOADS.map(|kind| self.lineage.objects(kind, self.view)).concat();
+        workloads.retain(|workload| pods::serves(&workload["spec"]["template"], service));
+        workloads
+    }
+
     fn mounting_deployment(&self, service: &str) -> Option<&'a Object> {
         self.lineage
             .objects(Kind::DEPLOYMENT, self.view)
@@ -132,8 +139,11 @@ impl<'a> Pass<'a, '_> {
 
         let store = live.and_then(|live| self.view.store(live)).unwrap_or_default();
         let holders = self.holders(service);
-        let bundles: Vec<Vec<Authority>> =
-            holders.iter().map(|holder| secret::authorities(&holder.config["caBundle"])).collect();
+        // Nearly always a caBundle holds just what the Secret does, and need not be parsed.
+        let known = store.authorities();
+        let as_known = secret::ca_bundle(&known);
+        let read = |bundle: &Value| if *bundle == as_known { known.clone() } else { secret::authorities(bundle) };
+        let bundles: Vec<_> = holders.iter().map(|holder| read(&holder.config["caBundle"])).collect();
         let deployment = self.mounting_deployment(service);
         let seen = Seen {
             service: ServiceName { name: service, namespace: &key.namespace },
@@ -179,7 +189,7 @@ impl<'a> Pass<'a, '_> {
             (None, None) => None,
         };
         self.write(write);
-        let stall = self.stall(service, &store, &holders);
+        let stall = self.stall(service, &store, &holders, &bundles);
         Some(Certificate { store, published: next.published, stall })
     }
 
@@ -210,11 +220,15 @@ impl<'a> Pass<'a, '_> {
         (!metadata.is_null()).then(|| Write::merge(live, json!({ "metadata": metadata })).about("metadata"))
     }
 
-    fn stall(&mut self, service: &str, store: &Store, holders: &[Holder]) -> Option<String> {
+    fn stall(
+        &mut self,
+        service: &str,
+        store: &Store,
+        holders: &[Holder],
+        bundles: &[Vec<Authority>],
+    ) -> Option<String> {
         if let Some(staged) = store.staged.as_ref().filter(|_| store.trusted_since.is_none())
-            && let Some(holder) = holders
-                .iter()
-                .find(|holder| !secret::authorities(&holder.config["caBundle"]).contains(&staged.authority))
+            && let Some((holder, _)) = holders.iter().zip(bundles).find(|(_, held)| !held.contains(&staged.authority))
         {
             return Some(format!(
                 "the rotation for Service {service} waits until {} trusts the new CA",
@@ -254,7 +268,9 @@ impl<'a> Pass<'a, '_> {
             if let Some(live) = self.mounting_deployment(service).filter(|live| !live.is_deleting())
                 && live["spec"]["template"]["metadata"]["annotations"][HASH_ANNOTATION] != published.pod_hash
             {
-                let template = json!({ "metadata": { "annotations": { HASH_ANNOTATION: published.pod_hash } } });
+                let template = json!({ "metadata": {
+                    "labels": { names::SERVICE_LABEL: service }, "annotations": { HASH_ANNOTATION: published.pod_hash },
+                } });
                 self.plan
                     .back_up(Write::merge(live, json!({ "spec": { "template": template } })).about(HASH_ANNOTATION));
             }

@@ -63,7 +63,7 @@ impl<'a> Pass<'a, '_> {
             is_prepared &= self.ensure_backend(backend, rollout);
         }
 
-        is_prepared &= self.wire_conversions(release, older.as_ref(), &certificates);
+        is_prepared &= self.wire_conversions(release, older.as_ref(), rollout, &certificates);
         let registered =
             self.register(&Registering { release, older: older.as_ref(), rollout, certificates: &certificates });
         self.roll_out(rollout, &certificates, is_prepared, &registered.stale);
@@ -105,10 +105,10 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// Pods of a new release start when all that they need is there, and no webhook is left that they do not serve.
-    fn roll_out(&mut self, rollout: &Rollout, certificates: &Certificates, is_prepared: bool, stale: &[&Object]) {
+    fn roll_out(&mut self, rollout: &Rollout<'a>, certificates: &Certificates, is_prepared: bool, stale: &[&Object]) {
         let mut starts = Vec::new();
         for workload in &rollout.workloads {
-            let writes = self.deployment_writes(workload, certificates);
+            let writes = self.deployment_writes(workload, rollout, certificates);
             if workload.is_current {
                 self.write(writes);
             } else if is_prepared {

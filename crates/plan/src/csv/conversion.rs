@@ -17,14 +17,15 @@ use crate::{names, secret};
 impl<'a> Pass<'a, '_> {
     /// The CRDs whose conversion is the lineage's to keep. One that no CSV declares stays as its author wrote it.
     pub(super) fn converted_crds(&self) -> Vec<&'a Object> {
-        let is_declared = |crd: &Object| {
-            let mut webhooks = self.lineage.members.iter().flat_map(|csv| csv["spec"]["webhookdefinitions"].items());
-            webhooks.any(|webhook| {
+        let declarations = |crd: &'a Object| {
+            let webhooks = self.lineage.members.iter().flat_map(|csv| csv["spec"]["webhookdefinitions"].items());
+            webhooks.filter(|webhook| {
                 webhook["type"] == "ConversionWebhook"
                     && webhook["conversionCRDs"].texts().any(|name| name == crd.name())
-                    && service_of(crd) == names::service(webhook["deploymentName"].text())
             })
         };
+        let is_declared =
+            |crd| declarations(crd).any(|webhook| service_of(crd) == names::service(webhook["deploymentName"].text()));
         let secret = |crd: &Object| self.view.get(&Kind::SECRET.key(self.namespace(), &names::secret(service_of(crd))));
         let mut crds = self.view.tagged(Kind::CRD, Tag::Calls(self.namespace().into()));
         crds.retain(|crd| match secret(crd) {
@@ -32,7 +33,8 @@ impl<'a> Pass<'a, '_> {
             Some(secret) => {
                 is_declared(crd) && super::ownership::foreign_owner(secret, &self.lineage, self.view).is_none()
             }
-            None => is_declared(crd),
+            // An uninstall may have had to leave a conversion, to a Service with another name.
+            None => is_declared(crd) || is_marked(crd) && declarations(crd).next().is_some(),
         });
         crds
     }
@@ -42,6 +44,7 @@ impl<'a> Pass<'a, '_> {
         &mut self,
         release: &Release,
         older: Option<&Release>,
+        rollout: &Rollout,
         certificates: &Certificates,
     ) -> bool {
         let old_versions = older.map_or(&[][..], |older| &older.csv.spec.customresourcedefinitions.owned);
@@ -60,11 +63,8 @@ impl<'a> Pass<'a, '_> {
             {
                 continue;
             }
-            if let Some(called) = crd.map(service_of).filter(|called| !called.is_empty() && *called != service) {
-                let rollout = self.rollout(release);
-                if self.must_stay_with(called, &service, &rollout) {
-                    continue;
-                }
+            if crd.is_some_and(|crd| self.must_stay_with(service_of(crd), &service, rollout)) {
+                continue;
             }
             let ca_bundle = certificates.get(&service).and_then(|certificate| certificate.ca_bundle());
             let has_service = self.view.get(&Kind::SERVICE.key(self.namespace(), &service)).is_some();

@@ -18,8 +18,6 @@ use crate::{group, names};
 /// Pods keep their permissions while they shut down, but one on a dead node must not hold the CSV for ever.
 const SHUTDOWN_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
-const WORKLOADS: [Kind; 2] = [Kind::DEPLOYMENT, Kind::REPLICA_SET];
-
 impl<'a> Pass<'a, '_> {
     pub(super) fn depart(&mut self) -> Option<Report> {
         if !self.csv.has_finalizer(names::FINALIZER) {
@@ -90,7 +88,7 @@ impl<'a> Pass<'a, '_> {
             return waiting("removing the operator's webhooks");
         }
 
-        let workloads = WORKLOADS.map(|kind| self.lineage.objects(kind, self.view)).concat();
+        let workloads = Kind::WORKLOADS.map(|kind| self.lineage.objects(kind, self.view)).concat();
         if !workloads.is_empty() {
             self.confirm_unregistered();
         }
@@ -160,7 +158,7 @@ impl<'a> Pass<'a, '_> {
         let local =
             [Kind::SERVICE, Kind::SECRET, Kind::CONFIG_MAP, Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING];
         let mut objects: Vec<_> =
-            WORKLOADS.iter().chain(&local).flat_map(|kind| self.view.within(*kind, self.namespace())).collect();
+            Kind::WORKLOADS.iter().chain(&local).flat_map(|kind| self.view.within(*kind, self.namespace())).collect();
         objects.retain(|object| is_owned_by(object, self.csv));
         let elsewhere =
             Kind::REGISTRATIONS.iter().chain(&Kind::RBAC).flat_map(|kind| self.view.labelled(*kind, &self.csv.key));
@@ -176,7 +174,7 @@ impl<'a> Pass<'a, '_> {
                 || Parts::olm_bindings(service).contains(&object.key)
         };
         Kind::REGISTRATIONS.contains(&object.key.kind)
-            || WORKLOADS.contains(&object.key.kind)
+            || Kind::WORKLOADS.contains(&object.key.kind)
             || self.live_services().iter().any(is_part)
     }
 
@@ -265,7 +263,7 @@ pub fn after_the_fact(csv: &Key, view: &View) -> Plan {
             || view
                 .within(Kind::DEPLOYMENT, &csv.namespace)
                 .iter()
-                .any(|live| live.labelled_owner().as_ref() == Some(csv) && is_owned_by(live, other))
+                .any(|live| live.is_labelled_for(csv) && is_owned_by(live, other))
     };
     let others = view.within(Kind::CSV, &csv.namespace);
     if others.iter().any(is_relative) {

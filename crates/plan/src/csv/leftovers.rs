@@ -19,7 +19,8 @@ impl<'a> Pass<'a, '_> {
                 .annotation(names::UNUSED_SINCE)
                 .and_then(|time| time.parse::<Timestamp>().ok())
                 .filter(|since| *since <= self.now);
-            let is_needed = !rollout.can_switch || rollout::is_serving(old) && self.is_routed_to(old, release);
+            let may_go = rollout.can_switch || rollout.obstacles.iter().any(|obstacle| obstacle.key == old.key);
+            let is_needed = !may_go || rollout::is_serving(old) && self.is_routed_to(old, release);
             let write = match since {
                 Some(_) if is_needed => Some(Write::annotate(old, names::UNUSED_SINCE, Value::Null)),
                 None if is_needed => None,
@@ -51,8 +52,7 @@ impl<'a> Pass<'a, '_> {
     }
 
     fn is_routed_to(&self, old: &Object, release: &Release) -> bool {
-        let secret = pods::certificate_of(&old["spec"]["template"]).map(|(secret, _)| secret);
-        let Some(service) = secret.and_then(names::service_of_secret) else { return false };
+        let Some(service) = pods::service_of(&old["spec"]["template"]) else { return false };
         match release.backends().iter().find(|backend| backend.service_name == service) {
             Some(backend) => {
                 let wanted = self.final_service(backend);
@@ -68,10 +68,8 @@ impl<'a> Pass<'a, '_> {
 
     /// Whether anything calls a Service that the release does not have, or mounts its certificate.
     pub(super) fn is_in_use(&self, service: &str) -> bool {
-        let workloads =
-            [Kind::DEPLOYMENT, Kind::REPLICA_SET].map(|kind| self.lineage.objects(kind, self.view)).concat();
         !self.holders(service).is_empty()
-            || workloads.iter().any(|workload| pods::serves(&workload["spec"]["template"], service))
+            || !self.mounting_workloads(service).is_empty()
             || self.pod_hashes(service).is_none_or(|pods| !pods.is_empty())
     }
 

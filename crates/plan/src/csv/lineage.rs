@@ -101,7 +101,7 @@ impl<'a> Lineage<'a> {
 }
 
 pub fn is_owned_by(object: &Object, csv: &Object) -> bool {
-    object.labelled_owner().as_ref() == Some(&csv.key)
+    object.is_labelled_for(&csv.key)
         || object.namespace() == csv.namespace()
             && object.owner_references().iter().any(|owner| owner["uid"] == csv.uid())
 }

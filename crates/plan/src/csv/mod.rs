@@ -15,6 +15,7 @@ mod grants;
 mod health;
 mod leftovers;
 pub mod lineage;
+mod narrowing;
 mod ownership;
 pub mod pods;
 pub mod requirements;

@@ -41,8 +41,13 @@ pub fn certificate_of(pod: &Value) -> Option<(&str, &str)> {
     Some((secret, pod["metadata"]["annotations"][HASH_ANNOTATION].text()))
 }
 
+/// The Service whose certificate a pod or pod template mounts.
+pub fn service_of(pod: &Value) -> Option<&str> {
+    names::service_of_secret(certificate_of(pod)?.0)
+}
+
 pub fn serves(pod: &Value, service: &str) -> bool {
-    certificate_of(pod).is_some_and(|(secret, _)| names::service_of_secret(secret) == Some(service))
+    service_of(pod) == Some(service)
 }
 
 pub fn is_ready(pod: &Object) -> bool {
@@ -94,7 +99,14 @@ pub fn fault(pod: &Object) -> Option<String> {
     })
 }
 
-impl Pass<'_, '_> {
+impl<'a> Pass<'a, '_> {
+    /// The ready pods that have a Service's certificate; none while pods are not known.
+    pub(super) fn ready_behind(&self, service: &str) -> Vec<&'a Object> {
+        let mut pods = running(self.namespace(), self.view).unwrap_or_default();
+        pods.retain(|pod| is_ready(pod) && serves(pod, service));
+        pods
+    }
+
     /// Why the first of these pods that is stuck is not ready.
     pub(super) fn trouble(&mut self, pods: &[&Object]) -> Option<String> {
         pods.iter().filter(|pod| !pod.holds("Ready") && !pod.is_deleting()).find_map(|pod| {

@@ -32,6 +32,8 @@ pub struct Rollout<'a> {
     pub workloads: Vec<Workload<'a>>,
     /// Deployments that only another release wanted, and ReplicaSets orphaned by a change of selector.
     pub outgoing: Vec<&'a Object>,
+    /// Outgoing Deployments that would adopt, and scale down, serving pods which a change of selector has to orphan.
+    pub obstacles: Vec<&'a Object>,
     /// Another release is, or may be, still running.
     pub is_changing_release: bool,
     /// Services may point at this release's pods: they are up, and every API server has had time to learn so.
@@ -62,6 +64,7 @@ impl<'a> Pass<'a, '_> {
             release.deployments().iter().map(|spec| self.workload(deployment::render(release, spec))).collect();
         let mut outgoing = self.lineage.objects(Kind::DEPLOYMENT, self.view);
         outgoing.retain(|live| workloads.iter().all(|workload| workload.wanted.key != live.key));
+        let obstacles = workloads.iter().flat_map(|workload| self.obstacles(workload, &outgoing)).collect();
         // The watch on Deployments may tell of an orphaning before the one on ReplicaSets does.
         let is_gone = |owner: &Value| {
             let live = self.view.get(&Kind::DEPLOYMENT.key(self.namespace(), owner["name"].text()));
@@ -97,7 +100,7 @@ impl<'a> Pass<'a, '_> {
             are_old_pods_gone =
                 is_cut_over && outgoing.is_empty() && others.is_some_and(|others| !others.iter().any(is_of_lineage));
         }
-        Rollout { workloads, outgoing, is_changing_release, can_switch, is_cut_over, are_old_pods_gone }
+        Rollout { workloads, outgoing, obstacles, is_changing_release, can_switch, is_cut_over, are_old_pods_gone }
     }
 
     /// Whether a Deployment's pods are being replaced, by a rollout that may still end.

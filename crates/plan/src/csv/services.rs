@@ -3,15 +3,12 @@
 use serde_json::{Value, json};
 
 use super::rollout::{self, Rollout};
-use super::{Pass, lineage, ownership, pods};
+use super::{Pass, lineage, narrowing, ownership, pods};
 use crate::json::Json;
-use crate::model::{Action, Key, Kind, Object, Write};
+use crate::model::{Action, Key, Object, Write};
 use crate::render::backend::Parts;
 use crate::render::{Backend, deployment};
 use crate::{drift, names};
-
-/// The label that tells the pods of one ReplicaSet from all others.
-const TEMPLATE_HASH: &str = "pod-template-hash";
 
 impl<'a> Pass<'a, '_> {
     /// True once every part exists, and no outgoing Service would select the new pods.
@@ -51,61 +48,6 @@ impl<'a> Pass<'a, '_> {
         let entries =
             members.map(|csv| csv["spec"]["install"]["spec"]["deployments"].find("name", &backend.deployment.name));
         entries.filter(|entry| !entry.is_null()).map(|entry| deployment::account(&entry["spec"])).collect()
-    }
-
-    /// A renamed Deployment often keeps its labels, but its pods have no certificate for the old Service. So that one
-    /// is narrowed to its own pods before they start. True once it is.
-    fn narrow_outgoing_services(&mut self, backend: &Backend, rollout: &Rollout) -> bool {
-        let labels = &backend.deployment.spec["template"]["metadata"]["labels"];
-        let services = rollout.outgoing.iter().filter_map(|old| {
-            let (secret, _) = pods::certificate_of(&old["spec"]["template"])?;
-            Some((*old, names::service_of_secret(secret).filter(|service| !rollout.has_service(service))?))
-        });
-        let mut is_narrowed = true;
-        for (old, service) in services {
-            let key = Kind::SERVICE.key(self.namespace(), service);
-            let Some(live) = self.view.get(&key).filter(|live| self.lineage.owns(live)) else { continue };
-            let mut selector = live["spec"]["selector"].clone();
-            let held = selector.remove(TEMPLATE_HASH);
-            if !labels.includes(&selector) {
-                continue;
-            }
-            // The end of a rollout would take away the very pods that the Service was narrowed to.
-            if held.is_null() && self.is_about_to_roll(old) {
-                is_narrowed = false;
-                continue;
-            }
-            let Some(pods) = pods::running(self.namespace(), self.view) else { return false };
-            if let Some(hash) = serving_template_hash(&pods, service, &selector).filter(|hash| held != *hash) {
-                is_narrowed = false;
-                if !self.plan.touches(&key) {
-                    let patch = json!({ "spec": { "selector": { TEMPLATE_HASH: hash } } });
-                    self.write([Write::merge(live, patch).about("spec.selector")]);
-                }
-            }
-        }
-        is_narrowed
-    }
-
-    /// This release's Service is narrowed too, while `selector` would find the old pods. An outgoing one stays so.
-    fn narrowing_hash(&self, service: &str, selector: &Value, live: &Value, rollout: &Rollout) -> Option<Value> {
-        if !rollout.is_changing_release {
-            return None;
-        }
-        let held = live.get(TEMPLATE_HASH).cloned();
-        if !rollout.has_service(service) {
-            return held;
-        }
-        let Some(pods) = pods::running(self.namespace(), self.view) else { return held };
-        let is_stranger = |pod: &&Object| {
-            pod.labels().includes(selector)
-                && !pods::serves(pod, service)
-                && rollout.workloads.iter().all(|workload| !pods::belongs_to(pod, &workload.wanted))
-        };
-        pods.iter()
-            .any(is_stranger)
-            .then(|| serving_template_hash(&pods, service, selector).map(Value::from).or(held))
-            .flatten()
     }
 
     /// The bindings under OLM's names, which another install of the same operator may have taken.
@@ -156,22 +98,18 @@ impl<'a> Pass<'a, '_> {
         let mut wanted = self.final_service(backend);
         let live = self.view.get(&wanted.key);
         let live_spec = live.map_or(&Value::Null, |live| &live["spec"]);
-        if !rollout.can_switch
-            && let Some(selector) =
-                selector_of_old_pods(backend, &wanted["spec"]["selector"], &live_spec["selector"], rollout)
-        {
-            wanted.value["spec"]["selector"] = selector;
-        } else if !rollout.can_switch
-            && rollout.is_changing_release
-            && self.would_lose_pods(&backend.service_name, &live_spec["selector"], &wanted["spec"]["selector"])
-        {
-            wanted.value["spec"]["selector"] = live_spec["selector"].clone();
+        let (live_selector, _) = narrowing::split(&live_spec["selector"]);
+        let selector = &mut wanted.value["spec"]["selector"];
+        if !rollout.can_switch {
+            if let Some(of_old_pods) = selector_of_old_pods(backend, selector, &live_selector, rollout) {
+                *selector = of_old_pods;
+            } else if rollout.is_changing_release
+                && self.would_lose_pods(&backend.service_name, &live_selector, selector)
+            {
+                *selector = live_selector;
+            }
         }
-        if let Some(hash) =
-            self.narrowing_hash(&backend.service_name, &wanted["spec"]["selector"], &live_spec["selector"], rollout)
-        {
-            wanted.value["spec"]["selector"][TEMPLATE_HASH] = hash;
-        }
+        selector.extend(&self.narrowing(&backend.service_name, selector, &live_spec["selector"], rollout));
 
         let in_use: Vec<Value> =
             self.holders(&backend.service_name).iter().map(|holder| holder.config["service"]["port"].clone()).collect();
@@ -204,56 +142,29 @@ impl<'a> Pass<'a, '_> {
         live.is_some()
     }
 
-    /// Whether a Service is narrowed to one ReplicaSet.
-    pub(super) fn is_pinned(&self, service: &str) -> bool {
-        let live = self.view.get(&Kind::SERVICE.key(self.namespace(), service));
-        live.is_some_and(|live| live["spec"]["selector"][TEMPLATE_HASH].is_string())
-    }
-
     /// Whether calls must go on to the Service that answers them, since `next` cannot yet: a rollback, or a further
     /// upgrade, may come when the oldest release's pods are gone already.
     pub(super) fn must_stay_with(&self, called: &str, next: &str, rollout: &Rollout) -> bool {
-        let answers = |service| {
-            let is_behind = |pod: &&Object| pods::is_ready(pod) && pods::serves(pod, service);
-            pods::running(self.namespace(), self.view).is_some_and(|pods| pods.iter().any(is_behind))
-        };
-        called != next && rollout.is_changing_release && answers(called) && !(rollout.can_switch && answers(next))
+        let answers = |service| !self.ready_behind(service).is_empty();
+        let is_called = |old: &&Object| pods::serves(&old["spec"]["template"], next) && !self.holders(next).is_empty();
+        let may_move = rollout.can_switch || rollout.obstacles.iter().any(is_called);
+        called != next && rollout.is_changing_release && answers(called) && !(may_move && answers(next))
     }
 
     /// Pods tell this even while the cache lacks the ReplicaSet that they were orphaned with.
     fn would_lose_pods(&self, service: &str, live: &Value, wanted: &Value) -> bool {
-        let is_lost = |pod: &&Object| {
-            pods::is_ready(pod)
-                && pods::serves(pod, service)
-                && pod.labels().includes(live)
-                && !pod.labels().includes(wanted)
-        };
-        !live.is_zero()
-            && live != wanted
-            && pods::running(self.namespace(), self.view).is_some_and(|pods| pods.iter().any(is_lost))
+        let is_lost = |pod: &&Object| pod.labels().includes(live) && !pod.labels().includes(wanted);
+        !live.is_zero() && live != wanted && self.ready_behind(service).iter().any(is_lost)
     }
 
     fn has_ready_pod(&self, service: &str) -> bool {
-        let is_ours = |pod: &&Object| {
-            pods::is_ready(pod) && pods::serves(pod, service) && pods::release_of(pod) == self.csv.name()
-        };
-        pods::running(self.namespace(), self.view).is_some_and(|pods| pods.iter().any(is_ours))
+        self.ready_behind(service).iter().any(|pod| pods::release_of(pod) == self.csv.name())
     }
-}
-
-/// The hash of the newest pod that a Service selects and that has its certificate, a ready one if there is any. In a
-/// rollout, that ReplicaSet is the one that stays.
-fn serving_template_hash<'a>(pods: &[&'a Object], service: &str, selector: &Value) -> Option<&'a str> {
-    let selected = pods.iter().filter(|pod| pod.labels().includes(selector));
-    let own = selected.filter(|pod| !pod.is_deleting() && pods::serves(pod, service));
-    own.max_by_key(|pod| (pods::is_ready(pod), pod.created()))?.label(TEMPLATE_HASH)
 }
 
 /// Where the wanted selector would miss the pods that serve now, the one that finds them.
 fn selector_of_old_pods(backend: &Backend, wanted: &Value, live: &Value, rollout: &Rollout) -> Option<Value> {
-    let mut live = live.clone();
-    live.remove(TEMPLATE_HASH);
-    if live == *wanted {
+    if live == wanted {
         return None;
     }
     let replaced =
@@ -267,8 +178,8 @@ fn selector_of_old_pods(backend: &Backend, wanted: &Value, live: &Value, rollout
                 && !labels(old).includes(wanted)
         })
         .collect();
-    if !live.is_zero() && serving.iter().any(|old| labels(old).includes(&live)) {
-        return Some(live);
+    if !live.is_zero() && serving.iter().any(|old| labels(old).includes(live)) {
+        return Some(live.clone());
     }
     serving.first().map(|old| old["spec"]["selector"]["matchLabels"].clone())
 }

@@ -3,6 +3,7 @@
 use bundle_schema::Finding;
 use bundle_schema::api::{ClusterServiceVersion, RequirementStatus, SubscriptionConfig};
 use serde::Deserialize;
+use serde::de::value::MapDeserializer;
 use serde_json::json;
 
 use super::lineage::{self, Lineage};
@@ -66,7 +67,8 @@ pub fn read(csv: &Object, view: &View) -> Result<ClusterServiceVersion, Verdict>
     if let Some(why) = csv.annotation(names::UNREADABLE) {
         return Err(unreadable(format!("{why}; simplify it")));
     }
-    let typed = ClusterServiceVersion::deserialize(&csv.value);
+    let without_status = csv.entries().filter(|(field, _)| *field != "status");
+    let typed = ClusterServiceVersion::deserialize(MapDeserializer::<_, serde_json::Error>::new(without_status));
     let typed = typed.map_err(|error| unreadable(format!("{error}; correct it")))?;
     view.fault(csv, || first_errors(&typed)).map_or(Ok(typed), Err)
 }

@@ -1,20 +1,33 @@
 //! The writes that bring an operator's Deployments to the active release.
 
 use marline_pki::store::HASH_ANNOTATION;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::certificates::Certificates;
-use super::rollout::Workload;
+use super::rollout::{Rollout, Workload};
 use super::{Pass, pods};
 use crate::json::Json;
 use crate::model::{Action, Kind, Object, Question, Write};
 use crate::{drift, names};
 
-impl Pass<'_, '_> {
-    pub(super) fn deployment_writes(&self, workload: &Workload, certificates: &Certificates) -> Vec<Write> {
+impl<'a> Pass<'a, '_> {
+    pub(super) fn deployment_writes(
+        &self,
+        workload: &Workload,
+        rollout: &Rollout<'a>,
+        certificates: &Certificates,
+    ) -> Vec<Write> {
         let mut wanted = workload.wanted.clone();
-        if let Some(live) = workload.live.filter(|live| !has_same_selector(live, &wanted)) {
-            return self.make_way(live, &wanted);
+        match workload.live {
+            Some(live) if has_same_selector(live, &wanted) => {}
+            Some(_) if !self.obstacles(workload, &rollout.obstacles).is_empty() => return Vec::new(),
+            Some(live) => return self.make_way(live, &wanted),
+            None => {
+                let exposed: Vec<_> = rollout.outgoing.iter().filter(|old| would_adopt(&wanted, old)).collect();
+                if !exposed.is_empty() {
+                    return exposed.into_iter().filter_map(|old| hide(old)).collect();
+                }
+            }
         }
 
         // Neither an autoscaler nor a rotation is a change of intent.
@@ -25,16 +38,17 @@ impl Pass<'_, '_> {
         if !replicas.is_null() && scaled.is_none() {
             wanted.value["spec"]["replicas"] = replicas;
         }
-        let secret = pods::certificate_of(&wanted["spec"]["template"]).map(|(secret, _)| secret);
-        if let Some(certificate) = secret
-            .and_then(names::service_of_secret)
-            .filter(|service| *service == names::service(wanted.name()))
-            .map(|service| certificates.get(service))
-        {
-            let Some(published) = certificate.and_then(|certificate| certificate.published.as_ref()) else {
+        let service = names::service(wanted.name());
+        if pods::serves(&wanted["spec"]["template"], &service) {
+            let Some(published) = certificates.get(&service).and_then(|certificate| certificate.published.as_ref())
+            else {
                 return Vec::new();
             };
-            wanted.value["spec"]["template"]["metadata"]["annotations"][HASH_ANNOTATION] = json!(published.pod_hash);
+            let template = &mut wanted.value["spec"]["template"];
+            template["metadata"]["annotations"][HASH_ANNOTATION] = json!(published.pod_hash);
+            if workload.live.is_none_or(|live| takes_service_label(&live["spec"]["template"], template)) {
+                template["metadata"]["labels"][names::SERVICE_LABEL] = service.into();
+            }
         }
 
         // A field that is not marline's can exclude one that is: two kinds of probe, or a default rollingUpdate beside
@@ -47,6 +61,19 @@ impl Pass<'_, '_> {
             Action::Patch(vec![Action::set("/spec", spec)])
         });
         drift::ensure(wanted, workload.live).map(|write| Write { fallback, ..write }).into_iter().collect()
+    }
+
+    /// Those of `others` that would adopt the pods of a workload whose selector changes, while they are called.
+    pub(super) fn obstacles(&self, workload: &Workload, others: &[&'a Object]) -> Vec<&'a Object> {
+        let Some(live) =
+            workload.live.filter(|live| !workload.is_current && !has_same_selector(live, &workload.wanted))
+        else {
+            return Vec::new();
+        };
+        let template = &live["spec"]["template"];
+        let is_called = || pods::service_of(template).is_some_and(|service| !self.holders(service).is_empty());
+        let adopts = |other: &&Object| other["spec"]["selector"].selects(&template["metadata"]["labels"]);
+        others.iter().copied().filter(|other| adopts(other) && is_called()).collect()
     }
 
     /// A selector cannot change, so the Deployment is deleted and made again. Its ReplicaSets are marked as ours and
@@ -73,8 +100,34 @@ impl Pass<'_, '_> {
     }
 }
 
+/// The label alone is no reason to replace pods, so those that run without it get it with their next rollout.
+fn takes_service_label(live: &Value, wanted: &Value) -> bool {
+    live["metadata"]["labels"][names::SERVICE_LABEL].is_string()
+        || pods::release_of(live) != pods::release_of(wanted)
+        || pods::certificate_of(live) != pods::certificate_of(wanted)
+}
+
+/// Whether a new Deployment would take, and scale down, pods that serve another Service: those of an orphaned
+/// ReplicaSet, or of a Deployment that is orphaning its own.
+fn would_adopt(wanted: &Object, old: &Object) -> bool {
+    let template = &old["spec"]["template"];
+    let labels = &template["metadata"]["labels"];
+    let is_exposed = if old.key.kind == Kind::REPLICA_SET { old.labels().includes(labels) } else { old.is_deleting() };
+    is_exposed
+        && pods::service_of(template).is_some_and(|service| !pods::serves(&wanted["spec"]["template"], service))
+        && wanted["spec"]["selector"].selects(labels)
+}
+
+/// Takes its pods' labels off an orphaned ReplicaSet, so that no selector finds it.
+fn hide(old: &Object) -> Option<Write> {
+    let labels = old["spec"]["template"]["metadata"]["labels"].entries();
+    let labels: Value = labels.filter(|(key, _)| !key.starts_with("olm.")).map(|(key, _)| (key, Value::Null)).collect();
+    (old.key.kind == Kind::REPLICA_SET).then(|| Write::merge(old, json!({ "metadata": { "labels": labels } })))
+}
+
 fn has_same_selector(live: &Object, wanted: &Object) -> bool {
     let selector =
         |deployment: &Object| Object::at(deployment.key.clone(), json!({ "selector": deployment["spec"]["selector"] }));
-    drift::difference(&selector(wanted), &selector(live)).is_none()
+    live["spec"]["selector"] == wanted["spec"]["selector"]
+        || drift::difference(&selector(wanted), &selector(live)).is_none()
 }

@@ -145,7 +145,7 @@ impl<'a> Installer<'a, '_> {
             return Some(key);
         };
 
-        let is_labelled = |csv: &Key| live.labelled_owner().as_ref() == Some(csv);
+        let is_labelled = |csv: &Key| live.is_labelled_for(csv);
         let is_ours = is_labelled(&release.owner.csv) || self.relatives.iter().any(|member| is_owned_by(&live, member));
         if !is_ours {
             let owner = self.view.matching(Kind::CSV, Tag::All, |csv| is_owned_by(&live, csv)).into_iter().next();

@@ -1,11 +1,12 @@
 //! Kinds of object, and the address of one object.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use bundle_schema::kinds;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind {
     pub name: &'static str,
     pub api_version: &'static str,
@@ -54,6 +55,7 @@ impl Kind {
     pub const ADMISSION: [Self; 2] = [Self::MUTATING, Self::VALIDATING];
     /// What puts a Service into the API server's path, other than a CRD.
     pub const REGISTRATIONS: [Self; 3] = [Self::MUTATING, Self::VALIDATING, Self::API_SERVICE];
+    pub(crate) const WORKLOADS: [Self; 2] = [Self::DEPLOYMENT, Self::REPLICA_SET];
     pub const RBAC: [Self; 4] = [Self::ROLE, Self::ROLE_BINDING, Self::CLUSTER_ROLE, Self::CLUSTER_ROLE_BINDING];
 
     const fn namespaced(name: &'static str, api_version: &'static str, plural: &'static str) -> Self {
@@ -95,6 +97,23 @@ impl Kind {
 
     pub fn named(self, name: &str) -> Key {
         self.key("", name)
+    }
+}
+
+/// Field by field. Equal kinds mostly share their texts, which then need not be read.
+impl Ord for Kind {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let compare = |a: &str, b: &str| if std::ptr::eq(a, b) { Ordering::Equal } else { a.cmp(b) };
+        compare(self.name, other.name)
+            .then_with(|| compare(self.api_version, other.api_version))
+            .then_with(|| compare(self.plural, other.plural))
+            .then(self.namespaced.cmp(&other.namespaced))
+    }
+}
+
+impl PartialOrd for Kind {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

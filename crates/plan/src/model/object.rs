@@ -131,6 +131,13 @@ impl Object {
         Some(kind.key(self.label(names::OWNER_NAMESPACE)?, self.label(names::OWNER)?))
     }
 
+    pub(crate) fn is_labelled_for(&self, owner: &Key) -> bool {
+        let labels = self.labels();
+        labels[names::OWNER] == owner.name
+            && labels[names::OWNER_NAMESPACE] == owner.namespace
+            && labels[names::OWNER_KIND] == owner.kind.name
+    }
+
     /// Whether this Subscription has installed `csv`, or is moving to it.
     pub fn follows(&self, csv: &Self) -> bool {
         ["installedCSV", "currentCSV"].iter().any(|field| self["status"][field] == csv.name())

@@ -109,7 +109,7 @@ impl<'a> View<'a> {
     /// The objects whose owner labels name `owner`.
     pub fn labelled(&self, kind: Kind, owner: &Key) -> Vec<&'a Object> {
         let mut objects = self.tagged(kind, Tag::OwnedFrom(owner.namespace.clone()));
-        objects.retain(|object| object.labelled_owner().as_ref() == Some(owner));
+        objects.retain(|object| object.is_labelled_for(owner));
         objects
     }
 

@@ -21,6 +21,10 @@ mod simulation;
 mod trust;
 mod watches;
 
+/// A third of the time would go to the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// An error says which promise was broken.
 type Checked = Result<(), String>;
 

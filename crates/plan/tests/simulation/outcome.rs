@@ -26,7 +26,11 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn like_fresh_install(release: &Sample) -> Self {
-        Self::Succeeded { csv: release.name().into(), objects: outlines(&scenario::installed(release).cluster) }
+        Self::like(release, &scenario::installed(release).cluster)
+    }
+
+    pub fn like(release: &Sample, cluster: &Cluster) -> Self {
+        Self::Succeeded { csv: release.name().into(), objects: outlines(cluster) }
     }
 
     pub fn adopted_in_place(csv: &str, cluster: &Cluster) -> Self {

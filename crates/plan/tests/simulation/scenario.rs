@@ -56,18 +56,19 @@ impl Stage {
 
 /// A cluster at rest, in which `release` is the first ever installed.
 pub fn installed(release: &Sample) -> Simulation {
-    installed_in(Simulation::new(), release)
+    let mut simulation = Simulation::new();
+    must_pass("the first install", &mut simulation, |simulation| install_first(simulation, release));
+    simulation
 }
 
-pub fn installed_in(mut simulation: Simulation, release: &Sample) -> Simulation {
-    must_pass("the first install", &mut simulation, |simulation| {
-        simulation.install(&release.bundle)?;
-        simulation.run(|_| {})?;
-        simulation.promises.require_all_of(release.name());
-        simulation.promises.check(&simulation.cluster)
-    });
+/// The journal begins afresh if it works.
+pub fn install_first(simulation: &mut Simulation, release: &Sample) -> Checked {
+    simulation.install(&release.bundle)?;
+    simulation.run(|_| {})?;
+    simulation.promises.require_all_of(release.name());
+    simulation.promises.check(&simulation.cluster)?;
     simulation.journal = Journal::default();
-    simulation
+    Ok(())
 }
 
 pub fn survives_every_crash(name: &str, mut simulation: Simulation, stages: &[Stage]) {

@@ -43,6 +43,8 @@ impl Trust {
                 Some(_) if is_repair && cluster.mounts.all().any(|mounted| mounted.authority_pem == pem) => {
                     Timestamp::MIN
                 }
+                // So they do until a lost Deployment has pods again.
+                Some(_) if excuses.pods && cluster.all(Kind::POD).next().is_none() => Timestamp::MIN,
                 Some(before) => before.loaded_at.get(pem).copied().unwrap_or(cluster.steady() + SETTLE),
             };
             let text = String::from_utf8(secret::decode(encoded)).unwrap();

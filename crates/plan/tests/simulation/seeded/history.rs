@@ -25,6 +25,7 @@ pub struct History<'a> {
     pub library: &'a mut Library,
     pub tally: &'a mut Tally,
     pub simulation: Simulation,
+    first_install: Checked,
     /// `None` while marline is down.
     pub process: Option<Process>,
     /// By the steady clock.
@@ -57,11 +58,11 @@ impl<'a> History<'a> {
         let years = weighted(&mut rng, &VALIDITY_YEARS);
         let mut latest = Variant { one_pod: rng.u8(..4) > 0, ..Variant::default() };
         let mut releases = BTreeMap::new();
-        let mut simulation = Simulation::with_validity(YEAR * years);
+        let (mut simulation, mut first_install) = (Simulation::with_validity(YEAR * years), Ok(()));
         if rng.u8(..6) > 0 {
             latest.major = 1;
             releases.insert(library.sample(latest).name().into(), latest);
-            simulation = library.installed(latest, years);
+            (simulation, first_install) = library.installed(latest, years);
         }
         Self {
             haste: weighted(&mut rng, &HASTE),
@@ -77,12 +78,14 @@ impl<'a> History<'a> {
             library,
             tally,
             simulation,
+            first_install,
             releases,
             latest,
         }
     }
 
     pub fn play(&mut self) -> Checked {
+        self.first_install.clone()?;
         let (start, span) = (self.simulation.cluster.now, YEAR * 10);
         let episodes = weighted(&mut self.rng, &EPISODES);
         let mut dates: Vec<_> = (0..episodes).map(|_| start + self.up_to(span)).collect();

@@ -7,8 +7,8 @@ use fastrand::Rng;
 
 use crate::outcome::Outcome;
 use crate::releases::Sample;
-use crate::scenario;
 use crate::simulation::{Simulation, YEAR};
+use crate::{Checked, scenario};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Variant {
@@ -56,7 +56,7 @@ impl Variant {
 pub struct Library {
     samples: BTreeMap<Variant, Rc<Sample>>,
     outcomes: BTreeMap<Variant, Rc<Outcome>>,
-    installs: BTreeMap<(Variant, i32), Simulation>,
+    installs: BTreeMap<(Variant, i32), (Simulation, Checked)>,
 }
 
 impl Library {
@@ -64,14 +64,23 @@ impl Library {
         self.samples.entry(variant).or_insert_with(|| variant.sample().into()).clone()
     }
 
-    pub fn fresh_install(&mut self, variant: Variant) -> Rc<Outcome> {
-        let sample = self.sample(variant);
-        self.outcomes.entry(variant).or_insert_with(|| Outcome::like_fresh_install(&sample).into()).clone()
+    pub fn fresh_install(&mut self, variant: Variant) -> Result<Rc<Outcome>, String> {
+        if !self.outcomes.contains_key(&variant) {
+            let (sample, mut simulation) = (self.sample(variant), Simulation::new());
+            scenario::install_first(&mut simulation, &sample)?;
+            self.outcomes.insert(variant, Outcome::like(&sample, &simulation.cluster).into());
+        }
+        Ok(self.outcomes[&variant].clone())
     }
 
-    pub fn installed(&mut self, variant: Variant, validity_years: i32) -> Simulation {
+    /// A cluster after its first install, and whether that kept the promises.
+    pub fn installed(&mut self, variant: Variant, validity_years: i32) -> (Simulation, Checked) {
         let sample = self.sample(variant);
-        let install = || scenario::installed_in(Simulation::with_validity(YEAR * validity_years), &sample);
+        let install = || {
+            let mut simulation = Simulation::with_validity(YEAR * validity_years);
+            let checked = scenario::install_first(&mut simulation, &sample);
+            (simulation, checked)
+        };
         self.installs.entry((variant, validity_years)).or_insert_with(install).clone()
     }
 }

@@ -43,7 +43,7 @@ impl History<'_> {
                 ensure!(csv["status"]["phase"] == "Failed", "{} has not failed: {}", csv.key, csv["status"]["message"]);
                 return Ok(());
             }
-            Some((_, release)) => self.library.fresh_install(release),
+            Some((_, release)) => self.library.fresh_install(release)?,
             None => Outcome::Uninstalled.into(),
         };
         self.simulation.promises.excuses = Excuses::default();
