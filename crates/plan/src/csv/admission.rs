@@ -9,7 +9,7 @@ use super::{Pass, pods};
 use crate::group::Targets;
 use crate::json::Json;
 use crate::model::{Action, Key, Kind, Object, Question, Write};
-use crate::render::{Release, admission, apis};
+use crate::render::{Release, admission, apis, backend};
 use crate::{drift, names};
 
 /// What the active release and the one that it replaces have to register.
@@ -97,7 +97,7 @@ impl<'a> Pass<'a, '_> {
         }
         let ca_bundle = match live {
             Some(_) => what.certificates.get(&service).and_then(|certificate| certificate.ca_bundle()),
-            None if self.is_answered(&service, what, |csv| declares(csv, webhook))
+            None if self.is_answered(&service, webhook.port(), what, |csv| declares(csv, webhook))
                 && self.are_targets_labelled(what.release) =>
             {
                 self.covering_bundle(&service, what.certificates)
@@ -167,7 +167,7 @@ impl<'a> Pass<'a, '_> {
             let ca_bundle = match live {
                 Some(_) => what.certificates.get(&service).and_then(|certificate| certificate.ca_bundle()),
                 None => self
-                    .is_answered(&service, what, declares)
+                    .is_answered(&service, backend::api_port(api.container_port), what, declares)
                     .then(|| self.covering_bundle(&service, what.certificates))
                     .flatten(),
             };
@@ -183,9 +183,18 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// Whether the pods behind a Service answer for something that is not registered: for the first time, or again.
-    fn is_answered(&self, service: &str, what: &Registering, is_declared_by: impl Fn(&Object) -> bool) -> bool {
+    fn is_answered(
+        &self,
+        service: &str,
+        port: i32,
+        what: &Registering,
+        is_declared_by: impl Fn(&Object) -> bool,
+    ) -> bool {
         let rollout = what.rollout;
-        let Some(live) = self.view.get(&Kind::SERVICE.key(self.namespace(), service)) else { return false };
+        let has_port = |live: &&Object| live["spec"]["ports"].items().iter().any(|open| open["port"] == port);
+        let Some(live) = self.view.get(&Kind::SERVICE.key(self.namespace(), service)).filter(has_port) else {
+            return false;
+        };
         if !rollout.is_changing_release {
             // Once anything is registered, a repair does not wait for the operator's other Deployments.
             let is_behind = |workload: &&rollout::Workload| names::service(workload.wanted.name()) == service;

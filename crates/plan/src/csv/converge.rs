@@ -55,12 +55,12 @@ impl<'a> Pass<'a, '_> {
             .flat_map(Release::backends)
             .filter(|old| unwanted.contains(&old.service_name) && services.contains(&old.service_name));
         for backend in outgoing.collect::<Vec<_>>() {
-            self.ensure_backend(&backend, rollout);
+            self.ensure_backend(&backend, None, rollout);
         }
         let certificates = self.rotate(services);
         let mut is_prepared = true;
         for backend in &backends {
-            is_prepared &= self.ensure_backend(backend, rollout);
+            is_prepared &= self.ensure_backend(backend, older.as_ref(), rollout);
         }
 
         is_prepared &= self.wire_conversions(release, older.as_ref(), rollout, &certificates);

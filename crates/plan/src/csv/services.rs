@@ -7,13 +7,13 @@ use super::{Pass, lineage, narrowing, ownership, pods};
 use crate::json::Json;
 use crate::model::{Action, Key, Object, Write};
 use crate::render::backend::Parts;
-use crate::render::{Backend, deployment};
+use crate::render::{Backend, Release, deployment};
 use crate::{drift, names};
 
 impl<'a> Pass<'a, '_> {
     /// True once every part exists, and no outgoing Service would select the new pods.
-    pub(super) fn ensure_backend(&mut self, backend: &Backend, rollout: &Rollout) -> bool {
-        let mut exists = self.ensure_service(backend, rollout);
+    pub(super) fn ensure_backend(&mut self, backend: &Backend, older: Option<&Release>, rollout: &Rollout) -> bool {
+        let mut exists = self.ensure_service(backend, older, rollout);
         let olms = self.olm_bindings(&backend.service_name);
         for mut wanted in backend.bindings() {
             if let Some(adopted) = olms.iter().find(|live| live["roleRef"] == wanted["roleRef"]) {
@@ -94,7 +94,7 @@ impl<'a> Pass<'a, '_> {
         merged
     }
 
-    fn ensure_service(&mut self, backend: &Backend, rollout: &Rollout) -> bool {
+    fn ensure_service(&mut self, backend: &Backend, older: Option<&Release>, rollout: &Rollout) -> bool {
         let mut wanted = self.final_service(backend);
         let live = self.view.get(&wanted.key);
         let live_spec = live.map_or(&Value::Null, |live| &live["spec"]);
@@ -111,23 +111,8 @@ impl<'a> Pass<'a, '_> {
         }
         selector.extend(&self.narrowing(&backend.service_name, selector, &live_spec["selector"], rollout));
 
-        let in_use: Vec<Value> =
-            self.holders(&backend.service_name).iter().map(|holder| holder.config["service"]["port"].clone()).collect();
-        for port in live_spec["ports"]
-            .items()
-            .iter()
-            .filter(|port| rollout.is_changing_release && in_use.contains(&port["port"]))
-        {
-            let ports = wanted.value["spec"]["ports"].list();
-            match ports.iter_mut().find(|wanted| wanted["port"] == port["port"]) {
-                None => ports.push(port.clone()),
-                Some(wanted)
-                    if wanted["targetPort"] != port["targetPort"] && !self.has_ready_pod(&backend.service_name) =>
-                {
-                    wanted["targetPort"] = port["targetPort"].clone();
-                }
-                Some(_) => {}
-            }
+        if rollout.is_changing_release {
+            self.keep_old_ports(&backend.service_name, older, live_spec, wanted.value["spec"]["ports"].list());
         }
 
         if live_spec["clusterIP"] == "None" {
@@ -140,6 +125,29 @@ impl<'a> Pass<'a, '_> {
         let fallback = live.map(|_| Action::Patch(overwrite.into()));
         self.write(drift::ensure(wanted, live).map(|write| Write { fallback, ..write }));
         live.is_some()
+    }
+
+    /// A port stays while it is called. So does one of a dropped webhook, which comes back if the rollout stalls.
+    fn keep_old_ports(&self, service: &str, older: Option<&Release>, live_spec: &Value, ports: &mut Vec<Value>) {
+        let holders = self.holders(service);
+        let is_called = |port: &&Value| holders.iter().any(|holder| holder.config["service"]["port"] == port["port"]);
+        for port in live_spec["ports"].items().iter().filter(is_called) {
+            match ports.iter_mut().find(|wanted| wanted["port"] == port["port"]) {
+                None => ports.push(port.clone()),
+                Some(wanted) if wanted["targetPort"] != port["targetPort"] && !self.has_ready_pod(service) => {
+                    wanted["targetPort"] = port["targetPort"].clone();
+                }
+                Some(_) => {}
+            }
+        }
+        for old in older.iter().flat_map(|older| older.backends()).filter(|old| old.service_name == service) {
+            for port in old.service(&Value::Null)["spec"]["ports"].items().iter().filter(|port| old.is_called_on(port))
+            {
+                if ports.iter().all(|other| other["port"] != port["port"] && other["name"] != port["name"]) {
+                    ports.push(port.clone());
+                }
+            }
+        }
     }
 
     /// Whether calls must go on to the Service that answers them, since `next` cannot yet: a rollback, or a further

@@ -125,6 +125,11 @@ impl<'a> Backend<'a> {
         self.release.owner.refer(self.parts().service, body)
     }
 
+    /// Whether a port of the Service is a webhook's or an APIService's, and not only the bundle's.
+    pub(crate) fn is_called_on(&self, port: &Value) -> bool {
+        self.ports.keys().any(|number| port["port"] == *number)
+    }
+
     /// A pod of another Deployment has no certificate for this Service.
     fn selects_only_us(&self, selector: &Value) -> bool {
         let selects =
@@ -156,6 +161,6 @@ pub fn secret_body() -> Value {
     json!({ "type": secret::TYPE, "data": { CERTIFICATE: "", KEY: "" } })
 }
 
-pub(super) fn api_port(container_port: i32) -> i32 {
+pub(crate) fn api_port(container_port: i32) -> i32 {
     if container_port == 0 { DEFAULT_PORT } else { container_port }
 }
