@@ -69,13 +69,16 @@ impl Store {
     pub fn read(secret: &SecretContent, service: ServiceName) -> Self {
         let data = |key: &str| secret.data.get(key).map_or(&[][..], Vec::as_slice);
         let time = |key: &str| secret.annotations.get(key)?.parse().ok();
+        let staged = Generation::read(data(NEXT_AUTHORITY), data(NEXT_CERTIFICATE), data(NEXT_KEY), service);
+        // Staging used up the request that may have begun this rotation.
+        let was_staged = [NEXT_AUTHORITY, NEXT_CERTIFICATE, NEXT_KEY].iter().any(|key| secret.data.contains_key(*key));
         Self {
             serving: Generation::read(data(AUTHORITY), data(CERTIFICATE), data(KEY), service),
-            staged: Generation::read(data(NEXT_AUTHORITY), data(NEXT_CERTIFICATE), data(NEXT_KEY), service),
             previous: Authority::parse_bundle(data(PREVIOUS_AUTHORITIES)),
             trusted_since: time(TRUSTED_SINCE),
             served_since: time(SERVED_SINCE),
-            requested: secret.annotations.contains_key(ROTATE_REQUEST),
+            requested: secret.annotations.contains_key(ROTATE_REQUEST) || was_staged && staged.is_none(),
+            staged,
         }
     }
 

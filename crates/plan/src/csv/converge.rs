@@ -48,7 +48,9 @@ impl<'a> Pass<'a, '_> {
                 self.remove_backend(service);
             }
         }
-        let older = self.older_release(release).filter(|_| !rollout.is_cut_over && self.runs_older_pods());
+        let older = (!rollout.is_cut_over && self.lineage.members[0].key != self.csv.key)
+            .then(|| self.older_release(release))
+            .flatten();
         // A renamed Deployment's old Service answers until the cut-over.
         let outgoing = older
             .iter()
@@ -85,23 +87,19 @@ impl<'a> Pass<'a, '_> {
         (verdict, certificates)
     }
 
-    /// The release that ran before this one, with this one's owners. A CSV is deleted once a later one has succeeded,
-    /// so that is the oldest.
+    /// The oldest release before this one that has pods, with this one's owners. Once the other releases' pods are on
+    /// their way out, no setback of the new ones may point anything back at them.
     fn older_release(&self, release: &Release) -> Option<Release> {
-        let oldest = self.lineage.members.first().filter(|oldest| oldest.key != self.csv.key)?;
-        let csv = standing::read(oldest, self.view).ok()?;
+        let members = &self.lineage.members;
+        let mut others = pods::running(self.namespace(), self.view)?;
+        others.retain(|pod| {
+            let name = pods::release_of(pod);
+            name != self.csv.name() && members.iter().any(|csv| csv.name() == name)
+        });
+        let has_pods = |csv: &&&Object| others.iter().any(|pod| pods::release_of(pod) == csv.name());
+        let oldest = members.iter().take_while(|csv| csv.key != self.csv.key).find(has_pods)?;
+        let csv = standing::read(oldest, self.view).ok().filter(|_| !others.iter().all(|pod| pod.is_deleting()))?;
         Some(Release { csv, ..release.clone() })
-    }
-
-    /// Once they are gone, no setback of the new pods may point anything back at them.
-    fn runs_older_pods(&self) -> bool {
-        let is_older = |pod: &&Object| {
-            let release = pods::release_of(pod);
-            !pod.is_deleting()
-                && release != self.csv.name()
-                && self.lineage.members.iter().any(|csv| csv.name() == release)
-        };
-        pods::running(self.namespace(), self.view).is_none_or(|pods| pods.iter().any(is_older))
     }
 
     /// Pods of a new release start when all that they need is there, and no webhook is left that they do not serve.

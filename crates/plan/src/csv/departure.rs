@@ -64,11 +64,20 @@ impl<'a> Pass<'a, '_> {
             Some(listed) => listed.contains(&object.key),
             None => !is_rollback,
         };
-        let owner = self.lineage.owner(heir);
         let (kept, dropped): (Vec<_>, Vec<_>) = self.belongings().into_iter().partition(|object| inherits(object));
-        self.write(kept.into_iter().filter_map(|object| ownership::hand_over(object, &owner)));
+        for object in kept {
+            // A release that the heir is replacing would keep, in a further rollback, whatever names it as an owner.
+            let is_controllers = self.is_made_by_controller(object);
+            let owner = self.lineage.owner_with(heir, |older| is_controllers || is_owned_by(object, older));
+            self.write(ownership::hand_over(object, &owner));
+        }
         // In a rollback this release's pods serve on, and need their rights, until the heir's have taken their place.
         let is_heir_stuck = matches!(heir["status"]["phase"].text(), "Failed" | "Pending");
+        if is_rollback && is_heir_stuck && self.is_called() {
+            let (heir, own) = (heir.name(), self.csv.name());
+            let message = format!("rolling back to {heir}, which is stuck, so the pods of {own} serve on; see {heir}");
+            return Verdict { message, ..verdict };
+        }
         if is_rollback && self.awaits_pods_of(&[self.csv], is_heir_stuck.then_some(INSTALL_TIMEOUT)) {
             return verdict;
         }
@@ -115,6 +124,13 @@ impl<'a> Pass<'a, '_> {
             self.release(warning);
         }
         waiting("removing the operator's objects")
+    }
+
+    /// Whether a ready pod of this release is behind a webhook or an APIService.
+    fn is_called(&self) -> bool {
+        let is_own = |pod: &&Object| pods::release_of(pod) == self.csv.name();
+        let mut services = self.live_services().into_iter();
+        services.any(|service| !self.holders(&service).is_empty() && self.ready_behind(&service).iter().any(is_own))
     }
 
     /// Whether pods of these releases are left and worth waiting for. One that has not been told to stop gets
@@ -193,15 +209,17 @@ impl<'a> Pass<'a, '_> {
             other.namespace() == self.namespace()
                 || group::scoped_user(other.namespace(), self.view).is_none() && lineage::has_started(other, self.view)
         };
-        let uses_any = |other: &Object| {
+        let all = || objects.iter().copied().chain(&read);
+        let used_by = |other: &Object| -> Vec<&Key> {
             let listed = inventory::of(other).unwrap_or_default();
-            let mut all = objects.iter().copied().chain(&read);
-            !other.is_deleting() && all.any(|object| listed.contains(&object.key) || is_owned_by(object, other))
+            let used = all().filter(|object| listed.contains(&object.key) || is_owned_by(object, other));
+            used.map(|object| &object.key).collect()
         };
-        let others = self.view.matching(Kind::CSV, Tag::All, uses_any).into_iter().filter(is_trusted);
-        let others: Vec<_> = others.map(|other| (other, inventory::of(other).unwrap_or_default())).collect();
-        for object in objects.iter().copied().chain(&read) {
-            let user = others.iter().find(|(other, listed)| listed.contains(&object.key) || is_owned_by(object, other));
+        let others =
+            self.view.matching(Kind::CSV, Tag::All, |other| !other.is_deleting() && !used_by(other).is_empty());
+        let others: Vec<_> = others.into_iter().filter(is_trusted).map(|other| (other, used_by(other))).collect();
+        for object in all() {
+            let user = others.iter().find(|(_, used)| used.contains(&&object.key));
             self.write(match user {
                 Some((other, _)) => ownership::hand_over(object, &Owner::of(other)),
                 None => Write::delete(object),

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::rollout::{self, Rollout};
-use super::{Pass, pods};
+use super::{Pass, narrowing, pods};
 use crate::json::Json;
 use crate::model::{Kind, Object, Write};
 use crate::names;
@@ -56,7 +56,11 @@ impl<'a> Pass<'a, '_> {
         match release.backends().iter().find(|backend| backend.service_name == service) {
             Some(backend) => {
                 let wanted = self.final_service(backend);
-                self.view.get(&wanted.key).is_none_or(|live| live["spec"]["selector"] != wanted["spec"]["selector"])
+                self.view.get(&wanted.key).is_none_or(|live| {
+                    let (selector, narrowed) = narrowing::split(&live["spec"]["selector"]);
+                    let labels = &old["spec"]["template"]["metadata"]["labels"];
+                    selector != wanted["spec"]["selector"] || self.is_pinned(service) && labels.includes(&narrowed)
+                })
             }
             // A conversion that the release drops waits for the old pods to go, so it cannot keep them.
             None => self.holders(service).iter().any(|holder| {

@@ -58,8 +58,13 @@ impl<'a> Lineage<'a> {
 
     /// Until `csv` has succeeded, the CSVs that it replaces own its objects too.
     pub(crate) fn owner(&self, csv: &Object) -> Owner {
+        self.owner_with(csv, |_| true)
+    }
+
+    /// `csv`, with those of the CSVs that it replaces which `shares` picks.
+    pub(super) fn owner_with(&self, csv: &Object, shares: impl Fn(&Object) -> bool) -> Owner {
         let mut owner = Owner::of(csv);
-        owner.references.splice(..0, self.before(csv).into_iter().map(Owner::reference));
+        owner.references.splice(..0, self.before(csv).into_iter().filter(|older| shares(older)).map(Owner::reference));
         owner
     }
 

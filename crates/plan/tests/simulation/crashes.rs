@@ -10,8 +10,9 @@ use std::path::Path;
 use k8s_openapi::jiff::SignedDuration;
 use marline_pki::Step;
 use marline_pki::store::{HASH_ANNOTATION, ROTATE_REQUEST};
-use marline_plan::model::{Action, Kind, Write};
-use marline_plan::secret;
+use marline_plan::model::{Action, Kind, Object, Write};
+use marline_plan::{names, secret};
+use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::outcome::Outcome;
@@ -48,6 +49,27 @@ fn an_upgrade_that_renames_the_deployment() {
 fn an_upgrade_that_renames_the_deployment_and_keeps_its_labels() {
     let upgrade = Stage::upgrade(&Sample::version(2).with_renamed_deployment());
     survives_every_crash("renamed Deployment, same labels", installed(&Sample::version(1)), &[upgrade]);
+}
+
+/// Such pods are OLM's, or an earlier marline's. Their Service can only be pinned to their ReplicaSet.
+#[test]
+fn an_upgrade_that_renames_a_deployment_whose_pods_lack_the_service_label() {
+    let mut simulation = installed(&Sample::version(1));
+    must_pass("dropping the label", &mut simulation, |simulation| {
+        let template = json!({ "metadata": { "labels": { names::SERVICE_LABEL: null } } });
+        let deployment = simulation.cluster.all(Kind::DEPLOYMENT).next().unwrap();
+        simulation.command(&Write::merge(deployment, json!({ "spec": { "template": template } })))?;
+        simulation.run(|_| {})
+    });
+    assert!(simulation.cluster.all(Kind::POD).all(|pod| pod.label(names::SERVICE_LABEL).is_none()));
+    let new = Sample::version(2).with_renamed_deployment();
+    survives_every_crash("renamed Deployment, pinned", simulation.clone(), &[Stage::upgrade(&new)]);
+
+    let mut was_pinned = false;
+    simulation.install(&new.bundle).unwrap();
+    let is_pinned = |service: &Object| service["spec"]["selector"]["pod-template-hash"].is_string();
+    simulation.run(|written| was_pinned |= written.cluster.all(Kind::SERVICE).any(is_pinned)).unwrap();
+    assert!(was_pinned);
 }
 
 #[test]

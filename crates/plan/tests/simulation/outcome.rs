@@ -44,12 +44,17 @@ impl Outcome {
                 check_alone_and_succeeded(csv, cluster)?;
                 let found = outlines(cluster);
                 // A rollback leaves a CRD as it is once it has begun to store a new version.
-                let is_ahead = |key: &&Key| {
+                let is_ahead = |key: &Key| {
                     let mut stored =
                         cluster.get(key).into_iter().flat_map(|crd| crd["status"]["storedVersions"].texts());
-                    stored.any(|version| objects[*key]["spec"]["versions"].find("name", version).is_null())
+                    stored.any(|version| objects[key]["spec"]["versions"].find("name", version).is_null())
                 };
-                let added = found.keys().filter(|key| !objects.contains_key(key));
+                // Users' roles for that version are the CRD's, and stay with it.
+                let is_of_such_a_crd = |key: &Key| {
+                    let crd = Kind::CRD.named(found[key]["owners"][0].text());
+                    key.kind == Kind::CLUSTER_ROLE && is_ahead(&crd)
+                };
+                let added = found.keys().filter(|key| !objects.contains_key(key) && !is_of_such_a_crd(key));
                 for key in objects.keys().filter(|key| !is_ahead(key)).chain(added) {
                     let [found, wanted] = [&found, objects].map(|all| all.get(key).unwrap_or(&Value::Null));
                     ensure!(

@@ -65,6 +65,10 @@ impl Trust {
                 let warns = |csv: &Object| csv["status"]["message"].text().contains("has stalled");
                 excuses.expiry |= excuses.broken_release && cluster.all(Kind::CSV).any(warns);
                 ensure!(excuses.expiry, "expiry: pod {name} may serve a certificate that is not valid now");
+                // No caBundle would make up for that.
+                if certificate.not_after < cluster.now {
+                    continue;
+                }
             }
             if excuses.ca_bundles.contains(&bundle.encoded) || excuses.lost.contains(&certificate.authority_pem) {
                 continue;
