@@ -1,13 +1,12 @@
 //! What is asked of the cluster before an install's first write, so that a refusal leaves nothing half applied.
 
-use futures::future::join_all;
 use kube::core::params::ListParams;
 use marline_plan::install::SchemaChange;
 use marline_plan::json::Json;
 use marline_plan::model::{Kind, Write};
 use serde_json::Value;
 
-use crate::api::{Api, Error};
+use crate::api::{Api, Error, side_by_side};
 
 const PAGE: u32 = 200;
 const OBJECTS_NAMED: usize = 10;
@@ -50,12 +49,8 @@ async fn refused_from(first: usize, api: &Api, writes: &[Write]) -> Vec<(usize, 
     let rehearsals: Vec<_> = writes.iter().map(|write| write.rehearse.first().unwrap_or(write)).enumerate().collect();
     let mut refused = Vec::new();
     for batch in rehearsals.get(first..).unwrap_or_default().chunks(REHEARSALS_AT_ONCE) {
-        let answers: Vec<_> = batch.iter().map(|(_, write)| api.rehearse(write)).collect();
-        for (&(index, write), mut answer) in batch.iter().zip(join_all(answers).await) {
-            // A server with one seat for marline would reject a part of every batch.
-            if answer.as_ref().is_err_and(|error| error.code() == Some(429)) {
-                answer = api.rehearse(write).await;
-            }
+        let answers = side_by_side(batch.len(), |index| api.rehearse(batch[index].1)).await;
+        for (&(index, write), answer) in batch.iter().zip(answers) {
             let error = answer.err().filter(|error| stands(error, is_new(&write.key.namespace)));
             refused.extend(error.map(|error| (index, error)));
         }

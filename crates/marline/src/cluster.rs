@@ -101,8 +101,7 @@ pub fn explain(error: Error) -> anyhow::Error {
 
 /// A namespace's name, for clap.
 pub fn namespace_name(text: &str) -> Result<String, String> {
-    let is_legal = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-    if is_legal && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-') {
+    if names::is_dns_label(text) {
         return Ok(text.into());
     }
     Err("a namespace's name has at most 63 lower-case letters, digits and inner hyphens".into())

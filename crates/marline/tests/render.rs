@@ -53,6 +53,8 @@ fn the_sample_renders_in_order_and_alike_in_both_formats() {
     ];
     assert!(order.map(|kind| objects.iter().position(|object| object["kind"] == kind).unwrap()).is_sorted());
     assert_eq!(first(&objects, "Secret")["data"], json!({ "tls.crt": "", "tls.key": "" }));
+    let pod_labels = &first(&objects, "Deployment")["spec"]["template"]["metadata"]["labels"];
+    assert_eq!(pod_labels["marline/service"], "sample-operator-service");
     let service = json!({ "namespace": "ns", "name": "sample-operator-service", "port": 8443, "path": "/convert" });
     assert_eq!(
         first(&objects, "CustomResourceDefinition")["spec"]["conversion"]["webhook"]["clientConfig"]["service"],

@@ -99,6 +99,21 @@ pub fn service_of_secret(secret: &str) -> Option<&str> {
     secret.strip_suffix("-cert").filter(|service| service.ends_with("-service"))
 }
 
+/// The form of a namespace's name.
+pub fn is_dns_label(name: &str) -> bool {
+    name.len() <= 63 && is_dns_part(name)
+}
+
+/// The form of most objects' names.
+pub fn is_subdomain(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(is_dns_part)
+}
+
+fn is_dns_part(part: &str) -> bool {
+    let is_legal = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    !part.is_empty() && !part.starts_with('-') && !part.ends_with('-') && part.bytes().all(is_legal)
+}
+
 pub fn group_of_crd(crd: &str) -> &str {
     crd.split_once('.').map_or("", |(_, group)| group)
 }

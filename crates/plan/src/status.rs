@@ -1,4 +1,4 @@
-//! A CSV's status and Events. The phase is an output only: the stored one serves to tell whether it has changed.
+//! A CSV's status and Events. The phase is worked out afresh by each plan, and never from the stored one.
 
 use bundle_schema::api::RequirementStatus;
 use k8s_openapi::jiff::Timestamp;

@@ -82,13 +82,7 @@ fn item(choice: &Choice, stocks: &[&Stock]) -> Item {
 
 /// A channel may be named anything, and an object may not.
 fn object_name(text: &str) -> String {
-    let is_legal = |part: &str| {
-        !part.is_empty()
-            && !part.starts_with('-')
-            && !part.ends_with('-')
-            && part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-    };
-    if text.len() <= MAX_NAME && text.split('.').all(is_legal) {
+    if text.len() <= MAX_NAME && names::is_subdomain(text) {
         return text.into();
     }
     let plain = text.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");

@@ -118,6 +118,11 @@ async fn a_subscription_steps_to_its_pin_changes_channel_and_adopts_its_csv() {
     });
     let made: Vec<_> = made.map(|write| write.name).collect();
     assert_eq!(made, versions[..3].iter().map(|version| format!("widgets-operator.v{version}")).collect::<Vec<_>>());
+    // The first CSV is born with its finalizer and its group.
+    let writes = mark.writes().unwrap();
+    let to_first = writes.iter().filter(|write| write.resource == "clusterserviceversions" && write.name == made[0]);
+    let mut to_first = to_first.filter(|write| !write.uri.contains("dryRun"));
+    assert_eq!([(); 2].map(|()| to_first.next().unwrap().subresource.as_str()), ["", "status"]);
     let sets = subscription.objects(kind::REPLICA_SET).list().await.unwrap();
     assert!(
         sets.iter()

@@ -45,6 +45,13 @@ fn with_selector(bundle: SampleBundle) -> SampleBundle {
     })
 }
 
+fn renamed(bundle: SampleBundle) -> SampleBundle {
+    bundle.edit_deployment(|deployment| deployment["name"] = "renamed".into()).edit_csv(|csv| {
+        let webhooks = csv["spec"]["webhookdefinitions"].as_array_mut().unwrap();
+        webhooks.iter_mut().for_each(|webhook| webhook["deploymentName"] = "renamed".into());
+    })
+}
+
 #[tokio::test]
 async fn two_upgrades_in_a_row_pass_everything_on_in_place() {
     let scenario = async |first: &Installed| {
@@ -109,13 +116,7 @@ async fn a_changed_selector_and_a_renamed_deployment_leave_no_gap() {
         upgrade(first, with_selector(version(first, "1.1.0"))).await;
         assert_eq!(names(first.cluster, kind::REPLICA_SET, &first.namespace).await.len(), 1);
 
-        let renamed = version(first, "1.2.0")
-            .edit_deployment(|deployment| deployment["name"] = "renamed".into())
-            .edit_csv(|csv| {
-                let webhooks = csv["spec"]["webhookdefinitions"].as_array_mut().unwrap();
-                webhooks.iter_mut().for_each(|webhook| webhook["deploymentName"] = "renamed".into());
-            });
-        upgrade(first, renamed).await;
+        upgrade(first, renamed(version(first, "1.2.0"))).await;
         for (kind, name) in
             [(kind::DEPLOYMENT, "renamed"), (kind::SERVICE, "renamed-service"), (kind::SECRET, "renamed-service-cert")]
         {
@@ -220,6 +221,22 @@ async fn a_third_version_gets_past_a_second_that_never_came_up() {
                 .await;
         assert!(second.shows("Failed InstallCheckFailed").await.unwrap().contains("marline rollback"));
         upgrade(first, version(first, "1.2.0").replaces("1.1.0")).await;
+    };
+    under_load(|bundle| bundle, scenario).await;
+}
+
+#[tokio::test]
+async fn a_renamed_deployment_takes_neither_the_calls_nor_the_orphaned_pods_of_the_one_that_serves() {
+    let scenario = async |first: &Installed| {
+        let second = begin(first, with_selector(version(first, "1.1.0").image(MISSING_IMAGE))).await;
+        second.shows("ImagePullBackOff").await.unwrap();
+
+        // This one has the first one's labels, so its selector fits the ReplicaSet that the second has orphaned.
+        let third = begin(first, renamed(version(first, "1.2.0").replaces("1.1.0"))).await;
+        let service = format!("{}-service", first.bundle.package());
+        let is_narrowed = |live: &Value| live["spec"]["selector"]["marline/service"] == service;
+        until(&first.objects(kind::SERVICE), &service, PATIENCE, is_narrowed).await;
+        third.stands_alone().await.unwrap();
     };
     under_load(|bundle| bundle, scenario).await;
 }

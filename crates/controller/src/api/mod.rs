@@ -121,6 +121,21 @@ impl Api {
     }
 }
 
+/// Sends `count` requests at once, and returns their answers in order. One that is rejected for load is sent again
+/// alone: a server with one seat for marline would reject a part of every batch.
+pub(crate) async fn side_by_side<T, F>(count: usize, send: impl Fn(usize) -> F) -> Vec<Result<T, Error>>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let mut answers = futures::future::join_all((0..count).map(&send)).await;
+    for (index, answer) in answers.iter_mut().enumerate() {
+        if answer.as_ref().is_err_and(|error| error.code() == Some(429)) {
+            *answer = send(index).await;
+        }
+    }
+    answers
+}
+
 /// A page is held whole while it is read, and these kinds' objects run to megabytes.
 pub(crate) fn page_size(kind: Kind) -> u32 {
     match kind {

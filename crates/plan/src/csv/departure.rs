@@ -7,10 +7,9 @@ use super::lineage::{self, is_owned_by};
 use super::rollout::INSTALL_TIMEOUT;
 use super::standing::Standing;
 use super::{Pass, conversion, ownership, pods};
-use crate::install::{inventory, rollback};
+use crate::install::inventory;
 use crate::json::Json;
-use crate::model::{Key, Kind, Object, Plan, Tag, View, Write};
-use crate::render::backend::Parts;
+use crate::model::{Key, Kind, Object, Tag, Write};
 use crate::render::{Owner, admission, permissions};
 use crate::status::{self, Phase, Reason, Report, Verdict};
 use crate::{group, names};
@@ -28,66 +27,6 @@ impl<'a> Pass<'a, '_> {
             None => self.uninstall(),
         };
         Some(verdict.into())
-    }
-
-    /// The relative that carries on. A newer CSV that never could run is none.
-    fn heir(&self) -> Option<&'a Object> {
-        let heir = self.lineage.active(self.view, None).filter(|_| !self.is_namespace_terminating())?;
-        let can_run =
-            || lineage::has_started(heir, self.view) || Standing::of(heir, &self.lineage, self.view).block.is_none();
-        (self.lineage.is_newer(self.csv, heir) || can_run()).then_some(heir)
-    }
-
-    fn bequeath(&mut self, heir: &'a Object) -> Verdict {
-        let is_rollback = self.lineage.is_newer(self.csv, heir);
-        let message = if is_rollback {
-            format!("rolling back to {}", heir.name())
-        } else {
-            format!("has been replaced by {}", heir.name())
-        };
-        let verdict = Verdict::new(Phase::Deleting, Reason::Replaced, message);
-        // Without this link, a newer CSV that is being deleted too would take itself for the last one, and uninstall.
-        let is_link = |member: &&Object| self.lineage.is_newer(member, self.csv);
-        if !self.lineage.before(self.csv).is_empty() && self.lineage.members.iter().any(is_link) {
-            return Verdict { message: "stays until the upgrade that it is a part of has ended".into(), ..verdict };
-        }
-
-        if is_rollback {
-            let account = group::scoped_user(self.namespace(), self.view);
-            let restores = rollback::restores(self.csv, self.view, rollback::Restorer::Controller);
-            self.write(restores.into_iter().map(|write| Write { account: account.clone(), ..write }));
-        }
-        // A CSV that was applied by hand has no accounts and RBAC but the ones that it found.
-        let listed = inventory::of(heir);
-        let inherits = |object: &Object| match &listed {
-            _ if self.is_made_by_controller(object) || is_owned_by(object, heir) => true,
-            Some(listed) => listed.contains(&object.key),
-            None => !is_rollback,
-        };
-        let (kept, dropped): (Vec<_>, Vec<_>) = self.belongings().into_iter().partition(|object| inherits(object));
-        for object in kept {
-            // A release that the heir is replacing would keep, in a further rollback, whatever names it as an owner.
-            let is_controllers = self.is_made_by_controller(object);
-            let owner = self.lineage.owner_with(heir, |older| is_controllers || is_owned_by(object, older));
-            self.write(ownership::hand_over(object, &owner));
-        }
-        // In a rollback this release's pods serve on, and need their rights, until the heir's have taken their place.
-        let is_heir_stuck = matches!(heir["status"]["phase"].text(), "Failed" | "Pending");
-        if is_rollback && is_heir_stuck && self.is_called() {
-            let (heir, own) = (heir.name(), self.csv.name());
-            let message = format!("rolling back to {heir}, which is stuck, so the pods of {own} serve on; see {heir}");
-            return Verdict { message, ..verdict };
-        }
-        if is_rollback && self.awaits_pods_of(&[self.csv], is_heir_stuck.then_some(INSTALL_TIMEOUT)) {
-            return verdict;
-        }
-        if self.plan.writes.is_empty() {
-            self.dispose(&dropped);
-        }
-        if self.plan.writes.is_empty() && self.csv["status"]["phase"] == "Deleting" {
-            self.release(None);
-        }
-        verdict
     }
 
     fn uninstall(&mut self) -> Verdict {
@@ -126,16 +65,9 @@ impl<'a> Pass<'a, '_> {
         waiting("removing the operator's objects")
     }
 
-    /// Whether a ready pod of this release is behind a webhook or an APIService.
-    fn is_called(&self) -> bool {
-        let is_own = |pod: &&Object| pods::release_of(pod) == self.csv.name();
-        let mut services = self.live_services().into_iter();
-        services.any(|service| !self.holders(&service).is_empty() && self.ready_behind(&service).iter().any(is_own))
-    }
-
     /// Whether pods of these releases are left and worth waiting for. One that has not been told to stop gets
     /// `patience`, if there is a limit. It counts from when marline reported the deletion, so an outage uses none up.
-    fn awaits_pods_of(&mut self, releases: &[&Object], patience: Option<SignedDuration>) -> bool {
+    pub(super) fn awaits_pods_of(&mut self, releases: &[&Object], patience: Option<SignedDuration>) -> bool {
         let is_theirs = |pod: &&Object| {
             pod.controller().is_some() && releases.iter().any(|csv| csv.name() == pods::release_of(pod))
         };
@@ -170,7 +102,7 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// All that is cached of what this CSV owns.
-    fn belongings(&self) -> Vec<&'a Object> {
+    pub(super) fn belongings(&self) -> Vec<&'a Object> {
         let local =
             [Kind::SERVICE, Kind::SECRET, Kind::CONFIG_MAP, Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING];
         let mut objects: Vec<_> =
@@ -182,21 +114,9 @@ impl<'a> Pass<'a, '_> {
         objects
     }
 
-    fn is_made_by_controller(&self, object: &Object) -> bool {
-        let is_part = |service: &String| {
-            let Parts { service: key, secret, role, role_binding, delegator, reader } =
-                Parts::of(self.namespace(), service);
-            [key, secret, role, role_binding, delegator, reader].contains(&object.key)
-                || Parts::olm_bindings(service).contains(&object.key)
-        };
-        Kind::REGISTRATIONS.contains(&object.key.kind)
-            || Kind::WORKLOADS.contains(&object.key.kind)
-            || self.live_services().iter().any(is_part)
-    }
-
     /// Deletes objects, and those of the inventory that no cache holds and no garbage collector would remove. One that
     /// another operator uses too becomes that one's.
-    fn dispose(&mut self, objects: &[&Object]) {
+    pub(super) fn dispose(&mut self, objects: &[&Object]) {
         let unwatched = inventory::of(self.csv)
             .unwrap_or_default()
             .into_iter()
@@ -250,7 +170,7 @@ impl<'a> Pass<'a, '_> {
         }
     }
 
-    fn release(&mut self, event: Option<Object>) {
+    pub(super) fn release(&mut self, event: Option<Object>) {
         self.confirm_installed_parts();
         let others: Vec<_> =
             self.csv["metadata"]["finalizers"].texts().filter(|finalizer| *finalizer != names::FINALIZER).collect();
@@ -259,47 +179,4 @@ impl<'a> Pass<'a, '_> {
             ..Write::merge(self.csv, json!({ "metadata": { "finalizers": others } })).about("finalizer")
         }]);
     }
-}
-
-/// A CSV that went without its finalizer leaves webhooks that point at nothing.
-pub fn after_the_fact(csv: &Key, view: &View) -> Plan {
-    let mut plan = Plan::default();
-    let mut left: Vec<_> = Kind::REGISTRATIONS.iter().flat_map(|kind| view.labelled(*kind, csv)).collect();
-    // An installer makes its RBAC before the CSV, so of the bindings only the controller's own can be told to be left.
-    let bindings =
-        [Kind::CLUSTER_ROLE_BINDING, Kind::ROLE_BINDING].into_iter().flat_map(|kind| view.labelled(kind, csv));
-    left.extend(bindings.filter(|binding| {
-        binding.name().contains("-service-") && binding.name().ends_with(&format!(":{}", csv.namespace))
-    }));
-    if left.is_empty() {
-        return plan;
-    }
-    view.confirm(csv);
-    // A relative takes them over instead.
-    let is_relative = |other: &&Object| {
-        other["spec"]["replaces"] == csv.name
-            || view
-                .within(Kind::DEPLOYMENT, &csv.namespace)
-                .iter()
-                .any(|live| live.is_labelled_for(csv) && is_owned_by(live, other))
-    };
-    let others = view.within(Kind::CSV, &csv.namespace);
-    if others.iter().any(is_relative) {
-        return plan;
-    }
-    let is_declared = |crd: &Object| {
-        others
-            .iter()
-            .flat_map(|other| other["spec"]["webhookdefinitions"].items())
-            .any(|webhook| webhook["conversionCRDs"].texts().any(|name| name == crd.name()))
-    };
-    let crds = view.tagged(Kind::CRD, Tag::Calls(csv.namespace.clone())).into_iter();
-    plan.writes.extend(
-        crds.filter(|crd| conversion::is_marked(crd) && !is_declared(crd))
-            .filter_map(|crd| conversion::switch_off(crd).ok()),
-    );
-    if plan.writes.is_empty() {
-        plan.writes.extend(left.into_iter().filter_map(Write::delete));
-    }
-    plan
 }

@@ -18,10 +18,12 @@ pub mod lineage;
 mod narrowing;
 mod ownership;
 pub mod pods;
+mod remains;
 pub mod requirements;
 mod rollout;
 mod services;
 pub mod standing;
+mod succession;
 mod workloads;
 
 use std::cell::OnceCell;
@@ -63,7 +65,7 @@ struct Pass<'a, 'v> {
 }
 
 pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
-    let Some(csv) = view.get(key) else { return departure::after_the_fact(key, view) };
+    let Some(csv) = view.get(key) else { return remains::plan(key, view) };
     if let Some(source) = csv
         .annotation(names::OPERATOR_NAMESPACE)
         .filter(|source| *source != key.namespace && csv["status"]["reason"] == "Copied")

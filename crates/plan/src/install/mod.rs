@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 
 use bundle_schema::Bundle;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::installer::Installer;
 pub use self::needs::{package_of, properties, stated_package};
@@ -26,9 +26,10 @@ pub use self::placement::new_group;
 pub use self::schema::SchemaChange;
 use crate::csv::standing::held_back_by;
 use crate::group::{Membership, Targets};
+use crate::json::{self, Json};
 use crate::model::{Key, Kind, Object, View, Write};
 use crate::render::{Owner, Release, permissions};
-use crate::{json, names};
+use crate::{drift, names};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -191,7 +192,12 @@ fn plan_from(
     } else if let Some(earlier) = live.as_ref().and_then(|live| live.annotation(names::ROLLBACK)) {
         annotations[names::ROLLBACK] = earlier.into();
     }
-    installer.apply(csv, live);
+    // The controller runs InstallPlans, so a first CSV can be born as it would leave it.
+    let enrolment = match &live {
+        None => (listing.is_some() && !is_upgrade).then(|| release.membership.annotations()),
+        Some(live) => live.has_finalizer(names::FINALIZER).then(|| live["metadata"]["annotations"].clone()),
+    };
+    installer.apply(enrolled(drift::stamp(csv), enrolment), live);
     let Installer { steps, notes, refusals, .. } = installer;
     let replaces = older.last().map(|older| older.key.clone());
     if refusals.is_empty() {
@@ -199,6 +205,16 @@ fn plan_from(
     } else {
         Err(refusals)
     }
+}
+
+/// With marline's finalizer, and those of `annotations` that name its group. An apply without them would take back what
+/// an earlier one gave.
+fn enrolled(mut csv: Object, annotations: Option<Value>) -> Object {
+    let Some(mut annotations) = annotations else { return csv };
+    annotations.keep(&[names::OPERATOR_GROUP, names::OPERATOR_NAMESPACE, names::TARGET_NAMESPACES]);
+    csv.value["metadata"]["annotations"].extend(&annotations);
+    csv.value["metadata"]["finalizers"] = json!([names::FINALIZER]);
+    csv
 }
 
 fn release(csv: &Object, owner: Owner, membership: Membership) -> Result<Release, String> {

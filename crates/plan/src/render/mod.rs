@@ -77,7 +77,14 @@ impl Release {
             objects.extend([backend.empty_secret(), backend.service(&Value::Null)]);
             objects.extend(backend.bindings());
         }
-        objects.extend(self.deployments().iter().map(|spec| deployment::render(self, spec)));
+        for spec in self.deployments() {
+            let mut deployment = deployment::render(self, spec);
+            if let Some(backend) = Backend::of(self, spec) {
+                let labels = &mut deployment.value["spec"]["template"]["metadata"]["labels"];
+                labels[names::SERVICE_LABEL] = backend.service_name.into();
+            }
+            objects.push(deployment);
+        }
         let marline = names::account_user(names::SYSTEM_NAMESPACE, names::MANAGER);
         objects.extend(self.admission_webhooks().map(|webhook| admission::render(self, webhook, &[self], &marline)));
         objects.extend(self.csv.spec.apiservicedefinitions.owned.iter().map(|api| apis::api_service(self, api)));

@@ -2,6 +2,8 @@
 
 use bundle_schema::Finding;
 
+use crate::names::{is_dns_label, is_subdomain};
+
 /// One form of name, and how to describe it in a fix.
 pub struct Form {
     pub accepts: fn(&str) -> bool,
@@ -9,11 +11,11 @@ pub struct Form {
 }
 
 pub const SUBDOMAIN: Form = Form {
-    accepts: |name| name.len() <= 253 && name.split('.').all(is_dns_part),
+    accepts: is_subdomain,
     description: "at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end of each part",
 };
 pub const DNS_LABEL: Form = Form {
-    accepts: |name| name.len() <= 63 && is_dns_part(name),
+    accepts: is_dns_label,
     description: "at most 63 lower-case letters, digits and '-', with a letter or digit at each end",
 };
 pub const DNS_1035_LABEL: Form = Form {
@@ -30,7 +32,10 @@ pub const DOTTED_NAME: Form = Form {
 };
 pub const PORT_NAME: Form = Form {
     accepts: |name| {
-        name.len() <= 15 && is_dns_part(name) && !name.contains("--") && name.contains(|c: char| c.is_ascii_lowercase())
+        name.len() <= 15
+            && is_dns_label(name)
+            && !name.contains("--")
+            && name.contains(|c: char| c.is_ascii_lowercase())
     },
     description: "a number without quotes, or a name of at most 15 lower-case letters, digits and single inner '-'",
 };
@@ -70,10 +75,6 @@ pub fn one_of(code: &'static str, field: String, value: &str, allowed: &[&str]) 
             if value.is_empty() { "a value is missing".to_owned() } else { format!("{value:?} is not allowed") };
         Finding::error(code, field, message).fix(format!("use one of {}", allowed.join(", ")))
     })
-}
-
-fn is_dns_part(part: &str) -> bool {
-    has_alphanumeric_ends(part) && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 fn is_label_word(word: &str) -> bool {

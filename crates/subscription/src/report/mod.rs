@@ -47,6 +47,13 @@ impl<'a> Pass<'a, '_> {
             return None;
         }
 
+        // A first CSV has a status within seconds, and in a quick install that is its only one.
+        let is_starting = |csv: &Object| csv["status"].is_null() && old["currentCSV"] == csv.name();
+        if old["installedCSV"].is_null() && subscription.holds(PENDING) && follower.installed().is_some_and(is_starting)
+        {
+            return None;
+        }
+
         let open = self.open_plans().find(|plan| plan.involves(subscription));
         let mut status = self.progress(follower, open);
         let mut troubles: Vec<_> = self.resolution_trouble(follower, awaited).into_iter().collect();

@@ -1,0 +1,93 @@
+//! A deleted CSV hands its objects to a relative: the newer one after an upgrade, the older one in a rollback.
+
+use super::lineage::{self, is_owned_by};
+use super::rollout::INSTALL_TIMEOUT;
+use super::standing::Standing;
+use super::{Pass, ownership, pods};
+use crate::group;
+use crate::install::{inventory, rollback};
+use crate::json::Json;
+use crate::model::{Kind, Object, Write};
+use crate::render::backend::Parts;
+use crate::status::{Phase, Reason, Verdict};
+
+impl<'a> Pass<'a, '_> {
+    /// The relative that carries on. A newer CSV that never could run is none.
+    pub(super) fn heir(&self) -> Option<&'a Object> {
+        let heir = self.lineage.active(self.view, None).filter(|_| !self.is_namespace_terminating())?;
+        let can_run =
+            || lineage::has_started(heir, self.view) || Standing::of(heir, &self.lineage, self.view).block.is_none();
+        (self.lineage.is_newer(self.csv, heir) || can_run()).then_some(heir)
+    }
+
+    pub(super) fn bequeath(&mut self, heir: &'a Object) -> Verdict {
+        let is_rollback = self.lineage.is_newer(self.csv, heir);
+        let message = if is_rollback {
+            format!("rolling back to {}", heir.name())
+        } else {
+            format!("has been replaced by {}", heir.name())
+        };
+        let verdict = Verdict::new(Phase::Deleting, Reason::Replaced, message);
+        // Without this link, a newer CSV that is being deleted too would take itself for the last one, and uninstall.
+        let is_link = |member: &&Object| self.lineage.is_newer(member, self.csv);
+        if !self.lineage.before(self.csv).is_empty() && self.lineage.members.iter().any(is_link) {
+            return Verdict { message: "stays until the upgrade that it is a part of has ended".into(), ..verdict };
+        }
+
+        if is_rollback {
+            let account = group::scoped_user(self.namespace(), self.view);
+            let restores = rollback::restores(self.csv, self.view, rollback::Restorer::Controller);
+            self.write(restores.into_iter().map(|write| Write { account: account.clone(), ..write }));
+        }
+        // A CSV that was applied by hand has no accounts and RBAC but the ones that it found.
+        let listed = inventory::of(heir);
+        let inherits = |object: &Object| match &listed {
+            _ if self.is_made_by_controller(object) || is_owned_by(object, heir) => true,
+            Some(listed) => listed.contains(&object.key),
+            None => !is_rollback,
+        };
+        let (kept, dropped): (Vec<_>, Vec<_>) = self.belongings().into_iter().partition(|object| inherits(object));
+        for object in kept {
+            // A release that the heir is replacing would keep, in a further rollback, whatever names it as an owner.
+            let is_controllers = self.is_made_by_controller(object);
+            let owner = self.lineage.owner_with(heir, |older| is_controllers || is_owned_by(object, older));
+            self.write(ownership::hand_over(object, &owner));
+        }
+        // In a rollback this release's pods serve on, and need their rights, until the heir's have taken their place.
+        let is_heir_stuck = matches!(heir["status"]["phase"].text(), "Failed" | "Pending");
+        if is_rollback && is_heir_stuck && self.is_called() {
+            let (heir, own) = (heir.name(), self.csv.name());
+            let message = format!("rolling back to {heir}, which is stuck, so the pods of {own} serve on; see {heir}");
+            return Verdict { message, ..verdict };
+        }
+        if is_rollback && self.awaits_pods_of(&[self.csv], is_heir_stuck.then_some(INSTALL_TIMEOUT)) {
+            return verdict;
+        }
+        if self.plan.writes.is_empty() {
+            self.dispose(&dropped);
+        }
+        if self.plan.writes.is_empty() && self.csv["status"]["phase"] == "Deleting" {
+            self.release(None);
+        }
+        verdict
+    }
+
+    /// Whether a ready pod of this release is behind a webhook or an APIService.
+    fn is_called(&self) -> bool {
+        let is_own = |pod: &&Object| pods::release_of(pod) == self.csv.name();
+        let mut services = self.live_services().into_iter();
+        services.any(|service| !self.holders(&service).is_empty() && self.ready_behind(&service).iter().any(is_own))
+    }
+
+    fn is_made_by_controller(&self, object: &Object) -> bool {
+        let is_part = |service: &String| {
+            let Parts { service: key, secret, role, role_binding, delegator, reader } =
+                Parts::of(self.namespace(), service);
+            [key, secret, role, role_binding, delegator, reader].contains(&object.key)
+                || Parts::olm_bindings(service).contains(&object.key)
+        };
+        Kind::REGISTRATIONS.contains(&object.key.kind)
+            || Kind::WORKLOADS.contains(&object.key.kind)
+            || self.live_services().iter().any(is_part)
+    }
+}
