@@ -79,7 +79,8 @@ impl Rotation<'_> {
         let is_damaged = store.serving.is_none();
 
         if is_damaged && seen.template.is_none() {
-            let pods = if seen.bundles.iter().all(Vec::is_empty) { Some(Vec::new()) } else { (seen.pods)() };
+            let is_first = seen.remembered.is_none() && seen.bundles.iter().all(Vec::is_empty);
+            let pods = if is_first { Some(Vec::new()) } else { (seen.pods)() };
             match pods {
                 None => return Ok(Some(Next::default())),
                 Some(pods) if pods.is_empty() => {

@@ -205,17 +205,24 @@ impl<'a> Pass<'a, '_> {
         if rollout.are_old_pods_gone {
             return true;
         }
-        let ready = self.ready_behind(service);
         let is_selected = |pod: &&Object| pod.labels().includes(&live["spec"]["selector"]);
-        let release_declares = |pod: &&Object| {
+        let answers = |pod: &Value| {
             self.lineage.members.iter().any(|csv| csv.name() == pods::release_of(pod) && is_declared_by(csv))
         };
+        let is_stalled = |pod: &Value| rollout.is_stalled() && pods::release_of(pod) == self.csv.name();
+        // A pod that is starting, or has yet to be made, will be called too.
+        let is_harmless = |pod: &&Object| {
+            let is_out = pod.is_deleting() || !pods::is_ready(pod) && (is_stalled(pod) || pods::fault(pod).is_some());
+            !pods::serves(pod, service) || is_out || answers(pod)
+        };
+        let workloads = self.mounting_workloads(service);
+        let mut templates = workloads.iter().map(|workload| &workload["spec"]["template"]);
         // The pods of a Deployment that has just been deleted are ready for a moment longer.
-        let will_stay = self.mounting_workloads(service).into_iter().any(rollout::is_serving);
-        will_stay
+        workloads.iter().copied().any(rollout::is_serving)
             && is_declared_by(self.lineage.members[0])
-            && ready.iter().any(is_selected)
-            && ready.iter().all(release_declares)
+            && self.ready_behind(service).iter().any(is_selected)
+            && templates.all(|template| answers(template) || is_stalled(template))
+            && pods::running(self.namespace(), self.view).unwrap_or_default().iter().all(is_harmless)
     }
 
     /// A selector on the group's label would miss a target that does not carry it yet.

@@ -9,8 +9,9 @@ use marline_pki::{Authority, Change, Published, Seen, ServiceName, Store};
 use serde_json::{Value, json};
 
 use super::{Pass, ownership, pods};
+use crate::install::inventory;
 use crate::json::{self, Json};
-use crate::model::{Action, Kind, Object, Question, Tag, Write};
+use crate::model::{Action, Kind, Object, Tag, Write};
 use crate::render::backend;
 use crate::{names, secret, status};
 
@@ -80,7 +81,7 @@ impl<'a> Pass<'a, '_> {
         holders
     }
 
-    /// The Services that the lineage has a certificate for, or pods that expect one.
+    /// The Services that the lineage has a certificate for, or pods or a Role that expect one.
     pub(super) fn live_services(&self) -> BTreeSet<String> {
         let secrets = self
             .lineage
@@ -91,8 +92,22 @@ impl<'a> Pass<'a, '_> {
         let mounted = deployments
             .filter_map(|deployment| pods::certificate_of(&deployment["spec"]["template"]))
             .filter(|(_, hash)| !hash.is_empty());
-        let secrets = secrets.map(Object::name).chain(mounted.map(|(secret, _)| secret));
-        secrets.filter_map(names::service_of_secret).map(String::from).collect()
+        let mut secrets: BTreeSet<_> = secrets.map(Object::name).chain(mounted.map(|(secret, _)| secret)).collect();
+        // The Role that reads a Secret has its name, and tells of the other parts if someone deletes the Secret.
+        let is_bundled = |role: &Object| {
+            self.lineage.members.iter().any(|csv| inventory::of(csv).is_some_and(|listed| listed.contains(&role.key)))
+        };
+        for role in self.lineage.objects(Kind::ROLE, self.view) {
+            let is_reader = role["rules"][0]["resourceNames"][0] == role.name();
+            if is_reader
+                && !secrets.contains(role.name())
+                && role.annotation(names::INTENT).is_some()
+                && !is_bundled(role)
+            {
+                secrets.insert(role.name());
+            }
+        }
+        secrets.into_iter().filter_map(names::service_of_secret).map(String::from).collect()
     }
 
     /// The lineage's Deployments and orphaned ReplicaSets whose pods mount a Service's certificate.
@@ -171,7 +186,7 @@ impl<'a> Pass<'a, '_> {
             let objects = holders.iter().map(|holder| holder.object).chain(live).chain(deployment);
             objects.for_each(|object| self.view.confirm(&object.key));
             if !matches!(next.write, Some((Change::Serve, _))) {
-                self.view.ask_afresh(Question::ConfirmPods(key.namespace.clone()));
+                self.confirm_pods();
             }
         }
         next.wake_at.into_iter().for_each(|at| self.plan.wake(at));

@@ -75,6 +75,9 @@ impl<'a> Pass<'a, '_> {
         if registered.assumes_identity && !self.plan.writes.is_empty() {
             self.view.ask(Question::Identity);
         }
+        if rollout.is_changing_release && !self.plan.writes.is_empty() {
+            self.confirm_pods();
+        }
 
         let verdict = self.health(release, rollout, &registered, are_crds_final);
         if verdict.phase == Phase::Succeeded {

@@ -1,11 +1,11 @@
 //! A CSV that is being deleted. With a relative left it hands its objects over; else it is an uninstall.
 
-use k8s_openapi::jiff::SignedDuration;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::lineage::{self, is_owned_by};
 use super::rollout::INSTALL_TIMEOUT;
-use super::standing::Standing;
+use super::standing::{self, Standing};
 use super::{Pass, conversion, ownership, pods};
 use crate::install::inventory;
 use crate::json::Json;
@@ -37,12 +37,13 @@ impl<'a> Pass<'a, '_> {
         }
 
         let workloads = Kind::WORKLOADS.map(|kind| self.lineage.objects(kind, self.view)).concat();
-        if !workloads.is_empty() {
+        if workloads.iter().any(|workload| !workload.is_deleting()) {
             self.confirm_unregistered();
         }
         self.write(workloads.into_iter().filter_map(Write::delete));
         let releases = self.lineage.members.clone();
-        if self.awaits_pods_of(&releases, Some(SHUTDOWN_PATIENCE)) || !self.plan.writes.is_empty() {
+        let deadline = self.reported_at(Reason::WaitingOnCleanup) + SHUTDOWN_PATIENCE;
+        if self.awaits_pods_of(&releases, Some(deadline)) || !self.plan.writes.is_empty() {
             return waiting("waiting for the operator's pods to stop");
         }
 
@@ -65,20 +66,28 @@ impl<'a> Pass<'a, '_> {
         waiting("removing the operator's objects")
     }
 
-    /// Whether pods of these releases are left and worth waiting for. One that has not been told to stop gets
-    /// `patience`, if there is a limit. It counts from when marline reported the deletion, so an outage uses none up.
-    pub(super) fn awaits_pods_of(&mut self, releases: &[&Object], patience: Option<SignedDuration>) -> bool {
+    /// When marline reported this stage of the deletion. Patience counts from then, so an outage uses none up.
+    pub(super) fn reported_at(&self, reason: Reason) -> Timestamp {
+        let latest = self.csv["status"]["conditions"].items().last();
+        let reported = latest.filter(|entry| entry["phase"] == "Deleting" && entry["reason"] == json!(reason));
+        reported.and_then(|entry| entry["lastUpdateTime"].time()).unwrap_or(self.now)
+    }
+
+    /// Whether pods of these releases are left and worth waiting for. One that has not been told to stop has until
+    /// `deadline`, if there is one.
+    pub(super) fn awaits_pods_of(&mut self, releases: &[&Object], deadline: Option<Timestamp>) -> bool {
         let is_theirs = |pod: &&Object| {
             pod.controller().is_some() && releases.iter().any(|csv| csv.name() == pods::release_of(pod))
         };
-        let status = &self.csv["status"];
-        let since = status["lastTransitionTime"].time().filter(|_| status["phase"] == "Deleting").unwrap_or(self.now);
         let Some(pods) = pods::running(self.namespace(), self.view) else { return true };
-        pods.into_iter().filter(is_theirs).any(|pod| {
+        let awaits = pods.into_iter().filter(is_theirs).any(|pod| {
             let stopping = pod["metadata"]["deletionTimestamp"].time().map(|at| at + SHUTDOWN_PATIENCE);
-            let deadline = stopping.or(patience.map(|patience| since + patience));
-            deadline.is_none_or(|deadline| !self.plan.has_come(deadline, self.now))
-        })
+            stopping.or(deadline).is_none_or(|deadline| !self.plan.has_come(deadline, self.now))
+        });
+        if !awaits {
+            self.confirm_pods();
+        }
+        awaits
     }
 
     /// Takes the operator out of the API server's path. Returns why a conversion has to stay, if one does.
@@ -147,8 +156,10 @@ impl<'a> Pass<'a, '_> {
         }
     }
 
-    /// A webhook whose creation was never answered, and that no watch has reported yet, must not outlive its pods.
+    /// A webhook whose creation was never answered, and that no watch has reported yet, must not outlive its pods. Nor
+    /// may a conversion whose objects have just been migrated.
     fn confirm_unregistered(&self) {
+        self.converted_crds().iter().for_each(|crd| self.view.confirm(&crd.key));
         let releases =
             self.lineage.members.iter().filter_map(|csv| Standing::of(csv, &self.lineage, self.view).release);
         for release in releases {
@@ -161,13 +172,22 @@ impl<'a> Pass<'a, '_> {
     /// Watches may not have reported all the RBAC and CRDs of a CSV that is deleted soon after it was made.
     fn confirm_installed_parts(&self) {
         let deleted = self.csv["metadata"]["deletionTimestamp"].time().unwrap_or_default();
-        if deleted < self.csv.created() + INSTALL_TIMEOUT
-            && let Some(release) = Standing::of(self.csv, &self.lineage, self.view).release
-        {
-            let rights = permissions::render(&release.csv, &release.owner, &release.membership.targets).into_iter();
-            rights.filter(|right| !right.key.kind.namespaced).for_each(|right| self.view.confirm(&right.key));
-            release.conversions().iter().for_each(|(crd, _)| self.view.confirm(&Kind::CRD.named(crd)));
+        if deleted >= self.csv.created() + INSTALL_TIMEOUT {
+            return;
         }
+        let webhooks = self.csv["spec"]["webhookdefinitions"].items().iter();
+        webhooks
+            .flat_map(|webhook| webhook["conversionCRDs"].texts())
+            .for_each(|crd| self.view.confirm(&Kind::CRD.named(crd)));
+        // The group may be unreported too, so these are the rights that any group could call for.
+        let mut rights = inventory::of(self.csv).unwrap_or_default();
+        if let Ok(csv) = standing::read(self.csv, self.view) {
+            rights.extend(
+                permissions::render(&csv, &self.owner, &group::Targets::All).into_iter().map(|right| right.key),
+            );
+        }
+        rights.retain(|key| Kind::RBAC.contains(&key.kind) && !key.kind.namespaced);
+        rights.iter().for_each(|key| self.view.confirm(key));
     }
 
     pub(super) fn release(&mut self, event: Option<Object>) {

@@ -33,6 +33,12 @@ impl<'a> Pass<'a, '_> {
             self.write(write);
         }
 
+        for live in rollout.workloads.iter().filter_map(|workload| workload.live) {
+            if live.annotation(names::UNUSED_SINCE).is_some() && !self.plan.touches(&live.key) {
+                self.write([Write::annotate(live, names::UNUSED_SINCE, Value::Null)]);
+            }
+        }
+
         // After a rollback, a Deployment adopts the ReplicaSet that was orphaned from its namesake.
         let is_adopted = |set: &&Object| {
             let mut current =

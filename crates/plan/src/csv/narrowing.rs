@@ -61,10 +61,10 @@ impl Pass<'_, '_> {
 
     /// What a Service must select by besides `selector`, or null. `live` is its selector now.
     pub(super) fn narrowing(&self, service: &str, selector: &Value, live: &Value, rollout: &Rollout) -> Value {
-        if !rollout.is_changing_release {
+        let (_, held) = split(live);
+        if !rollout.is_changing_release && held.is_null() {
             return Value::Null;
         }
-        let (_, held) = split(live);
         let Some(pods) = pods::running(self.namespace(), self.view) else { return held };
         let wanted = only_its_own(&pods, service, selector);
         let is_others = |pod: &Value| pod["metadata"]["labels"].includes(selector) && !pods::serves(pod, service);
@@ -74,14 +74,24 @@ impl Pass<'_, '_> {
             let is_needed = !held.is_null() || templates.any(is_others) || pods.iter().any(|pod| is_others(pod));
             return if is_needed && wanted[TEMPLATE_HASH].is_null() { wanted } else { held };
         }
+        // Pods may outlast their Deployment and their CSV, and with those the change of release. A neighbour's stay.
+        let is_neighbours = |pod: &Object| {
+            let csv = self.view.get(&Kind::CSV.key(self.namespace(), pods::release_of(pod)));
+            !rollout.is_changing_release && csv.is_some_and(|csv| csv.key != self.csv.key)
+        };
         let is_stranger = |pod: &&Object| {
-            is_others(pod) && rollout.workloads.iter().all(|workload| !pods::belongs_to(pod, &workload.wanted))
+            is_others(pod)
+                && !is_neighbours(pod)
+                && rollout.workloads.iter().all(|workload| !pods::belongs_to(pod, &workload.wanted))
         };
         let may_start_strangers = |old: &&Object| {
             let template = &old["spec"]["template"];
             is_others(template) && pods::service_of(template).is_some()
         };
         let is_needed = pods.iter().any(is_stranger) || rollout.outgoing.iter().any(may_start_strangers);
+        if !is_needed && !held.is_null() {
+            self.confirm_pods();
+        }
         if is_needed { wanted } else { Value::Null }
     }
 

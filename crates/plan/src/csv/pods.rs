@@ -107,6 +107,11 @@ impl<'a> Pass<'a, '_> {
         pods
     }
 
+    /// For a step that rests on a pod's absence, which a lagging watch would feign.
+    pub(super) fn confirm_pods(&self) {
+        self.view.ask_afresh(Question::ConfirmPods(self.namespace().into()));
+    }
+
     /// Why the first of these pods that is stuck is not ready.
     pub(super) fn trouble(&mut self, pods: &[&Object]) -> Option<String> {
         pods.iter().filter(|pod| !pod.holds("Ready") && !pod.is_deleting()).find_map(|pod| {

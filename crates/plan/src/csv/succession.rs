@@ -53,14 +53,17 @@ impl<'a> Pass<'a, '_> {
             let owner = self.lineage.owner_with(heir, |older| is_controllers || is_owned_by(object, older));
             self.write(ownership::hand_over(object, &owner));
         }
-        // In a rollback this release's pods serve on, and need their rights, until the heir's have taken their place.
+        // This release's pods serve on, and need their rights, until the heir's have taken their place.
         let is_heir_stuck = matches!(heir["status"]["phase"].text(), "Failed" | "Pending");
-        if is_rollback && is_heir_stuck && self.is_called() {
+        if is_heir_stuck && self.has_ready_pods() {
             let (heir, own) = (heir.name(), self.csv.name());
-            let message = format!("rolling back to {heir}, which is stuck, so the pods of {own} serve on; see {heir}");
+            let message = format!("{}, which is stuck, so the pods of {own} serve on; see {heir}", verdict.message);
             return Verdict { message, ..verdict };
         }
-        if is_rollback && self.awaits_pods_of(&[self.csv], is_heir_stuck.then_some(INSTALL_TIMEOUT)) {
+        let deadline = is_heir_stuck.then(|| self.reported_at(verdict.reason) + INSTALL_TIMEOUT);
+        if self.may_start_pods() && deadline.is_none_or(|deadline| !self.plan.has_come(deadline, self.now))
+            || self.awaits_pods_of(&[self.csv], deadline)
+        {
             return verdict;
         }
         if self.plan.writes.is_empty() {
@@ -72,11 +75,17 @@ impl<'a> Pass<'a, '_> {
         verdict
     }
 
-    /// Whether a ready pod of this release is behind a webhook or an APIService.
-    fn is_called(&self) -> bool {
-        let is_own = |pod: &&Object| pods::release_of(pod) == self.csv.name();
-        let mut services = self.live_services().into_iter();
-        services.any(|service| !self.holders(&service).is_empty() && self.ready_behind(&service).iter().any(is_own))
+    fn may_start_pods(&self) -> bool {
+        let deployments = self.lineage.objects(Kind::DEPLOYMENT, self.view);
+        deployments.iter().any(|live| pods::release_of(&live["spec"]["template"]) == self.csv.name())
+    }
+
+    fn has_ready_pods(&self) -> bool {
+        let is_own = |pod: &Object| pod.controller().is_some() && pods::release_of(pod) == self.csv.name();
+        pods::running(self.namespace(), self.view)
+            .unwrap_or_default()
+            .iter()
+            .any(|pod| is_own(pod) && pods::is_ready(pod))
     }
 
     fn is_made_by_controller(&self, object: &Object) -> bool {

@@ -85,6 +85,10 @@ impl<'a> Pass<'a, '_> {
         if wanted["spec"]["strategy"]["type"] == "Recreate" {
             return vec![Write::to(live, Action::Delete)];
         }
+        // A ReplicaSet that was made after the list would be orphaned with no mark, and run for ever.
+        if live["status"]["observedGeneration"].number() < live.generation() {
+            return Vec::new();
+        }
         let listed = self.view.ask(Question::List(Kind::REPLICA_SET, self.namespace().into()));
         let sets = listed.items().iter().map(|set| Object::new(Kind::REPLICA_SET, set.clone()));
         let unmarked = sets

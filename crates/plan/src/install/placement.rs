@@ -53,13 +53,14 @@ pub fn relatives<'a>(csv: &Object, view: &View<'a>) -> Vec<&'a Object> {
 /// Why `csv` may not follow these relatives.
 pub fn objection(csv: &Object, relatives: &[&Object], request: &Request) -> Option<String> {
     let newest = relatives.last()?;
+    // A rollback may be waiting for this very release to be mended.
+    if relatives.iter().rfind(|member| !member.is_deleting()).is_some_and(|active| active.key == csv.key) {
+        return None;
+    }
     if let Some(leaving) =
         relatives.iter().find(|member| member.is_deleting() && (member.key == csv.key || member.key == newest.key))
     {
         return Some(format!("{} is being deleted; wait until it is gone", leaving.key));
-    }
-    if newest.key == csv.key {
-        return None;
     }
     if relatives.iter().any(|member| member.key == csv.key) {
         return Some(format!(

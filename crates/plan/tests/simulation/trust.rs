@@ -6,7 +6,7 @@ use std::rc::Rc;
 use k8s_openapi::jiff::Timestamp;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object};
-use marline_plan::secret;
+use marline_plan::{names, secret};
 use serde_json::Value;
 
 use crate::cluster::{Cluster, SETTLE};
@@ -37,6 +37,7 @@ impl Trust {
                 continue;
             }
             let is_repair = before.is_some_and(|before| excuses.ca_bundles.contains(&before.encoded));
+            let is_behind = |pod: &Object| certificate_secret(pod).name == names::secret(&service.name);
             let loaded_at = |pem: &str| match before {
                 None => Timestamp::MIN,
                 // Requests fail until the repair has spread, and no write could hasten that.
@@ -44,7 +45,7 @@ impl Trust {
                     Timestamp::MIN
                 }
                 // So they do until a lost Deployment has pods again.
-                Some(_) if excuses.pods && cluster.all(Kind::POD).next().is_none() => Timestamp::MIN,
+                Some(_) if excuses.pods && !cluster.all(Kind::POD).any(is_behind) => Timestamp::MIN,
                 Some(before) => before.loaded_at.get(pem).copied().unwrap_or(cluster.steady() + SETTLE),
             };
             let text = String::from_utf8(secret::decode(encoded)).unwrap();

@@ -78,8 +78,9 @@ pub fn update(wanted: &Object, live: &Object, release: &Release, users: &Users) 
     let is_working = !secret::authorities(&config["caBundle"]).is_empty() || !config["url"].is_null();
     let is_abandoned = drops_conversion && !users.is_upgrade && users.others.is_empty();
     // With no new version, the old pods' requests need no conversion, and the controller adds it when they are gone.
+    // One that it has wired in is its own to move, and to repair.
     let is_known = |version: &Value| !live["spec"]["versions"].find("name", version["name"].text()).is_null();
-    let can_wait = users.is_upgrade && is_declared && spec["versions"].items().iter().all(is_known);
+    let can_wait = users.is_upgrade && is_declared && (is_marlines || spec["versions"].items().iter().all(is_known));
     spec["conversion"] =
         if is_working && !is_abandoned || can_wait { live["spec"]["conversion"].clone() } else { final_conversion };
     if users.is_upgrade {

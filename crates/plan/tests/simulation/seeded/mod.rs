@@ -90,6 +90,22 @@ fn seeds_that_have_found_bugs() {
         (4722, "a second rollback kept an object of the release that it undid"),
         (5564, "a rollback to a broken release took the rights of the pods that served"),
         (8222, "a requested rotation was dropped when its next key was damaged at once"),
+        (11648, "an uninstall missed a migration that no watch had reported, and left the conversion without pods"),
+        (12300, "a rollback took the rights of a pod that no watch had reported"),
+        (12985, "a ReplicaSet that was made a moment before its Deployment's selector changed ran for ever"),
+        (14316, "an installer emptied a damaged caBundle"),
+        (16120, "an old CSV that was deleted in mid-upgrade took the rights of its pods"),
+        (16958, "a dropped Service's parts were left once its Secret had been deleted"),
+        (17899, "a Deployment that a rollback had brought back stayed marked as unused"),
+        (19807, "a webhook was registered for a pod that was about to start, and did not serve it"),
+        (23642, "a rollback waited for an install that was refused because of the rollback"),
+        (23848, "an uninstall left a conversion while no watch had reported the group"),
+        (26227, "a damaged Secret was issued anew under pods that no webhook called yet"),
+        (27398, "a Service was widened to another Deployment's pods, which no watch had reported"),
+        (27709, "a rollback to a broken release took the rights of ready pods that no webhook called"),
+        (40020, "an uninstall left bindings while no watch had reported them or the group"),
+        (57613, "an uninstall counted its patience from an earlier rollback, and took the account of running pods"),
+        (68119, "a rollback to a broken release took the rights of pods that were about to start"),
     ];
     let (mut library, mut tally) = Default::default();
     for (seed, bug) in seeds {

@@ -4,6 +4,7 @@ use k8s_openapi::jiff::SignedDuration;
 use marline_plan::json::Json;
 use marline_plan::model::{Kind, Object};
 
+use super::events::Event;
 use super::history::History;
 use crate::excuses::Excuses;
 use crate::outcome::Outcome;
@@ -33,7 +34,10 @@ impl History<'_> {
     fn install_again(&mut self) -> Checked {
         let Some(newest) = self.installed().last().map(|csv| self.releases[csv.name()]) else { return Ok(()) };
         self.note("the admin installs the newest release again".into())?;
-        self.simulation.install(&self.library.sample(newest).bundle)
+        let Some(refusal) = self.simulation.try_install(&self.library.sample(newest).bundle)? else { return Ok(()) };
+        // After a rollback, the CRD may store a version that this release lacks.
+        ensure!(refusal.contains("status.storedVersions"), "the install is refused: {refusal}");
+        self.happen(Event::Uninstall)
     }
 
     fn check_outcome(&mut self) -> Checked {
