@@ -4,7 +4,6 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::lineage::{self, is_owned_by};
-use super::rollout::INSTALL_TIMEOUT;
 use super::standing::{self, Standing};
 use super::{Pass, conversion, ownership, pods};
 use crate::install::inventory;
@@ -169,12 +168,9 @@ impl<'a> Pass<'a, '_> {
         }
     }
 
-    /// Watches may not have reported all the RBAC and CRDs of a CSV that is deleted soon after it was made.
+    /// Watches may not have reported all the RBAC and CRDs of a CSV that is deleted soon after it was made. Its age
+    /// does not tell, since clocks jump.
     fn confirm_installed_parts(&self) {
-        let deleted = self.csv["metadata"]["deletionTimestamp"].time().unwrap_or_default();
-        if deleted >= self.csv.created() + INSTALL_TIMEOUT {
-            return;
-        }
         let webhooks = self.csv["spec"]["webhookdefinitions"].items().iter();
         webhooks
             .flat_map(|webhook| webhook["conversionCRDs"].texts())

@@ -106,6 +106,7 @@ fn seeds_that_have_found_bugs() {
         (40020, "an uninstall left bindings while no watch had reported them or the group"),
         (57613, "an uninstall counted its patience from an earlier rollback, and took the account of running pods"),
         (68119, "a rollback to a broken release took the rights of pods that were about to start"),
+        (77705, "a clock that jumped made a new CSV look old, and its unreported bindings were left"),
     ];
     let (mut library, mut tally) = Default::default();
     for (seed, bug) in seeds {
