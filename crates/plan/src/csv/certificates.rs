@@ -8,10 +8,11 @@ use marline_pki::store::HASH_ANNOTATION;
 use marline_pki::{Authority, Change, Published, Seen, ServiceName, Store};
 use serde_json::{Value, json};
 
+use super::callers::Holder;
 use super::{Pass, ownership, pods};
 use crate::install::inventory;
 use crate::json::{self, Json};
-use crate::model::{Action, Kind, Object, Tag, Write};
+use crate::model::{Action, Kind, Object, Write};
 use crate::render::backend;
 use crate::{names, secret, status};
 
@@ -25,25 +26,6 @@ pub struct Certificate {
     pub stall: Option<String>,
 }
 
-/// A place from which the API server calls a Service.
-pub struct Holder<'a> {
-    pub object: &'a Object,
-    /// The JSON pointer to `config`.
-    pointer: String,
-    /// Holds `service` and `caBundle`.
-    pub config: &'a Value,
-}
-
-/// The client configurations in a webhook configuration, CRD or APIService, each with its JSON pointer.
-pub fn callers(object: &Object) -> impl Iterator<Item = (String, &Value)> {
-    let pointers = match object.key.kind {
-        Kind::CRD => vec!["/spec/conversion/webhook/clientConfig".to_owned()],
-        Kind::API_SERVICE => vec!["/spec".to_owned()],
-        _ => (0..object["webhooks"].items().len()).map(|index| format!("/webhooks/{index}/clientConfig")).collect(),
-    };
-    pointers.into_iter().filter_map(|pointer| object.pointer(&pointer).map(|config| (pointer, config)))
-}
-
 impl Certificate {
     pub fn ca_bundle(&self) -> Option<Value> {
         self.published.as_ref().map(|published| secret::ca_bundle(&published.authorities))
@@ -51,36 +33,6 @@ impl Certificate {
 }
 
 impl<'a> Pass<'a, '_> {
-    /// The lineage's webhook configurations and APIServices.
-    pub(super) fn registrations(&self) -> Vec<&'a Object> {
-        let mut found = Kind::REGISTRATIONS.map(|kind| self.lineage.objects(kind, self.view)).concat();
-        // One that has lost its labels is known by marline's annotation and the Service that it calls.
-        let callers =
-            Kind::ADMISSION.into_iter().flat_map(|kind| self.view.tagged(kind, Tag::Calls(self.namespace().into())));
-        found.extend(callers.filter(|live| {
-            let secret = names::secret(live["webhooks"][0]["clientConfig"]["service"]["name"].text());
-            live.annotation(names::INTENT).is_some()
-                && live.labelled_owner().is_none()
-                && self
-                    .view
-                    .get(&Kind::SECRET.key(self.namespace(), &secret))
-                    .is_some_and(|secret| self.lineage.owns(secret))
-        }));
-        found
-    }
-
-    pub(super) fn holders(&self, service: &str) -> Vec<Holder<'a>> {
-        let objects =
-            self.callers.get_or_init(|| [self.registrations(), self.converted_crds()].concat()).iter().copied();
-        let mut holders: Vec<_> = objects
-            .flat_map(|object| callers(object).map(move |(pointer, config)| Holder { object, pointer, config }))
-            .collect();
-        holders.retain(|holder| {
-            holder.config["service"]["name"] == service && holder.config["service"]["namespace"] == self.namespace()
-        });
-        holders
-    }
-
     /// The Services that the lineage has a certificate for, or pods or a Role that expect one.
     pub(super) fn live_services(&self) -> BTreeSet<String> {
         let secrets = self
@@ -93,7 +45,11 @@ impl<'a> Pass<'a, '_> {
             .filter_map(|deployment| pods::certificate_of(&deployment["spec"]["template"]))
             .filter(|(_, hash)| !hash.is_empty());
         let mut secrets: BTreeSet<_> = secrets.map(Object::name).chain(mounted.map(|(secret, _)| secret)).collect();
-        // The Role that reads a Secret has its name, and tells of the other parts if someone deletes the Secret.
+        // The Role that reads a Secret has its name, and tells of the other parts if someone deletes the Secret. It is
+        // made on a CSV's word, so it gives no claim to a Secret that is there.
+        let is_users = |name| {
+            self.view.get(&Kind::SECRET.key(self.namespace(), name)).is_some_and(|secret| !self.lineage.owns(secret))
+        };
         let is_bundled = |role: &Object| {
             self.lineage.members.iter().any(|csv| inventory::of(csv).is_some_and(|listed| listed.contains(&role.key)))
         };
@@ -103,6 +59,7 @@ impl<'a> Pass<'a, '_> {
                 && !secrets.contains(role.name())
                 && role.annotation(names::INTENT).is_some()
                 && !is_bundled(role)
+                && !is_users(role.name())
             {
                 secrets.insert(role.name());
             }

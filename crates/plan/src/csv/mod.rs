@@ -6,6 +6,7 @@
 
 mod access;
 mod admission;
+mod callers;
 mod certificates;
 mod companions;
 mod converge;

@@ -4,7 +4,7 @@ use marline_pki::store::HASH_ANNOTATION;
 use serde_json::{Value, json};
 
 use super::lineage::Lineage;
-use super::{certificates, pods};
+use super::{callers, pods};
 use crate::json::Json;
 use crate::model::{Key, Kind, Object, View, Write};
 use crate::names;
@@ -92,7 +92,7 @@ fn is_adoptable(object: &Object, lineage: &Lineage, has_started: bool, view: &Vi
             Kind::ROLE | Kind::ROLE_BINDING => has_started,
             Kind::API_SERVICE => {
                 has_started
-                    && certificates::callers(object).any(|(_, config)| config["service"]["namespace"] == namespace)
+                    && callers::client_configs(object).any(|(_, config)| config["service"]["namespace"] == namespace)
             }
             // A bundle's own Service is merged with marline's, and the other names cannot collide.
             _ => true,
