@@ -9,7 +9,7 @@ use marline_plan::model::{Interest, Key, Kind, Object, World};
 /// Longer than any request takes, so that no late answer brings a deleted object back.
 const MEMORY: Duration = Duration::from_secs(60);
 
-/// Bytes of parsed objects: the parts of the eight or so operators that are being worked on.
+/// Bytes of parsed objects: the parts of about eight operators.
 const OPEN_OBJECTS: usize = 2 << 20;
 
 pub struct Cache {

@@ -15,6 +15,9 @@ use crate::job::Job;
 /// In bytes of memory. The largest CSV of the corpus has about a third of this.
 const OVERSIZE: usize = 4 << 20;
 
+/// With half as many, 100 installs take a tenth longer. Each costs a connection and an operator's parsed objects.
+const INSTALLERS: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     /// Operators that run: rotations, repairs, upgrades and removals.
@@ -101,6 +104,11 @@ impl<T> Lanes<T> {
         !self.waiting[Lane::Arrival as usize].is_empty()
     }
 
+    /// Begun or not.
+    pub fn has_waiting_installs(&self) -> bool {
+        self.has_arrivals() || !self.waiting[Lane::Install as usize].is_empty()
+    }
+
     pub fn can_start(&self) -> bool {
         self.next().is_some()
     }
@@ -117,7 +125,7 @@ impl<T> Lanes<T> {
 
     fn next(&self) -> Option<Lane> {
         let (running, waits) = (|lane| self.running[lane as usize], |lane| !self.waiting[lane as usize].is_empty());
-        let has_installer = running(Lane::Install) + running(Lane::Arrival) < 8;
+        let has_installer = running(Lane::Install) + running(Lane::Arrival) < INSTALLERS;
         let has_worker = |lane| match lane {
             Lane::Upkeep => running(lane) < 8,
             Lane::Install => has_installer,
@@ -148,7 +156,7 @@ mod tests {
     fn no_amount_of_other_work_takes_a_rotations_worker() {
         let mut lanes = Lanes::default();
         Lane::ALL[1..].repeat(100).into_iter().for_each(|lane| lanes.join(lane, lane));
-        assert_eq!(std::iter::from_fn(|| lanes.start()).count(), 8 + 1 + 4 + 1 + 2);
+        assert_eq!(std::iter::from_fn(|| lanes.start()).count(), 16 + 1 + 4 + 1 + 2);
         lanes.join(Lane::Upkeep, Lane::Upkeep);
         assert_eq!(lanes.start(), Some(Lane::Upkeep));
     }

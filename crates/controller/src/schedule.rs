@@ -32,7 +32,7 @@ pub struct Schedule {
     lanes: Lanes<Id>,
     deadlines: BTreeSet<(Timestamp, Id)>,
     retries: BTreeSet<(Instant, Id)>,
-    /// Jobs that have put writes off until no new CSV waits.
+    /// Jobs that have put writes off until no install waits.
     parked: BTreeSet<Id>,
     /// How many jobs look at the pods of each.
     pod_namespaces: BTreeMap<String, usize>,
@@ -133,7 +133,8 @@ impl Schedule {
 
     /// Takes the next job to work on, if there is one and a worker for it.
     pub fn start(&mut self) -> Option<(Job, Lane)> {
-        while !self.lanes.has_arrivals()
+        // One at a time, so that an install which can go on does not wait behind them all.
+        while !self.lanes.has_waiting_installs()
             && let Some(id) = self.parked.pop_first()
         {
             // What was put off is not urgent, even for an operator that runs by now.
@@ -237,6 +238,20 @@ mod tests {
         schedule.finish(&csv("a"), Alarm::default(), Lane::Upkeep);
         let turns: Vec<_> = std::iter::from_fn(|| schedule.start()).collect();
         assert_eq!(turns, [(csv("new"), Lane::Arrival), (csv("a"), Lane::Install)]);
+    }
+
+    #[test]
+    fn an_install_that_can_go_on_passes_the_parked_jobs() {
+        let mut schedule = running(&["a", "b", "c", "begun"]);
+        schedule.introduce(csv("new"), |_| Lane::Arrival);
+        for name in ["a", "b", "c", "begun"] {
+            assert!(name == "begun" || schedule.park_behind_arrivals(&csv(name)));
+            schedule.finish(&csv(name), Alarm::default(), Lane::Install);
+        }
+        assert_eq!([(); 2].map(|()| schedule.start().unwrap().0), ["new", "a"].map(csv));
+        schedule.wake(&csv("begun"));
+        let turns: Vec<_> = std::iter::from_fn(|| schedule.start()).map(|(job, _)| job).collect();
+        assert_eq!(turns, ["begun", "b", "c"].map(csv));
     }
 
     #[test]
