@@ -103,7 +103,8 @@ impl Table {
             let (seconds, writes, rolled_out) = (floor.seconds, floor.writes, floor.seconds_until_rolled_out);
             let time = format!("{seconds:.1} s for {writes} writes; {rolled_out:.1} s until rolled out");
             self.line("floor", &time, "", "");
-            self.figure("time over the floor", marline.seconds / seconds, 2, " times", Some(1.4));
+            // The floor writes the users' roles too, which marline may make after the last CSV has succeeded.
+            self.figure("time over the floor", marline.seconds_until_quiet / seconds, 2, " times", Some(1.4));
             let title = format!("CPU for the floor, {} requests at a time", floor.concurrency);
             self.others(&title, &floor.others_cpu);
         }
