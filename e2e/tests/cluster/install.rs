@@ -25,11 +25,12 @@ async fn an_install_writes_each_object_once_and_then_nothing() {
     println!("{} writes, {statuses} of them the CSV's status; {} reads", writes.len(), mark.reads().unwrap().len());
     assert!(statuses <= 3 && counts.values().all(|count| *count == 1), "{writes:#?}");
     assert!(writes.iter().all(|write| write.code < 300), "{writes:#?}");
-    let order = ["secrets", "services", "customresourcedefinitions", "deployments", "validatingwebhookconfigurations"];
-    assert!(
-        order.map(|resource| writes.iter().position(|write| write.resource == resource).unwrap()).is_sorted(),
-        "{writes:#?}"
-    );
+    let turn = |resource| writes.iter().position(|write| write.resource == resource).unwrap();
+    // These two are sent side by side.
+    let backend = turn("secrets").max(turn("services"));
+    let order =
+        [backend, turn("customresourcedefinitions"), turn("deployments"), turn("validatingwebhookconfigurations")];
+    assert!(order.is_sorted(), "{writes:#?}");
 
     let status = &operator.csv().await.unwrap()["status"];
     assert_eq!(status["message"], "install strategy completed with no errors");
