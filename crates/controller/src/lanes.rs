@@ -15,7 +15,7 @@ use crate::job::Job;
 /// In bytes of memory. The largest CSV of the corpus has about a third of this.
 const OVERSIZE: usize = 4 << 20;
 
-/// With half as many, 100 installs take a tenth longer. Each costs a connection and an operator's parsed objects.
+/// Enough to keep the API server busy. Each costs a connection and an operator's parsed objects.
 const INSTALLERS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
