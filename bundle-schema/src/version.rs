@@ -4,7 +4,7 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::fmt;
 use std::str::FromStr;
 
-use semver::Version;
+use semver::{Prerelease, Version};
 
 /// Parses a version that may have a leading `v`, leading zeros, or no minor or patch number.
 pub fn parse_version(text: &str) -> Result<Version, semver::Error> {
@@ -37,19 +37,44 @@ pub enum RangeError {
     Version(String),
 }
 
-/// Holds for versions whose order against `version` is one of `accepted`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Comparison {
-    accepted: &'static [Ordering],
-    version: Version,
+enum Comparison {
+    /// Holds for versions whose order against `version` is one of `accepted`.
+    Order { accepted: &'static [Ordering], version: Version },
+    /// Holds for versions before `first`, and from `next` on.
+    Outside { first: Version, next: Version },
+}
+
+/// Who wrote a range.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    /// A catalog, which OLM reads with all the quirks of blang/semver.
+    Catalog,
+    /// An admin who limits what a Subscription installs.
+    Pin,
 }
 
 impl Range {
+    /// Reads an admin's pin. Unlike in a catalog, `<2.0.0` and `1.x` admit no pre-release of 2.0.0, `1.x.x` is all of
+    /// 1, and `!=1.2.x` is all but 1.2.
+    pub fn pin(text: &str) -> Result<Self, RangeError> {
+        Self::parse(text, Dialect::Pin)
+    }
+
     /// Pre-releases match by plain precedence, and build metadata is ignored.
     pub fn contains(&self, version: &Version) -> bool {
-        let holds =
-            |comparison: &Comparison| comparison.accepted.contains(&version.cmp_precedence(&comparison.version));
+        let holds = |comparison: &Comparison| match comparison {
+            Comparison::Order { accepted, version: bound } => accepted.contains(&version.cmp_precedence(bound)),
+            Comparison::Outside { first, next } => {
+                version.cmp_precedence(first).is_lt() || version.cmp_precedence(next).is_ge()
+            }
+        };
         self.alternatives.iter().any(|comparisons| comparisons.iter().all(holds))
+    }
+
+    fn parse(text: &str, dialect: Dialect) -> Result<Self, RangeError> {
+        let alternatives = text.split("||").map(|text| parse_alternative(text, dialect)).collect::<Result<_, _>>()?;
+        Ok(Self { text: text.to_owned(), alternatives })
     }
 }
 
@@ -57,8 +82,7 @@ impl FromStr for Range {
     type Err = RangeError;
 
     fn from_str(text: &str) -> Result<Self, RangeError> {
-        let alternatives = text.split("||").map(parse_alternative).collect::<Result<_, _>>()?;
-        Ok(Self { text: text.to_owned(), alternatives })
+        Self::parse(text, Dialect::Catalog)
     }
 }
 
@@ -68,7 +92,7 @@ impl fmt::Display for Range {
     }
 }
 
-fn parse_alternative(text: &str) -> Result<Vec<Comparison>, RangeError> {
+fn parse_alternative(text: &str, dialect: Dialect) -> Result<Vec<Comparison>, RangeError> {
     let mut comparisons = Vec::new();
     let mut words = text.split_whitespace();
     while let Some(word) = words.next() {
@@ -76,12 +100,35 @@ fn parse_alternative(text: &str) -> Result<Vec<Comparison>, RangeError> {
             Some(start) => word.split_at(start),
             None => (word, words.next().ok_or(RangeError::MissingVersion)?),
         };
-        comparisons.extend(parse_term(operator, version)?);
+        comparisons.extend(parse_term(operator, version, dialect)?);
+    }
+    if dialect == Dialect::Pin {
+        exclude_pre_releases_of_upper_bounds(&mut comparisons);
     }
     if comparisons.is_empty() { Err(RangeError::MissingVersion) } else { Ok(comparisons) }
 }
 
-fn parse_term(operator: &str, version: &str) -> Result<Vec<Comparison>, RangeError> {
+/// A lower bound that is itself such a pre-release, as in `>=2.0.0-rc.1 <2.0.0`, asks for them.
+fn exclude_pre_releases_of_upper_bounds(comparisons: &mut [Comparison]) {
+    let release = |version: &Version| (version.major, version.minor, version.patch);
+    let asked_for = comparisons.iter().filter_map(|comparison| match comparison {
+        Comparison::Order { accepted, version } if !version.pre.is_empty() && !accepted.contains(&Less) => {
+            Some(release(version))
+        }
+        _ => None,
+    });
+    let asked_for: Vec<_> = asked_for.collect();
+    for comparison in comparisons {
+        if let Comparison::Order { accepted: [Less], version } | Comparison::Outside { first: version, .. } = comparison
+            && version.pre.is_empty()
+            && !asked_for.contains(&release(version))
+        {
+            version.pre = Prerelease::new("0").expect("0 is the lowest pre-release");
+        }
+    }
+}
+
+fn parse_term(operator: &str, version: &str, dialect: Dialect) -> Result<Vec<Comparison>, RangeError> {
     let accepted: &[Ordering] = match operator {
         "" | "=" | "==" => &[Equal],
         "!" | "!=" => &[Less, Greater],
@@ -92,16 +139,17 @@ fn parse_term(operator: &str, version: &str) -> Result<Vec<Comparison>, RangeErr
         _ => return Err(RangeError::Operator(operator.to_owned())),
     };
     if let Ok(version) = Version::parse(version) {
-        return Ok(vec![Comparison { accepted, version }]);
+        return Ok(vec![Comparison::Order { accepted, version }]);
     }
-    let (first, next) = wildcard_bounds(version).ok_or_else(|| RangeError::Version(version.to_owned()))?;
-    let below = |version| Comparison { accepted: &[Less], version };
-    let from = |version| Comparison { accepted: &[Greater, Equal], version };
+    let (first, next) = wildcard_bounds(version, dialect).ok_or_else(|| RangeError::Version(version.to_owned()))?;
+    let below = |version| Comparison::Order { accepted: &[Less], version };
+    let from = |version| Comparison::Order { accepted: &[Greater, Equal], version };
     Ok(match accepted {
         [Less] => vec![below(first)],
         [Less, Equal] => vec![below(next)],
         [Greater] => vec![from(next)],
         [Greater, Equal] => vec![from(first)],
+        [Less, Greater] if dialect == Dialect::Pin => vec![Comparison::Outside { first, next }],
         // blang/semver joins the two halves with AND, so that nothing matches.
         [Less, Greater] => vec![below(first), from(next)],
         _ => vec![from(first), below(next)],
@@ -109,13 +157,13 @@ fn parse_term(operator: &str, version: &str) -> Result<Vec<Comparison>, RangeErr
 }
 
 /// The first version that a wildcard covers, and the first after it.
-fn wildcard_bounds(version: &str) -> Option<(Version, Version)> {
+fn wildcard_bounds(version: &str, dialect: Dialect) -> Option<(Version, Version)> {
     let parts: Vec<_> = version.split('.').collect();
     let major: u64 = parts.first()?.parse().ok()?;
     let minor: u64 = match parts[1..] {
-        ["x"] => return Some((Version::new(major, 0, 0), Version::new(major.checked_add(1)?, 0, 0))),
         // blang/semver reads 1.x.x as 1.0.x.
-        ["x", "x"] => 0,
+        ["x", "x"] if dialect == Dialect::Catalog => 0,
+        ["x"] | ["x", "x"] => return Some((Version::new(major, 0, 0), Version::new(major.checked_add(1)?, 0, 0))),
         [minor, "x"] => minor.parse().ok()?,
         _ => return None,
     };

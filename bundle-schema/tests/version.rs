@@ -28,6 +28,29 @@ fn ranges_hold_the_versions_that_blangs_do() {
 }
 
 #[test]
+fn a_pin_means_what_an_admin_expects() {
+    let cases: &[(&str, &[&str], &[&str])] = &[
+        (">=1.2.0 <2.0.0", &["1.2.0", "1.9.9", "1.5.0-1"], &["2.0.0-rc.1", "2.0.0-0", "2.0.0", "1.2.0-rc.1"]),
+        ("1.2.x", &["1.2.0", "1.2.9"], &["1.3.0-alpha", "1.2.0-alpha"]),
+        ("<=1.2.x", &["1.2.9"], &["1.3.0-alpha"]),
+        ("<1.2.x", &["1.1.9"], &["1.2.0-alpha"]),
+        ("1.x", &["1.9.0"], &["2.0.0-alpha"]),
+        ("1.x.x", &["1.0.0", "1.9.0"], &["0.9.0", "2.0.0-alpha", "2.0.0"]),
+        ("!=1.2.x", &["1.1.9", "1.3.0"], &["1.2.0-alpha", "1.2.0", "1.2.9"]),
+        ("<=2.0.0", &["2.0.0-rc.1", "2.0.0"], &["2.0.1-rc.1"]),
+        ("<2.0.0-rc.2", &["2.0.0-rc.1"], &["2.0.0-rc.2"]),
+        (">=2.0.0-rc.1 <2.0.0", &["2.0.0-rc.2"], &["2.0.0"]),
+        ("<2.0.0 !2.0.0-rc.1", &["1.0.0"], &["2.0.0-rc.2"]),
+        ("<2.0.0 || 2.0.0-rc.1", &["2.0.0-rc.1"], &["2.0.0-rc.2"]),
+    ];
+    for (text, inside, outside) in cases {
+        let range = Range::pin(text).unwrap();
+        let contains = |version: &&str| range.contains(&Version::parse(version).unwrap());
+        assert!(inside.iter().all(contains) && !outside.iter().any(contains), "{text}");
+    }
+}
+
+#[test]
 fn other_range_languages_are_refused() {
     for text in ["", ">=", "1.0.0 ||", "^1.2.3", "~1.2.3", "1.2", ">=v1.0.0", "*", "x", "(1.0.0)", ">=1.0.0, <2.0.0"] {
         assert!(text.parse::<Range>().is_err(), "{text}");

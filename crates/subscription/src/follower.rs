@@ -130,7 +130,7 @@ fn range(subscription: &Object) -> Result<Option<Range>, String> {
         ));
     }
     let read = |text: &str| {
-        text.parse().map_err(|error| {
+        Range::pin(text).map_err(|error| {
             format!(
                 "the annotation {} is {text:?}: {error}; write a range such as \">=1.2.0 <2.0.0\"",
                 names::VERSION_RANGE

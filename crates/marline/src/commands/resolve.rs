@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     channel: Option<String>,
     /// The versions to allow, such as 1.2.x or '>=1.2.0 <2.0.0'
-    #[arg(long, value_name = "RANGE")]
+    #[arg(long, value_name = "RANGE", value_parser = Range::pin)]
     version: Option<Range>,
     /// A CSV that is installed already; those of other packages stay as they are
     #[arg(long, value_name = "CSV")]

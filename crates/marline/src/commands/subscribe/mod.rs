@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long)]
     channel: Option<String>,
     /// The versions that may be installed, such as 1.2.3 or ">=1.2.0 <2.0.0"
-    #[arg(long = "version", value_name = "RANGE")]
+    #[arg(long = "version", value_name = "RANGE", value_parser = Range::pin)]
     range: Option<Range>,
     /// Install and upgrade only after marline approve
     #[arg(long)]
