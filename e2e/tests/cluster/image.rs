@@ -1,6 +1,6 @@
 //! `scripts/build-image` makes the image that the Dockerfile describes. A tiny program stands for the release build.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -111,4 +111,25 @@ fn a_binary_that_would_not_run_or_is_too_large_makes_no_image() {
         assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
         assert!(!archive.exists());
     }
+}
+
+#[test]
+fn by_default_the_image_trusts_public_roots_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let archive = folder.path().join("image.tar");
+    let mut script = Command::new(format!("{CHECKOUT}/scripts/build-image"));
+    let output = script.args([&static_program(folder.path()), &archive]).env_remove("CA_BUNDLE").output().unwrap();
+    let Ok(public) = fs::read_dir("/usr/share/ca-certificates/mozilla") else {
+        // A machine without them must not fall back on its own bundle.
+        return assert!(String::from_utf8_lossy(&output.stderr).contains("CA_BUNDLE") && !archive.exists());
+    };
+
+    let certificates = |text: &[u8]| pem::parse_many(text).unwrap().into_iter().map(pem::Pem::into_contents);
+    let public: BTreeSet<_> = public.flat_map(|file| certificates(&fs::read(file.unwrap().path()).unwrap())).collect();
+    let blobs = files(&fs::read(archive).unwrap());
+    let (_, compressed) = blobs.values().find(|(_, content)| content.starts_with(&[0x1f, 0x8b])).unwrap();
+    let mut layer = Vec::new();
+    flate2::read::GzDecoder::new(&compressed[..]).read_to_end(&mut layer).unwrap();
+    let trusted: BTreeSet<_> = certificates(&files(&layer)["etc/ssl/certs/ca-certificates.crt"].1).collect();
+    assert!(trusted == public, "{} CAs are trusted, and {} are public", trusted.len(), public.len());
 }
