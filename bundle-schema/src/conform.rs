@@ -7,6 +7,11 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use k8s_openapi::api::apps::v1::DeploymentSpec;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service, ServiceAccount};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Map, Value, json};
 
@@ -28,6 +33,38 @@ static CSV: LazyLock<Value> = LazyLock::new(|| {
     schema
 });
 
+/// By kind. The other kinds that a bundle may hold have their schemas in the cluster.
+static BUILT_IN: LazyLock<[(&str, Value); 11]> = LazyLock::new(|| {
+    fn of<K: k8s_openapi::Resource + schemars::JsonSchema>() -> (&'static str, Value) {
+        (K::KIND, structural::<K>())
+    }
+    [
+        of::<ClusterRole>(),
+        of::<ClusterRoleBinding>(),
+        of::<ConfigMap>(),
+        of::<NetworkPolicy>(),
+        of::<PodDisruptionBudget>(),
+        of::<PriorityClass>(),
+        of::<Role>(),
+        of::<RoleBinding>(),
+        of::<Secret>(),
+        of::<Service>(),
+        of::<ServiceAccount>(),
+    ]
+});
+
+/// The values of the wrong type in an object of one of Kubernetes' own kinds, outside its `metadata` and `status`.
+pub fn wrong_types(kind: &str, object: &Value) -> Vec<Finding> {
+    let Some((_, schema)) = BUILT_IN.iter().find(|(known, _)| *known == kind) else { return Vec::new() };
+    let content = object.as_object().into_iter().flatten();
+    let content = content.filter(|(field, _)| !["metadata", "status"].contains(&field.as_str()));
+    let mut content: Value = content.map(|(field, value)| (field.clone(), value.clone())).collect();
+    let mut walk = Walk { is_secret: kind == "Secret", ..Walk::default() };
+    walk.element(&mut content, schema);
+    walk.findings.retain(Finding::is_error);
+    walk.findings
+}
+
 /// Fits an apps/v1 DeploymentSpec that lies at `field`.
 pub fn deployment_spec(value: &mut Value, field: &str) -> Vec<Finding> {
     conform(value, &DEPLOYMENT_SPEC, field)
@@ -43,13 +80,16 @@ pub(crate) fn csv(value: &mut Value) -> Vec<Finding> {
 }
 
 fn conform(value: &mut Value, schema: &Value, field: &str) -> Vec<Finding> {
-    let mut walk = Walk { field: field.to_owned(), findings: Vec::new() };
+    let mut walk = Walk { field: field.to_owned(), ..Walk::default() };
     walk.element(value, schema);
     walk.findings
 }
 
+#[derive(Default)]
 struct Walk {
     field: String,
+    /// No value is quoted, since findings reach logs and status.
+    is_secret: bool,
     findings: Vec<Finding>,
 }
 
@@ -86,7 +126,8 @@ impl Walk {
         if let Some(expected) = mismatch(value, schema) {
             let can_quote = schema["type"] == "string" && (value.is_boolean() || value.is_number());
             let fix = if can_quote { "put it in quotes".to_owned() } else { format!("write {expected}") };
-            let message = format!("{} is not {expected}", describe(value));
+            let message =
+                format!("{} is not {expected}", if self.is_secret { "the value".into() } else { describe(value) });
             self.findings.push(Finding::error(WRONG_TYPE, self.field(), message).fix(fix));
             return false;
         }

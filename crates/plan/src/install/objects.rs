@@ -152,8 +152,17 @@ pub fn keep_old_rules(wanted: &mut Object, live: &Object, release: &Release) {
 fn object(manifest: &Manifest, namespace: &str) -> Option<Object> {
     let kind = Kind::bundled(manifest.kind()).filter(|kind| *kind != Kind::CRD)?;
     let mut body = content(manifest);
-    for (key, text) in body.remove("stringData").entries() {
-        body["data"][key] = secret::encode(text.text().as_bytes());
+    if matches!(kind, Kind::SECRET | Kind::CONFIG_MAP) {
+        // Kubernetes reads a key with no value as an empty one.
+        for (key, _) in manifest.value["data"].entries().filter(|(_, value)| value.is_null()) {
+            body["data"][key] = "".into();
+        }
+    }
+    if kind == Kind::SECRET {
+        body.remove("stringData");
+        for (key, text) in manifest.value["stringData"].entries() {
+            body["data"][key] = secret::encode(text.text().as_bytes());
+        }
     }
     if !body["aggregationRule"].is_null() {
         body.remove("rules");

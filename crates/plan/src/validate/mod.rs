@@ -45,7 +45,8 @@ const CSV_RULES: &[&[CsvRule]] = &[
 ];
 const CSV_IN_BUNDLE_RULES: &[CsvInBundleRule] =
     &[crds::owned_are_bundled, objects::mounted_secrets_are_bundled, packaging::release_name];
-const MANIFEST_RULES: &[ManifestRule] = &[objects::kind, objects::metadata, objects::size, crds::definition];
+const MANIFEST_RULES: &[ManifestRule] =
+    &[objects::kind, objects::metadata, objects::types, objects::size, crds::definition];
 const MANIFEST_IN_BUNDLE_RULES: &[ManifestInBundleRule] = &[objects::collisions, crds::unowned, conversion::undeclared];
 
 /// The outcome of reading and checking a path.

@@ -51,6 +51,10 @@ pub fn metadata(object: &Manifest) -> Vec<Finding> {
     findings
 }
 
+pub fn types(object: &Manifest) -> Vec<Finding> {
+    conform::wrong_types(object.kind(), &object.value)
+}
+
 pub fn size(object: &Manifest) -> Vec<Finding> {
     if most_json_bytes(&object.value) <= MAX_REQUEST_BYTES {
         return Vec::new();

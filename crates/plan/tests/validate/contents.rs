@@ -1,4 +1,4 @@
-use crate::fixture::assert_codes;
+use crate::fixture::{assert_codes, findings_after};
 
 #[test]
 fn identity_is_an_error_only_where_olm_would_fail() {
@@ -156,4 +156,26 @@ fn size_counts_after_compression_for_olm_and_before_it_for_the_api_server() {
         (&format!("object: {{data: {{a: {noise}}}}}"), "bundle-size?"),
         (&format!("object: {{data: {{a: {}}}}}", "a".repeat(3 << 20)), "object-too-large"),
     ]);
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_an_error_in_any_built_in_kind() {
+    let cases = [
+        ("Secret", "stringData: {password: 123456}", "stringData.password"),
+        ("Secret", "stringData: {password: {nested: 123456}}", "stringData.password"),
+        ("Secret", "stringData: '123456'", "stringData"),
+        ("Secret", "data: {password: 123456}", "data.password"),
+        ("ConfigMap", "data: {debug: true}", "data.debug"),
+        ("ServiceAccount", "imagePullSecrets: [pull]", "imagePullSecrets[0]"),
+        ("Service", "spec: {ports: [{port: '80'}]}", "spec.ports[0].port"),
+        ("Role", "rules: [{verbs: get}]", "rules[0].verbs"),
+    ];
+    for (kind, content, field) in cases {
+        let findings = findings_after(&format!("object: {{kind: {kind}, {content}}}"));
+        let errors: Vec<_> = findings.iter().filter(|finding| finding.is_error()).collect();
+        let [error] = errors[..] else { panic!("{content} gave {errors:?}") };
+        assert_eq!((error.code, error.field.as_str()), ("wrong-type", field));
+        assert!(error.file.as_ref().is_some_and(|file| file.ends_with("object.yaml")) && error.line.is_some());
+        assert!(!error.message.contains("123456"), "{error:?}");
+    }
 }
