@@ -1,5 +1,6 @@
 //! Whether OLM itself is running. Two managers would undo each other's certificates, so marline then writes nothing.
 
+use marline_model::text;
 use std::collections::BTreeSet;
 
 use futures::StreamExt;
@@ -8,7 +9,6 @@ use kube::core::params::ListParams;
 use kube::runtime::watcher::Event;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object};
-use marline_plan::names;
 use tracing::warn;
 
 use crate::api::{self, Api, Error};
@@ -34,7 +34,7 @@ pub async fn running(api: &Api) -> Result<Vec<Key>, Error> {
 }
 
 pub fn advice<'a>(running: impl IntoIterator<Item = &'a Key>) -> String {
-    let running = names::listing(running.into_iter().map(ToString::to_string));
+    let running = text::listing(running.into_iter().map(ToString::to_string));
     format!("OLM is still running, with ready pods of {running}; marline writes nothing until they are scaled to 0")
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Context;
 use bundle_schema::{Bundle, Finding, Severity};
 use clap::builder::styling::{AnsiColor, Style};
+use marline_model::text::printable;
 
 use crate::sources::RegistryArgs;
 
@@ -46,17 +47,4 @@ pub fn tally(findings: &[Finding]) -> String {
 /// A path that is safe to print.
 pub fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
-}
-
-/// Escapes control characters, so that text from a bundle cannot steer the terminal.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
 }

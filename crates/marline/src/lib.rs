@@ -49,7 +49,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let Cli { command, connection } = parse(args.into_iter().collect());
     command.run(&connection).unwrap_or_else(|error| {
-        output::tell(&format!("error: {error:#}"));
+        output::error(&error);
         ExitCode::FAILURE
     })
 }

@@ -1,12 +1,13 @@
 //! Finds an installed operator by the name that a person would use.
 
+use marline_model::text;
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use marline_plan::Lineage;
 use marline_plan::install::package_of;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object, View};
-use marline_plan::{Lineage, names};
 
 /// An installed operator, and how long to wait for a change to it.
 #[derive(clap::Args)]
@@ -51,7 +52,7 @@ pub fn find(name: &str, namespace: &str, view: &View) -> Result<Vec<Object>> {
     };
     let lineage = Lineage::of(first, view);
     if !here.iter().all(|csv| lineage.contains(&csv.key)) {
-        bail!("{name} could be any of {}; name one of them", names::listing(here.iter().map(|csv| csv.name())));
+        bail!("{name} could be any of {}; name one of them", text::listing(here.iter().map(|csv| csv.name())));
     }
     Ok(lineage.members.into_iter().cloned().collect())
 }

@@ -1,10 +1,10 @@
 //! Printing. Much of what is printed comes from bundles and clusters, so it is never left to drive the terminal.
 
+use marline_model::text::printable;
+use std::fmt;
 use std::io::{ErrorKind, Write};
 
 use serde_json::Value;
-
-use crate::diagnostics::printable;
 
 /// For `-o`, where a command has nothing else beside what it shows to people.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -12,8 +12,25 @@ pub enum Format {
     Json,
 }
 
-fn printable_lines(text: &str) -> String {
-    text.lines().map(|line| printable(line) + "\n").collect()
+/// An error of several lines. Any other is printed as one.
+#[derive(Debug)]
+pub struct Failures {
+    pub heading: &'static str,
+    pub lines: Vec<String>,
+}
+
+impl fmt::Display for Failures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:", self.heading)
+    }
+}
+
+impl std::error::Error for Failures {}
+
+pub fn error(error: &anyhow::Error) {
+    tell(&format!("error: {error:#}"));
+    let lines = error.downcast_ref::<Failures>().into_iter().flat_map(|failures| &failures.lines);
+    lines.for_each(|line| tell(&format!("  {line}")));
 }
 
 /// A result, for standard output. A reader that has gone is no error.
@@ -41,20 +58,22 @@ pub fn json_text(value: &Value) -> String {
     text
 }
 
-/// Lines for a person, on standard output.
+/// One line for a person, on standard output.
 pub fn say(text: &str) {
-    data(&printable_lines(text));
+    data(&(printable(text) + "\n"));
 }
 
-/// A warning or a question, on standard error.
+/// One line of a warning or a question, on standard error.
 pub fn tell(text: &str) {
-    let _ = std::io::stderr().write_all(printable_lines(text).as_bytes());
+    let _ = std::io::stderr().write_all((printable(text) + "\n").as_bytes());
 }
 
 /// A heading and its lines, unless there are none.
 pub fn section(heading: &str, lines: &[String]) {
     if !lines.is_empty() {
-        say(&format!("{heading}:\n  {}\n\n", lines.join("\n  ")));
+        say(&format!("{heading}:"));
+        lines.iter().for_each(|line| say(&format!("  {line}")));
+        say("");
     }
 }
 

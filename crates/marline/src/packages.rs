@@ -1,5 +1,6 @@
 //! Finds PackageManifests: through the cluster's API, or else made from the catalogs themselves.
 
+use marline_model::text;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
@@ -124,7 +125,7 @@ impl<'a> Packages<'a> {
         let all = self.list(None).await?;
         match &near(name, all.iter().map(name_of).collect())[..] {
             [] => bail!("no catalog has a package named {name}; marline search lists the packages"),
-            near => bail!("no catalog has a package named {name}; near names are {}", names::listing(near)),
+            near => bail!("no catalog has a package named {name}; near names are {}", text::listing(near)),
         }
     }
 

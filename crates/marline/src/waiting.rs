@@ -1,5 +1,6 @@
 //! Waits for the controller, and shows what it is waiting for.
 
+use marline_model::text::printable;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,6 @@ use marline_controller::api::Api;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Object};
 
-use crate::diagnostics::printable;
 use crate::{duration, output};
 
 const POLL: Duration = Duration::from_millis(150);

@@ -186,20 +186,6 @@ pub fn without_own_keys(annotations: &Value) -> Value {
     Value::Object(entries.map(|(key, value)| (key.to_owned(), value.clone())).collect())
 }
 
-/// `a`, `a and b`, `a, b and c`, or the first few and how many more.
-pub fn listing<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 5;
-    let mut items: Vec<String> = items.into_iter().map(|item| item.as_ref().to_owned()).collect();
-    if items.len() > SHOWN + 1 {
-        let hidden = items.split_off(SHOWN);
-        items.push(format!("{} more", hidden.len()));
-    }
-    match items.split_last() {
-        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-        _ => items.concat(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -218,14 +204,5 @@ mod tests {
         assert!(webhook_configuration(&long("com"), "a", "b").len() <= MAX_NAME);
         assert_ne!(webhook_configuration("v.example.com", "a", "x"), webhook_configuration("v.example.com", "b", "x"));
         assert_eq!(operator(&"p".repeat(62), "ns"), "p".repeat(62));
-    }
-
-    #[test]
-    fn listings_read_as_sentences() {
-        let cases =
-            [("", ""), ("a", "a"), ("ab", "a and b"), ("abc", "a, b and c"), ("abcdefgh", "a, b, c, d, e and 3 more")];
-        for (letters, text) in cases {
-            assert_eq!(listing(letters.chars().map(String::from)), text);
-        }
     }
 }

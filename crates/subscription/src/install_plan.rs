@@ -1,5 +1,6 @@
 //! What an InstallPlan says, whether marline or OLM made it.
 
+use marline_model::text;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object, View};
 use marline_plan::names;
@@ -116,7 +117,7 @@ impl<'a> InstallPlan<'a> {
 
     /// `a.v2 and b.v1`.
     pub fn listing(&self) -> String {
-        names::listing(self.items.iter().map(|item| &item.csv))
+        text::listing(self.items.iter().map(|item| &item.csv))
     }
 }
 

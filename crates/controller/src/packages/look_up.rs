@@ -1,9 +1,9 @@
 //! Which packages a query is about, and what it is told of catalogs that are not loaded.
 
+use marline_model::text;
 use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode};
-use marline_plan::names;
 
 use super::Offer;
 use super::query::Query;
@@ -30,7 +30,7 @@ pub fn look_up(catalogs: &Catalogs, query: &Query) -> Result<(Vec<Offer>, Option
         let message = format!("{} is still being read, and may hold {name:?}; try again", stock.source.key);
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
     }
-    let missing = names::listing(missing.map(|stock| stock.source.key.to_string()));
+    let missing = text::listing(missing.map(|stock| stock.source.key.to_string()));
     let warning = format!("299 - \"not loaded, so no packages are shown of {missing}\"");
     Ok((offers, HeaderValue::from_str(&warning).ok().filter(|_| !missing.is_empty())))
 }

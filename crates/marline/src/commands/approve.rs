@@ -1,9 +1,9 @@
+use marline_model::text;
 use std::io::{IsTerminal, stdin};
 
 use anyhow::{Context, Result, bail};
 use marline_plan::json::Json;
 use marline_plan::model::{Kind, Object, View, Write};
-use marline_plan::names;
 use marline_subscription::install_plan::{COMPLETE, InstallPlan};
 use serde_json::json;
 
@@ -50,7 +50,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     };
     drop(progress);
 
-    output::say(&format!("{}\n{}", plan.key, plan["status"]["message"].text()));
+    output::say(&plan.key.to_string());
+    plan["status"]["message"].text().lines().for_each(output::say);
     let step =
         |step: &serde_json::Value| format!("{} {}", step["resource"]["kind"].text(), step["resource"]["name"].text());
     output::section("Objects", &plan["status"]["plan"].items().iter().map(step).collect::<Vec<_>>());
@@ -121,7 +122,7 @@ fn find(name: &str, namespace: &str, view: &View) -> Result<Found> {
                 let hint = if elsewhere.is_empty() {
                     "marline status -A lists them".into()
                 } else {
-                    format!("pass -n {}", names::listing(elsewhere))
+                    format!("pass -n {}", text::listing(elsewhere))
                 };
                 bail!("namespace {namespace} has no Subscription or InstallPlan named {name}; {hint}")
             }

@@ -2,6 +2,7 @@ use anyhow::{Context, Result, bail};
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
 use marline_controller::api::{self, Api};
+use marline_model::text;
 use marline_pki::store::{HASH_ANNOTATION, ROTATE_REQUEST};
 use marline_pki::{Step, Store};
 use marline_plan::json::{self, Json};
@@ -124,7 +125,7 @@ async fn rotate(api: &Api, name: &str, mut certificates: Vec<Certificate>) -> Re
     match namespaces.len() {
         0 => bail!("nothing named {name} has a webhook certificate; marline certs lists them"),
         1 => {}
-        _ => bail!("{name} is installed in {}; choose one with -n", names::listing(namespaces)),
+        _ => bail!("{name} is installed in {}; choose one with -n", text::listing(namespaces)),
     }
     for found in certificates {
         let request = json!({ "metadata": { "annotations": { ROTATE_REQUEST: json::time(Timestamp::now()).text() } } });

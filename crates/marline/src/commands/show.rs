@@ -1,3 +1,4 @@
+use marline_model::text;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
@@ -33,7 +34,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         format!(
             "that source does not offer {}; it is in {}",
             args.package,
-            names::listing(offers.iter().map(catalog_of))
+            text::listing(offers.iter().map(catalog_of))
         )
     })?;
     let manifest = offers.remove(chosen);
@@ -43,7 +44,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     }
 
     output::table(&facts(&manifest, &offers))?;
-    output::say("\n");
+    output::say("");
     let csv = &default_channel(&manifest)["currentCSVDesc"];
     let description = csv["description"].text().trim().lines().map(|line| line.replace('\t', "    "));
     output::section("Description", &description.collect::<Vec<_>>());
@@ -56,7 +57,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             "" => "which has no single head".to_owned(),
             head => format!("head {head}"),
         };
-        output::say(&format!("{}Channel {name}{default}, {head}:", if index > 0 { "\n" } else { "" }));
+        if index > 0 {
+            output::say("");
+        }
+        output::say(&format!("Channel {name}{default}, {head}:"));
         output::table(&graph(channel))?;
     }
     Ok(())

@@ -58,7 +58,7 @@ pub async fn run(_: Args, connection: &Connection) -> Result<()> {
         output::say(&olm::advice(&running));
     }
     if !failing.is_empty() {
-        bail!("{}", failing.join("\n"));
+        bail!(output::Failures { heading: "operators that are healthy now would not be", lines: failing });
     }
     Ok(())
 }

@@ -2,13 +2,13 @@
 
 mod sight;
 
+use marline_model::text::printable;
 use std::io::{self, Write};
 
 use clap::builder::styling::AnsiColor;
 use serde::Serialize;
 
 pub use self::sight::Sight;
-use crate::diagnostics::printable;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

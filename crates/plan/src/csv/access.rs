@@ -1,6 +1,7 @@
 //! What an installer made for an operator. The controller reports what is missing of it and takes back what no target
 //! needs. It grants only what an approved InstallPlan holds.
 
+use marline_model::text;
 use serde_json::{Value, json};
 
 use super::Pass;
@@ -25,7 +26,7 @@ impl Pass<'_, '_> {
         if !missing.is_empty() {
             self.notices.push(format!(
                 "missing from the bundle's objects: {}; run marline install again",
-                names::listing(missing)
+                text::listing(missing)
             ));
         }
 
@@ -42,7 +43,7 @@ impl Pass<'_, '_> {
                 let place = if lacking[0].is_empty() {
                     "all namespaces".into()
                 } else {
-                    format!("namespace {}", names::listing(lacking))
+                    format!("namespace {}", text::listing(lacking))
                 };
                 return self.notices.push(format!(
                     "ServiceAccount {account} lacks its permissions in {place}; \

@@ -2,6 +2,7 @@
 //!
 //! These are patches, since a CRD's schemas are not held in memory.
 
+use marline_model::text;
 use serde_json::{Value, json};
 
 use super::Pass;
@@ -168,7 +169,7 @@ pub fn switch_off(crd: &Object) -> Result<Write, String> {
             "{} keeps its conversion webhook, since its objects may be stored as {}; \
              with the operator installed, run marline migrate {}",
             crd.key,
-            names::listing(stored.texts()),
+            text::listing(stored.texts()),
             crd.name(),
         ));
     }

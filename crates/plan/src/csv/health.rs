@@ -1,6 +1,7 @@
 //! The active CSV's phase and message, from how far its objects have come.
 
 use k8s_openapi::jiff::SignedDuration;
+use marline_model::text;
 use marline_pki::ServiceName;
 
 use super::admission::Registered;
@@ -9,7 +10,6 @@ use super::rollout::{self, Rollout};
 use super::{Pass, conversion};
 use crate::json::Json;
 use crate::model::Kind;
-use crate::names;
 use crate::render::{Release, apis};
 use crate::status::{Phase, Reason, Report, Verdict};
 
@@ -44,7 +44,7 @@ impl Pass<'_, '_> {
             return Verdict::installing(explained(stuck, "is not ready"));
         }
         // The same words for every step, so that an install writes the status once and not once for each.
-        let all = names::listing(rollout.workloads.iter().map(|workload| workload.wanted.name()));
+        let all = text::listing(rollout.workloads.iter().map(|workload| workload.wanted.name()));
         let waiting = Verdict::installing(format!("waiting for the rollout of Deployment {all}"));
         if !rollout.is_established() {
             return waiting;

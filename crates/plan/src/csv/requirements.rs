@@ -1,5 +1,6 @@
 //! What must exist before a CSV is installed: a Kubernetes version, CRDs, APIs, accounts and their rights.
 
+use marline_model::text;
 use std::collections::BTreeMap;
 
 use bundle_schema::api::{CrdDescription, DependentStatus, RequirementStatus};
@@ -190,7 +191,7 @@ impl Requirements {
         self.add(
             entry,
             NOT_SATISFIED,
-            format!("{key} lacks {}; grant that, or run marline install", names::listing(missing)),
+            format!("{key} lacks {}; grant that, or run marline install", text::listing(missing)),
         );
     }
 }

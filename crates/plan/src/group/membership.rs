@@ -1,5 +1,6 @@
 //! Which namespaces a group targets, and whether a CSV can be its member.
 
+use marline_model::text;
 use std::collections::BTreeSet;
 
 use bundle_schema::api::InstallMode;
@@ -198,7 +199,7 @@ pub fn sole<'a>(namespace: &str, view: &View<'a>) -> Result<&'a Object, Verdict>
         )),
         [group] => Ok(group),
         ref groups => {
-            let all = names::listing(groups.iter().map(|group| group.name()));
+            let all = text::listing(groups.iter().map(|group| group.name()));
             let message = format!("namespace {namespace} has the OperatorGroups {all}; delete all but one");
             Err(Verdict::failed(Reason::TooManyOperatorGroups, message))
         }

@@ -3,6 +3,7 @@
 //! The answer is worked out from the CSVs themselves, so it does not depend on who was looked at first. An operator
 //! that runs keeps the APIs that it provides; otherwise the older wins.
 
+use marline_model::text;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
@@ -59,7 +60,7 @@ pub(crate) fn conflict_without(
         let reserved = reserved_by(group);
         if group.namespace() == csv.namespace() {
             if !apis.is_subset(&reserved) {
-                let missing = names::listing(apis.difference(&reserved));
+                let missing = text::listing(apis.difference(&reserved));
                 let message = format!(
                     "{} is static and does not list {missing}; add them to its {} annotation",
                     group.key,
@@ -69,7 +70,7 @@ pub(crate) fn conflict_without(
             }
         } else if !apis.is_disjoint(&reserved) && membership.overlaps(&Membership::new(group, Targets::of(group, view)))
         {
-            return Some(overlap(&names::listing(apis.intersection(&reserved)), group));
+            return Some(overlap(&text::listing(apis.intersection(&reserved)), group));
         }
     }
 

@@ -1,6 +1,7 @@
 //! What an admin should weigh before an install or an upgrade: new permissions, and webhooks that come, go or change.
 
 use bundle_schema::api::{ClusterServiceVersion, StrategyDeploymentPermissions, WebhookDescription, WebhookType};
+use marline_model::text;
 use serde_json::{Value, json};
 
 use super::Step;
@@ -67,7 +68,7 @@ fn lines(holder: &str, rules: &Value) -> Vec<String> {
         let named = if rule["resourceNames"].is_zero() {
             String::new()
         } else {
-            format!(" named {}", names::listing(rule["resourceNames"].texts()))
+            format!(" named {}", text::listing(rule["resourceNames"].texts()))
         };
         let resources = rule["apiGroups"]
             .texts()
@@ -129,5 +130,5 @@ fn describe(webhook: &WebhookDescription) -> String {
         }
     };
     let policy = if webhook.failure_policy == "Ignore" { "fails open" } else { "fails closed" };
-    format!("{kind} webhook {} on {} ({policy})", webhook.generate_name, names::listing(subjects))
+    format!("{kind} webhook {} on {} ({policy})", webhook.generate_name, text::listing(subjects))
 }

@@ -1,5 +1,6 @@
 //! Where a bundle goes: into which OperatorGroup, and in place of which CSV.
 
+use marline_model::text;
 use std::collections::BTreeSet;
 
 use bundle_schema::api::InstallMode;
@@ -74,7 +75,7 @@ pub fn objection(csv: &Object, relatives: &[&Object], request: &Request) -> Opti
     let is_older =
         version(csv).zip(version(newest)).is_some_and(|(own, installed)| own.cmp_precedence(&installed).is_lt());
     (is_older && !request.allow_downgrade).then(|| {
-        let all = names::listing(relatives.iter().map(|member| member.name()));
+        let all = text::listing(relatives.iter().map(|member| member.name()));
         format!(
             "{} is older than the installed {all}, which may have migrated data; \
              to go back anyway, pass --allow-downgrade",

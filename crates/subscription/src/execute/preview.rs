@@ -2,6 +2,7 @@
 
 use bundle_schema::Manifest;
 use bundle_schema::api::ClusterServiceVersion;
+use marline_model::text::printable;
 use marline_plan::install::{Step, changes};
 use marline_plan::model::{Kind, Object, Write};
 use marline_plan::{names, status};
@@ -44,9 +45,10 @@ impl Run<'_, '_> {
             let sections = changes::sections(old.as_ref(), new, &writes);
             for (heading, entries) in sections.into_iter().filter(|(_, entries)| !entries.is_empty()) {
                 lines.push(format!("  {heading}:"));
-                lines.extend(entries.iter().map(|entry| format!("    {}", entry.replace('\n', " "))));
+                lines.extend(entries.iter().map(|entry| format!("    {entry}")));
             }
         }
+        let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
         let previewed = status::condition(self.plan.object, PREVIEWED, true, "BundlesRead", &digest(parts), self.now);
         json!({ "plan": steps, "message": status::shorten(&lines.join("\n"), MAX_PREVIEW), "conditions": [previewed] })
     }

@@ -1,8 +1,8 @@
 //! What a Subscription's status says of its catalogs: their health, and what they deprecate.
 
 use k8s_openapi::jiff::Timestamp;
+use marline_model::text;
 use marline_plan::json::{self, Json};
-use marline_plan::names;
 use serde_json::{Value, json};
 
 use super::{Condition, holding};
@@ -30,7 +30,7 @@ impl Pass<'_, '_> {
             holding(
                 type_,
                 "UnhealthyCatalogSourceFound",
-                format!("{} cannot be read; its status says why", names::listing(failing)),
+                format!("{} cannot be read; its status says why", text::listing(failing)),
             )
         }
     }

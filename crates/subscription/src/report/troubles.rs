@@ -1,6 +1,6 @@
 //! The conditions that say what keeps a Subscription from its next version.
 
-use marline_plan::names;
+use marline_model::text;
 use serde_json::Value;
 
 use super::{Condition, PENDING, holding, not_serving_yet};
@@ -45,7 +45,7 @@ impl Pass<'_, '_> {
                     .followers
                     .iter()
                     .filter(|other| other.is_manual() && (!other.is_apart() || plan.involves(other.subscription)));
-                format!(", since Subscription {} is Manual", names::listing(manual.map(Follower::name)))
+                format!(", since Subscription {} is Manual", text::listing(manual.map(Follower::name)))
             };
             let command = format!("marline approve {} -n {}", follower.name(), self.namespace);
             return vec![pending(

@@ -6,20 +6,20 @@ mod checks;
 mod tests;
 mod trust;
 
+use marline_model::text;
+use marline_model::text::printable;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use kube::core::params::ListParams;
 use marline_controller::api::Api;
-use marline_plan::names;
 use serde_json::json;
 
 use self::calls::CALLERS;
 pub use self::calls::read_backends;
 pub use self::checks::{Check, examine};
 use crate::cluster::{self, Connection, namespace_name};
-use crate::diagnostics::printable;
 use crate::inspect::{self, Health, Sight};
 use crate::output::{self, Format};
 
@@ -82,7 +82,7 @@ async fn look(api: &Api, namespace: &str) -> Result<(Vec<Check>, Vec<String>)> {
     ensure!(
         CALLERS.iter().any(|kind| sight.sees(*kind, "")),
         "you may not list {}, so nothing can be checked; marline status NAME needs rights in one namespace only",
-        names::listing(sight.unseen()),
+        text::listing(sight.unseen()),
     );
     // With its CRDs deleted there are no CSVs, and whatever they left behind is orphaned.
     match sight.list_csvs(api, namespace).await {

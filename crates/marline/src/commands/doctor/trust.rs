@@ -1,10 +1,11 @@
 //! Whether the API server would accept a Service's certificate. A TLS library verifies it, not the code that issued it.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_model::text;
 use marline_pki::Authority;
 use marline_pki::store::{CERTIFICATE, HASH_ANNOTATION, KEY};
 use marline_plan::model::{Kind, Object};
-use marline_plan::{names, secret};
+use marline_plan::secret;
 use rustls::RootCertStore;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -119,7 +120,7 @@ pub fn examine(call: &Call, sight: &Sight, check: &mut Check) {
         .map(|pod| pod.name())
         .collect();
     if secret.key == own && !stale.is_empty() {
-        let stale = names::listing(stale);
+        let stale = text::listing(stale);
         let message = format!("pod {stale} started under a CA that {} no longer trusts", call.object.key);
         let fix = "make the Deployment's rollout finish, unless the operator reloads its certificate";
         check.add(Problem::warning("StalePod", message, fix));

@@ -3,14 +3,14 @@
 use anyhow::{Context, Result, anyhow};
 use marline_controller::api::Api;
 use marline_controller::preflight;
+use marline_model::text;
 use marline_plan::install::Installation;
-use marline_plan::names;
 
 use crate::output;
 use crate::waiting::Progress;
 
 pub fn refusal(reasons: Vec<String>) -> anyhow::Error {
-    anyhow!("the install was refused, and nothing was written:\n  {}", reasons.join("\n  "))
+    anyhow!(output::Failures { heading: "the install was refused, and nothing was written", lines: reasons })
 }
 
 pub async fn before_any_write(api: &Api, installation: &mut Installation, progress: &Progress) -> Result<()> {
@@ -22,7 +22,7 @@ pub async fn before_any_write(api: &Api, installation: &mut Installation, progre
         if !impact.losses.is_empty() {
             output::tell(&format!(
                 "warning: the new {version} schema of CRD {crd} drops {}; copy what you need of it first",
-                names::listing(impact.losses)
+                text::listing(impact.losses)
             ));
         }
         reasons.extend(impact.rejections);

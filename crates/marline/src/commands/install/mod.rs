@@ -132,7 +132,7 @@ async fn write_all(
                     break;
                 }
                 Err(error) => bail!(
-                    "cannot {}: {error}\nOnce that is put right, the same command carries on from here.",
+                    "cannot {}: {error}; once that is put right, the same command carries on from here",
                     step.write
                 ),
             };

@@ -4,6 +4,7 @@ use anyhow::Result;
 use bundle_schema::api::ClusterServiceVersion;
 use bundle_schema::yaml::to_yaml;
 use marline_controller::api::Api;
+use marline_model::text::printable;
 use marline_plan::install::{Installation, changes};
 use marline_plan::json::Json;
 use marline_plan::model::{Kind, Object};
@@ -31,12 +32,9 @@ pub async fn show(api: &Api, installation: &Installation) -> Result<()> {
         let before = if step.after.key == release.owner.csv { installed.as_ref() } else { step.before.as_ref() };
         let (old_text, new_text) = (before.map(text).unwrap_or_default(), text(&step.after));
         let old_name = before.map_or("(none)".into(), |before| before.key.to_string());
-        output::say(
-            &TextDiff::from_lines(&old_text, &new_text)
-                .unified_diff()
-                .header(&old_name, &step.after.key.to_string())
-                .to_string(),
-        );
+        let diff = TextDiff::from_lines(&old_text, &new_text);
+        let [old_name, new_name] = [old_name, step.after.key.to_string()].map(|name| printable(&name));
+        diff.unified_diff().header(&old_name, &new_name).to_string().lines().for_each(output::say);
     }
     output::say(&match steps.len() {
         0 => "Nothing would change.".into(),

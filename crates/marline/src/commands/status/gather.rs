@@ -5,6 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::core::params::ListParams;
 use marline_controller::api::Api;
 use marline_controller::olm;
+use marline_model::text;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind};
 use marline_plan::names;
@@ -23,7 +24,7 @@ pub async fn operators(api: &Api, namespace: &str) -> Result<Sight> {
     ensure!(
         sight.sees(Kind::CSV, namespace),
         "you may not list {}; name a namespace in which you may with -n",
-        names::listing(sight.unseen()),
+        text::listing(sight.unseen()),
     );
     Ok(sight)
 }

@@ -10,12 +10,12 @@ mod report;
 mod tests;
 mod tree;
 
+use marline_model::text;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bundle_schema::yaml::to_yaml;
 use marline_controller::api::Api;
-use marline_plan::names;
 use serde_json::{Value, json};
 
 use self::operator::Operator;
@@ -143,7 +143,7 @@ fn the_one<'a>(name: &str, sight: &'a Sight) -> Result<Operator<'a>> {
         0 => bail!("found no operator named {name}; marline status -A lists them"),
         1 => Ok(found.remove(0)),
         _ => {
-            let all = names::listing(found.iter().map(|operator| operator.head().key.to_string()));
+            let all = text::listing(found.iter().map(|operator| operator.head().key.to_string()));
             bail!("{name} could be {all}; choose with -n, or name one of them")
         }
     }

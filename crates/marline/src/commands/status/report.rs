@@ -1,6 +1,7 @@
 //! What is printed: a row for each operator, and the whole story of one.
 
 use anyhow::Result;
+use marline_model::text::printable;
 use marline_pki::store::HASH_ANNOTATION;
 use marline_plan::json::Json;
 use marline_plan::model::{Kind, Object};
@@ -13,7 +14,6 @@ use super::diagnosis::Case;
 use super::operator::Operator;
 use super::tree::{self, Node};
 use crate::commands::doctor;
-use crate::diagnostics::printable;
 use crate::inspect::{Health, Problem, Sight};
 use crate::output;
 

@@ -1,5 +1,7 @@
 //! An operator's objects, each with a word on how it stands.
 
+use marline_model::text;
+use marline_model::text::printable;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object};
 use marline_plan::pod_fault;
@@ -7,7 +9,6 @@ use serde::Serialize;
 
 use super::diagnosis::{Case, catalog_state};
 use super::operator::{declared_deployments, pods_of};
-use crate::diagnostics::printable;
 use crate::inspect::{Health, Sight};
 
 #[derive(Serialize)]
@@ -120,7 +121,7 @@ fn groups(case: &Case) -> Vec<Node> {
         let state = match spec["targetNamespaces"].items() {
             [] if spec["selector"].is_zero() => "targets all namespaces".to_owned(),
             [] => "targets namespaces by label".to_owned(),
-            _ => format!("targets {}", marline_plan::names::listing(spec["targetNamespaces"].texts())),
+            _ => format!("targets {}", text::listing(spec["targetNamespaces"].texts())),
         };
         Node::new(&group.key, health, state)
     };

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use bundle_schema::Range;
+use marline_model::text;
 use marline_plan::install::{self, Request};
 use marline_plan::json::{self, Json};
 use marline_plan::model::{Kind, Object, View, Write};
@@ -104,7 +105,7 @@ fn choose<'a>(args: &Args, offers: &'a [Value], live: Option<&Object>) -> Result
             && namespace.is_none_or(|namespace| offer["catalogSourceNamespace"] == namespace)
     };
     let offer = offers.clone().find(is_asked_for).with_context(|| {
-        let others = names::listing(offers.map(|offer| offer["catalogSource"].text()));
+        let others = text::listing(offers.map(|offer| offer["catalogSource"].text()));
         format!(
             "{package} is not in the catalog {}, but in {others}; name one with --source",
             source.unwrap_or_default()
@@ -115,7 +116,7 @@ fn choose<'a>(args: &Args, offers: &'a [Value], live: Option<&Object>) -> Result
     let name = args.channel.as_deref().or(kept("channel")).unwrap_or(offer["defaultChannel"].text());
     let channel = channels.find("name", name);
     if channel.is_null() {
-        let all = names::listing(channels.items().iter().map(|channel| channel["name"].text()));
+        let all = text::listing(channels.items().iter().map(|channel| channel["name"].text()));
         bail!("{package} has no channel {name}; it has {all}");
     }
     let versions = channel["entries"].items().iter().map(|entry| entry["version"].text());
@@ -124,7 +125,7 @@ fn choose<'a>(args: &Args, offers: &'a [Value], live: Option<&Object>) -> Result
             .clone()
             .any(|version| bundle_schema::parse_version(version).is_ok_and(|version| range.contains(&version)))
     {
-        bail!("channel {name} of {package} has no version in {range}; it has {}", names::listing(versions));
+        bail!("channel {name} of {package} has no version in {range}; it has {}", text::listing(versions));
     }
     Ok((offer, channel))
 }

@@ -1,5 +1,6 @@
 //! How a bundle's CRD takes the place of a live one without harm to objects or requests.
 
+use marline_model::text;
 use serde_json::{Value, json};
 
 use super::{ALONGSIDE, FinalForm, drop_annotations, is_injector, storage_version};
@@ -125,7 +126,7 @@ fn check_versions(spec: &Value, live: &Object, drops_conversion: bool, users: &U
         return Err(format!(
             "{crd} would lose its conversion webhook while objects are stored as {}; \
              keep the webhook for one more release, and run marline migrate {name}",
-            names::listing(stored.texts()),
+            text::listing(stored.texts()),
         ));
     }
     for other in &users.others {

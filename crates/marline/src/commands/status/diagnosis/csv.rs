@@ -1,9 +1,10 @@
 //! What is wrong with a CSV, its group, its CRDs or its pods.
 
+use marline_model::text;
 use marline_plan::group::Membership;
 use marline_plan::json::Json;
 use marline_plan::model::{Kind, Object};
-use marline_plan::{names, pod_fault};
+use marline_plan::pod_fault;
 use serde_json::{Value, json};
 
 use super::Case;
@@ -88,7 +89,7 @@ impl Case<'_> {
             Value::Null => "install the operator that provides it; marline search finds operators",
             _ => "apply the CRD from the operator's bundle, or run marline install on the bundle",
         };
-        let missing = names::listing(missing.iter().map(|key| &key.name));
+        let missing = text::listing(missing.iter().map(|key| &key.name));
         Some(Problem::fault("RequirementsNotMet", format!("{}: CRD {missing} is not present", csv.key), fix))
     }
 
