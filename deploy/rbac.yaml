@@ -6,6 +6,12 @@ metadata:
   name: marline-system
   labels:
     pod-security.kubernetes.io/enforce: restricted
+    marline/keep: "true"
+  # It holds the release records. See keep.yaml.
+  annotations:
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -35,9 +41,10 @@ rules:
   - apiGroups: [operators.coreos.com]
     resources: [subscriptions]
     verbs: [get, list, watch, create, patch]
+  # `patch` takes back an approval that does not cover a loss of users' data.
   - apiGroups: [operators.coreos.com]
     resources: [installplans]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [operators.coreos.com]
     resources:
       - catalogsources/status
@@ -57,7 +64,7 @@ rules:
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [get, list, watch, patch, delete]
-  # Webhook certificates, a bundle's Secrets, and pull Secrets. Only those labelled olm.managed are watched.
+  # Webhook certificates, a bundle's Secrets, pull Secrets and release records. Only marline's own are watched.
   # `update` puts back what a failed upgrade overwrote.
   - apiGroups: [""]
     resources: [secrets, services]
@@ -83,7 +90,12 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [get, list, watch, create, patch, delete]
-  # Whether a user may read packagemanifests.
+  # The copy of keep.yaml that outlives marline.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [marline-keep, marline-keep-after-removal]
+    verbs: [get, create, patch]
+  # Whether a user may read packagemanifests, and whether a tenant may be told of an object.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
@@ -99,7 +111,7 @@ rules:
     resources: ["*"]
     verbs: [list]
   # `escalate` and `bind`: users' roles cover operators' APIs, which marline has no rights to itself; and an
-  # operator's own roles are passed to its next version, or restored from an approved InstallPlan.
+  # operator's own roles are passed to its next version, or restored from its release record.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, roles]
     verbs: [get, list, watch, create, update, patch, delete, escalate, bind]

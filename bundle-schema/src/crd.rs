@@ -15,6 +15,12 @@ use crate::api::{
 };
 use crate::schema::{PRESERVE_UNKNOWN, for_each_node, structural};
 
+/// Deleting these CRDs would delete every operator, so GitOps tools are told to leave them.
+const NEVER_PRUNED: [(&str, &str); 2] = [
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
+
 /// The eight CRDs, ordered by name. Each lists its storage version first.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let definitions = [
@@ -140,7 +146,12 @@ impl Definition {
             }
         });
         CustomResourceDefinition {
-            metadata: ObjectMeta { name: Some(format!("{}.{GROUP}", self.names.plural)), ..Default::default() },
+            metadata: ObjectMeta {
+                name: Some(format!("{}.{GROUP}", self.names.plural)),
+                labels: Some([("marline/keep".into(), "true".into())].into()),
+                annotations: Some(NEVER_PRUNED.map(|(key, value)| (key.into(), value.into())).into()),
+                ..Default::default()
+            },
             spec: CustomResourceDefinitionSpec {
                 group: GROUP.to_owned(),
                 names: self.names,

@@ -18,6 +18,10 @@ impl Kind {
         Self { api_version: Cow::Borrowed(api_version), plural: Cow::Borrowed(plural) }
     }
 
+    pub fn api_version(&self) -> &str {
+        &self.api_version
+    }
+
     pub(crate) fn url_path(&self, namespace: Option<&str>) -> String {
         let Self { api_version, plural } = self;
         let root = if api_version.contains('/') { "apis" } else { "api" };

@@ -145,6 +145,8 @@ fn identity(write: &Write) -> (Key, u64) {
     // A Secret's keys and a status's times are new with each plan.
     match &write.action {
         _ if write.key.kind == Kind::SECRET && write.field.is_none() => {}
+        // So is the time in a new release record.
+        _ if write.key.kind == Kind::RECORD && write.seen.is_none() => {}
         // Each holds a whole CSV, and there are thousands.
         _ if write.key.kind == Kind::COPIED_CSV => {}
         Action::Apply(body) | Action::Create(body) | Action::Replace(body) | Action::Merge(body) => {

@@ -50,7 +50,7 @@ impl Lane {
             Job::Task(_) => Self::Task,
             Job::Subject(Subject::Namespace(_)) => Self::Upkeep,
             Job::Subject(Subject::Group(_) | Subject::Config(_)) => Self::Install,
-            Job::Subject(Subject::CopiesOf(_) | Subject::Operator(_)) => Self::Bulk,
+            Job::Subject(Subject::CopiesOf(_) | Subject::Operator(_) | Subject::Record(_)) => Self::Bulk,
             Job::Subject(Subject::Csv(key)) => match world.get(key) {
                 Some(csv) if json::weight(csv) > OVERSIZE => Self::Oversize,
                 Some(csv) if is_first_install(csv, world) => Self::Install,

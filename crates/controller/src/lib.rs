@@ -15,6 +15,7 @@ mod engine;
 mod feed;
 pub mod health;
 mod history;
+pub mod inspection;
 mod job;
 mod lanes;
 mod lease;

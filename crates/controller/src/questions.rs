@@ -7,6 +7,7 @@ use marline_plan::model::{Kind, Object, Question};
 use serde_json::{Value, json};
 
 use crate::api::{self, Api, Error};
+use crate::inspection;
 
 pub enum Answer {
     Value(Value),
@@ -38,6 +39,7 @@ pub async fn answer(api: &Api, question: &Question) -> Result<Answer, Error> {
         Question::List(kind, namespace) => {
             api.list(*kind, namespace, ListParams::default()).await?.into_iter().map(|object| object.value).collect()
         }
+        Question::Impact(asked) => json!(inspection::impact(api, asked).await),
         Question::Confirm(key) => {
             return Ok(api.get(key).await?.map_or(Answer::Absent, |object| Answer::Objects(vec![object])));
         }

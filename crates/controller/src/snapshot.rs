@@ -12,24 +12,31 @@ pub struct Snapshot<'a> {
     api: &'a Api,
     pub world: World,
     answers: Answers,
+    listed: Vec<Kind>,
 }
 
 impl<'a> Snapshot<'a> {
     /// Lists these kinds as the controller's watches would.
     pub async fn of(api: &'a Api, kinds: &[Kind]) -> Result<Self, Error> {
-        let mut world = World::default();
+        let (world, answers, listed) = Default::default();
+        let mut snapshot = Self { api, world, answers, listed };
         for kind in kinds {
-            let source = SOURCES.into_iter().find(|source| source.kind == *kind).unwrap_or(Source::all(*kind));
-            let params = if source.labels.is_empty() {
-                ListParams::default()
-            } else {
-                ListParams::default().labels(source.labels)
-            };
-            for object in api.list(source.kind, "", params).await? {
-                world.insert(object);
-            }
+            snapshot.list(*kind, *kind == Kind::RECORD).await?;
         }
-        Ok(Self { api, world, answers: Answers::new() })
+        Ok(snapshot)
+    }
+
+    /// A plan does without an optional kind that the caller may not list.
+    async fn list(&mut self, kind: Kind, is_optional: bool) -> Result<(), Error> {
+        let source = SOURCES.into_iter().find(|source| source.kind == kind).unwrap_or(Source::all(kind));
+        let params =
+            if source.labels.is_empty() { ListParams::default() } else { ListParams::default().labels(source.labels) };
+        self.listed.push(kind);
+        match self.api.list(kind, source.namespace, params).await {
+            Err(error) if is_optional && error.code() == Some(403) => {}
+            objects => objects?.into_iter().for_each(|object| drop(self.world.insert(object))),
+        }
+        Ok(())
     }
 
     /// All that the controller would see.
@@ -43,15 +50,21 @@ impl<'a> Snapshot<'a> {
             let view = View::new(&self.world, &self.answers);
             let planned = planner(&view);
             let (interests, mut questions) = view.finish();
+            let listed = self.listed.len();
             for interest in interests {
-                if let Interest::Tagged(Kind::POD, Tag::In(namespace)) = interest
-                    && !self.world.knows_pods(&namespace)
-                {
-                    self.world.learn_pods(&namespace);
-                    questions.insert(Question::ConfirmPods(namespace));
+                match interest {
+                    Interest::Tagged(Kind::POD, Tag::In(namespace)) if !self.world.knows_pods(&namespace) => {
+                        self.world.learn_pods(&namespace);
+                        questions.insert(Question::ConfirmPods(namespace));
+                    }
+                    // A cluster's bindings are many, and matter only to a plan that creates or widens a ClusterRole.
+                    Interest::Tagged(kind, Tag::BindsClusterRole(_)) if !self.listed.contains(&kind) => {
+                        self.list(kind, true).await?;
+                    }
+                    _ => {}
                 }
             }
-            if questions.is_empty() {
+            if questions.is_empty() && listed == self.listed.len() {
                 return Ok(planned);
             }
             for question in questions {

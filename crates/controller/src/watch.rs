@@ -7,6 +7,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use kube::runtime::watcher::{self, Event};
 use marline_plan::model::{Key, Kind, Object};
+use marline_plan::names;
 use tracing::warn;
 
 use crate::api::{self, Api};
@@ -29,11 +30,12 @@ pub struct Source<'a> {
 /// Accounts, RBAC and CRDs are not filtered: those that an admin made by hand carry no label, and meet
 /// requirements too.
 /// Nor are webhook configurations: one that lost its label would go on being called with an old CA.
-pub const SOURCES: [Source; 23] = [
+pub const SOURCES: [Source; 24] = [
     Source::labelled(Kind::CSV, "!olm.copiedFrom"),
     Source::labelled(Kind::COPIED_CSV, "olm.copiedFrom"),
     Source::labelled(Kind::CONFIG_MAP, MANAGED),
     Source::labelled(Kind::DEPLOYMENT, MANAGED),
+    Source { namespace: names::SYSTEM_NAMESPACE, ..Source::labelled(Kind::RECORD, names::RECORD_LABEL) },
     Source::labelled(Kind::REPLICA_SET, MANAGED),
     Source::labelled(Kind::SECRET, MANAGED),
     Source::labelled(Kind::SERVICE, MANAGED),

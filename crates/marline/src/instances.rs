@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail};
 use http::Method;
 use kube::core::params::ListParams;
+use marline_compat::storage_version;
 use marline_controller::api::{self, Api};
-use marline_controller::preflight::name;
-use marline_plan::install::crd::storage_version;
+use marline_controller::inspection::name;
 use marline_plan::json::Json;
 use marline_plan::model::{Action, Object, Write};
 use serde_json::{Value, json};

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use marline_plan::Lineage;
-use marline_plan::install::package_of;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object, View};
+use marline_plan::package;
 
 /// An installed operator, and how long to wait for a change to it.
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Named {
 }
 
 pub fn answers_to(csv: &Object, name: &str) -> bool {
-    csv.name() == name || package_of(csv) == name || csv.name().split('.').next() == Some(name)
+    csv.name() == name || package::of(csv) == name || csv.name().split('.').next() == Some(name)
 }
 
 /// The CRDs that any of `csvs` lists on one of `sides`, which are `owned` and `required`. Each comes once, by name.
@@ -40,6 +40,9 @@ pub fn find(name: &str, namespace: &str, view: &View) -> Result<Vec<Object>> {
         .into_iter()
         .filter(|csv| answers_to(csv, name))
         .partition(|csv| csv.namespace() == namespace);
+    // `acme` is short for `acme.cache.v1.0.0` only where nothing has just that name.
+    let is_exact = |csv: &&Object| csv.name() == name || package::stated(csv).is_some_and(|package| package == name);
+    let here: Vec<_> = if here.iter().any(is_exact) { here.into_iter().filter(is_exact).collect() } else { here };
     let Some(first) = here.first() else {
         match elsewhere.first() {
             Some(other) => bail!(

@@ -53,6 +53,14 @@ impl Progress {
         }
     }
 
+    /// A note or a warning that stays, on standard error.
+    pub fn tell(&self, message: &str) {
+        match &self.spinner {
+            Some(spinner) => spinner.suspend(|| output::tell(message)),
+            None => output::tell(message),
+        }
+    }
+
     /// Sleeps a little, unless the time is up.
     pub async fn wait(&mut self, reason: String) -> Result<()> {
         if self.started.elapsed() >= self.limit.unsigned_abs() {

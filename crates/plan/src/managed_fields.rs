@@ -20,6 +20,11 @@ fn is_our_apply(entry: &Value) -> bool {
     entry["manager"] == MANAGER && entry["operation"] == "Apply" && !is_status(entry)
 }
 
+/// Whether the entry is of a write that put a bundle's content into the object.
+pub(crate) fn is_installers(entry: &Value) -> bool {
+    entry["manager"] == INSTALL_MANAGER || OLM_MANAGERS.contains(&entry["manager"].text())
+}
+
 fn is_installers_replace(entry: &Value) -> bool {
     entry["manager"] == INSTALL_MANAGER && entry["operation"] == "Update"
 }

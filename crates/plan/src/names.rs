@@ -12,6 +12,8 @@ pub const CATALOG_NAMESPACE: &str = "olm";
 pub const MANAGER: &str = "marline";
 pub const INSTALL_MANAGER: &str = "marline-install";
 pub const FINALIZER: &str = "operators.coreos.com/csv-cleanup";
+/// The start of the name of a Secret that holds what an upgrade overwrote.
+pub const BACKUP_PREFIX: &str = "marline-rollback-";
 pub const CONDITION_VARIABLE: &str = "OPERATOR_CONDITION_NAME";
 pub const PROXY_VARIABLES: [&str; 3] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 
@@ -27,6 +29,8 @@ pub const WEBHOOK_HASH: &str = "olm.webhook-description-hash";
 pub const WEBHOOK_NAME: &str = "olm.webhook-description-generate-name";
 pub const GROUP_PREFIX: &str = "olm.operatorgroup.uid/";
 pub const OPERATOR_PREFIX: &str = "operators.coreos.com/";
+/// On a Secret of marline's namespace: it is a release record.
+pub const RECORD_LABEL: &str = "marline/record";
 /// On a pod: the Service whose certificate it mounts.
 pub const SERVICE_LABEL: &str = "marline/service";
 
@@ -44,12 +48,16 @@ pub const INTENT: &str = "marline/intent";
 pub const RELEASE: &str = "marline/release";
 /// On an adopted object: OLM's value for its hash label, which stays until the intent changes.
 pub const OLM_HASH: &str = "marline/olm-hash";
-/// On a CSV: what `marline install` made for it.
+/// On a CSV whose installer could not write its release record: the objects that came with it.
 pub const INVENTORY: &str = "marline/inventory";
 /// On a CSV, by Service name: the bundled Services that are merged with marline's.
 pub const BUNDLED_SERVICES: &str = "marline/bundled-services";
 /// On a Service: its ports and selector, as they were when marline adopted it.
 pub const ADOPTED_SPEC: &str = "marline/adopted-spec";
+/// On a Service: a user made it, so it outlives the operator that it was merged for.
+pub const USERS_OWN: &str = "marline/users-own";
+/// On a bundled Secret, ConfigMap or ServiceAccount: the digest of each value as the release has it.
+pub const SHIPPED: &str = "marline/shipped";
 /// On a CSV: an admin's label selector, in JSON, that narrows or widens its webhooks in place of the group's.
 pub const NAMESPACE_SELECTOR: &str = "marline/webhook-namespace-selector";
 /// On a webhook configuration: the selector that marline set, to tell it from what a platform adds.
@@ -64,9 +72,10 @@ pub const AWAITS_CA_BUNDLE: &str = "marline/awaits-ca-bundle";
 pub const UNSERVED_VERSIONS: &str = "marline/unserved-versions";
 /// On a CRD or a bundled role during an upgrade: the form that it takes once the old pods are gone.
 pub const FINAL_FORM: &str = "marline/final-form";
-/// On a CSV: the objects that its upgrade changed, and where their earlier content is kept.
+/// On a CSV whose installer could not write its release record: the objects that its upgrade backed up.
 pub const ROLLBACK: &str = "marline/rollback";
-/// On an older release's Deployment or ReplicaSet: since when nothing has been routed to it.
+/// On an older release's Deployment or ReplicaSet: since when nothing has been routed to it. On a release record: since
+/// when its CSV has been gone.
 pub const UNUSED_SINCE: &str = "marline/unused-since";
 /// On an OperatorGroup: `marline install` made it, so `marline uninstall` removes it with its last member.
 pub const MADE_BY_INSTALL: &str = "marline/made-by-install";

@@ -2,6 +2,7 @@
 
 use bundle_schema::api::RequirementStatus;
 use k8s_openapi::jiff::Timestamp;
+use marline_compat::Finding;
 use serde_json::{Value, json};
 
 use crate::json::{self, Json};
@@ -89,6 +90,8 @@ pub struct Report {
     pub verdict: Verdict,
     /// What the admin should know, though it does not change the phase.
     pub notices: Vec<String>,
+    /// What was found when the release was installed. Each is in the message, and has an Event of its own.
+    pub findings: Vec<Finding>,
     pub requirements: Vec<RequirementStatus>,
     pub certs_last_updated: Option<Timestamp>,
     pub certs_rotate_at: Option<Timestamp>,
@@ -96,7 +99,8 @@ pub struct Report {
 
 impl From<Verdict> for Report {
     fn from(verdict: Verdict) -> Self {
-        Self { verdict, notices: Vec::new(), requirements: Vec::new(), certs_last_updated: None, certs_rotate_at: None }
+        let (notices, findings, requirements) = Default::default();
+        Self { verdict, notices, findings, requirements, certs_last_updated: None, certs_rotate_at: None }
     }
 }
 
@@ -132,7 +136,9 @@ impl Report {
     /// The status write, with its Event, unless `csv` says the same already.
     pub fn write(&self, csv: &Object, now: Timestamp) -> Option<Write> {
         let Verdict { phase, reason, message } = &self.verdict;
-        let message = shorten(&[std::slice::from_ref(message), &self.notices].concat().join("; "), MAX_MESSAGE);
+        let findings: Vec<_> = self.findings.iter().map(Finding::to_string).collect();
+        let message =
+            shorten(&[std::slice::from_ref(message), &self.notices, &findings].concat().join("; "), MAX_MESSAGE);
         let old = &csv["status"];
         let mut status = json!({
             "phase": phase, "reason": reason, "message": message,
@@ -160,9 +166,16 @@ impl Report {
         json::drop_nulls(&mut status);
 
         let is_warning = *phase == Phase::Failed || !self.notices.is_empty() || *reason == Reason::NeedsCertRotation;
-        let event = is_news.then(|| event(csv, is_warning, status["reason"].text(), &message, now));
-        Some(Write { event, ..Write::to(csv, Action::Status(status)) })
+        let change = is_news.then(|| event(csv, is_warning, status["reason"].text(), &message, now));
+        let found = finding_events(csv, &self.findings, old["message"].text(), now);
+        Some(Write::to(csv, Action::Status(status)).with_events(change.into_iter().chain(found)))
     }
+}
+
+/// An Event for each finding that is not among what a status has `said` already.
+pub fn finding_events(about: &Object, findings: &[Finding], said: &str, now: Timestamp) -> Vec<Object> {
+    let news = findings.iter().filter(|finding| !said.contains(&format!("{} {}", finding.object, finding.cause)));
+    news.map(|finding| event(about, true, &finding.reason.to_string(), &finding.to_string(), now)).collect()
 }
 
 pub fn event(about: &Object, is_warning: bool, reason: &str, message: &str, now: Timestamp) -> Object {

@@ -16,6 +16,7 @@ pub enum Subject {
     Group(Key),
     Config(Key),
     Operator(Key),
+    Record(Key),
     CopiesOf(Key),
 }
 
@@ -32,6 +33,7 @@ impl Subject {
             Kind::OPERATOR_GROUP => vec![Self::Group(key)],
             Kind::OLM_CONFIG => vec![Self::Config(key)],
             Kind::OPERATOR => vec![Self::Operator(key)],
+            Kind::RECORD => vec![Self::Record(key)],
             // No garbage collector removes these, so their owner is looked for even if it was never seen.
             kind if !kind.namespaced => match object.labelled_owner() {
                 Some(owner) if owner.kind == Kind::CSV => vec![Self::Csv(owner)],
@@ -51,6 +53,7 @@ impl Subject {
         | Self::Group(key)
         | Self::Config(key)
         | Self::Operator(key)
+        | Self::Record(key)
         | Self::CopiesOf(key)) = self;
         key
     }
@@ -69,6 +72,7 @@ pub fn plan(subject: &Subject, view: &View, policy: &Policy, now: Timestamp) -> 
         Subject::Group(key) => group::plan(key, view, now),
         Subject::Config(key) => group::copies::plan_config(key, view, now),
         Subject::Operator(key) => operator::plan(key, view, now),
+        Subject::Record(key) => csv::recording::plan_expiry(key, view, now),
         Subject::CopiesOf(key) => group::copies::plan(key, view, now),
     }
 }

@@ -44,7 +44,7 @@ pub fn plan(key: &Key, view: &View, catalogs: &Catalogs, now: Timestamp) -> Work
         let is_news = matches!(stock.health, Health::Failing { .. }) && status["reason"] != source["status"]["reason"];
         let event =
             is_news.then(|| status::event(source, true, status["reason"].text(), status["message"].text(), now));
-        work.reports.push(Write { event, ..Write::to(source, Action::Status(status)) });
+        work.reports.push(Write::to(source, Action::Status(status)).with_events(event));
     }
     work
 }

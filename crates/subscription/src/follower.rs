@@ -4,7 +4,7 @@ use bundle_schema::catalog::{Package, RawProperty};
 use bundle_schema::{Range, parse_version};
 use marline_plan::json::Json;
 use marline_plan::model::{Kind, Object, View};
-use marline_plan::{Lineage, install, names};
+use marline_plan::{Lineage, names, package};
 use marline_resolve::{Installed, SourceId, Want};
 use serde_json::{Value, json};
 
@@ -18,16 +18,19 @@ pub struct Follower<'a> {
     pub stock: Option<&'a Stock>,
     /// An error is a sentence about either of marline's annotations.
     pub range: Result<Option<Range>, String>,
+    /// For a dependency's Subscription, the Manual one whose approval it shares. See [`crate::dependents`].
+    pub waits_with: Option<&'a str>,
 }
 
 impl<'a> Follower<'a> {
     /// A CSV of the package is adopted, however it came to be there.
     pub fn of(subscription: &'a Object, stocks: &[&'a Stock], view: &View<'a>) -> Self {
-        let mut follower = Self { subscription, csvs: Vec::new(), stock: None, range: range(subscription) };
+        let mut follower =
+            Self { subscription, csvs: Vec::new(), stock: None, range: range(subscription), waits_with: None };
         let key = catalog_key(&follower.source());
         follower.stock = stocks.iter().copied().find(|stock| stock.source.key == key);
 
-        let is_of_package = |csv: &&Object| match install::stated_package(csv) {
+        let is_of_package = |csv: &&Object| match package::stated(csv) {
             Some(package) => package == follower.package(),
             None => {
                 subscription.follows(csv) || follower.listed().is_some_and(|listed| listed.bundle(csv.name()).is_some())
@@ -70,12 +73,12 @@ impl<'a> Follower<'a> {
     }
 
     pub fn is_manual(&self) -> bool {
-        self.subscription["spec"]["installPlanApproval"] == "Manual"
+        self.subscription["spec"]["installPlanApproval"] == "Manual" || self.waits_with.is_some()
     }
 
     /// Whether it neither waits for its neighbours' approval nor makes them wait.
     pub fn is_apart(&self) -> bool {
-        self.subscription.annotation(names::APPROVAL_SCOPE) == Some("subscription")
+        self.subscription.annotation(names::APPROVAL_SCOPE) == Some("subscription") || self.waits_with.is_some()
     }
 
     pub fn is_upgrade_failed(&self) -> bool {
@@ -157,7 +160,7 @@ pub fn installed(namespace: &str, followers: &[Follower], view: &View) -> Vec<In
         let follower = followers.iter().find(|follower| follower.installed().is_some_and(|own| own.key == csv.key));
         installed.push(Installed {
             name: csv.name().into(),
-            package: follower.map(|follower| follower.package().into()).or_else(|| install::stated_package(csv)),
+            package: follower.map(|follower| follower.package().into()).or_else(|| package::stated(csv)),
             version: parse_version(csv["spec"]["version"].text()).ok(),
             properties: properties(csv),
         });
@@ -166,7 +169,7 @@ pub fn installed(namespace: &str, followers: &[Follower], view: &View) -> Vec<In
 }
 
 /// Those that a catalog gave the CSV, or else those that its APIs imply.
-fn properties(csv: &Object) -> Vec<RawProperty> {
+pub fn properties(csv: &Object) -> Vec<RawProperty> {
     let property = |type_: &str, value: &Value| RawProperty { type_: type_.into(), value: value.to_string().into() };
     if let Some(stated) = csv.json_annotation(names::PROPERTIES)["properties"].as_array() {
         return stated.iter().map(|each| property(each["type"].text(), &each["value"])).collect();

@@ -16,8 +16,13 @@ pub(crate) const LOOKUP_FAILED: &str = "BundleLookupFailed";
 
 /// On a plan, by package: the digest of what its Subscription asked for when the plan was made.
 pub(crate) const TERMS: &str = "marline/terms";
-/// A plan's condition, whose message is the digest of the bundles that its summary describes.
+/// A plan's condition, whose message says what its summary describes, and so what an approval is for. Its first word is
+/// the digest of the bundles. The others are the fields that would be dropped, and the last [`HELD`] that was seen.
 pub(crate) const PREVIEWED: &str = "Previewed";
+/// On a plan whose approval marline took back, since it did not cover a loss: a word that is new each time.
+pub(crate) const HELD: &str = "marline/held";
+/// On the Subscription that a plan made for a dependency.
+pub(crate) const GENERATED_BY: &str = "olm.generated-by";
 
 pub struct InstallPlan<'a> {
     pub object: &'a Object,
@@ -86,6 +91,16 @@ impl<'a> InstallPlan<'a> {
     /// Whether its bundles have been read, so that it lists their objects.
     pub fn has_steps(&self) -> bool {
         self.object["status"]["plan"].items().iter().any(|step| step["resource"]["kind"] == Kind::CSV.name)
+    }
+
+    /// The words of the condition [`PREVIEWED`].
+    pub(crate) fn previewed(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.object.condition(PREVIEWED)["message"].text().split_whitespace()
+    }
+
+    /// Whether its status tells an approver all that an approval would be for.
+    pub fn has_summary(&self) -> bool {
+        self.has_steps() && self.object.annotation(HELD).is_none_or(|held| self.previewed().any(|word| word == held))
     }
 
     /// The reason and message of what keeps it from going on.

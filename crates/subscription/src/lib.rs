@@ -7,6 +7,7 @@
 //! From the CSV on, `marline-plan` takes over. As there, nothing here has a client or a clock.
 
 mod catalog_source;
+mod dependents;
 mod execute;
 mod follower;
 pub mod install_plan;
@@ -20,7 +21,6 @@ mod supplies;
 use std::fmt;
 
 use k8s_openapi::jiff::Timestamp;
-use marline_plan::install::SchemaChange;
 use marline_plan::model::{Key, Kind, Object, Plan, View, Write};
 
 pub use self::puzzle::{Puzzle, Solved};
@@ -54,19 +54,14 @@ pub struct Work {
     pub plan: Plan,
     /// The writes are an install's: they are made in order, and none after one that fails.
     pub is_install: bool,
-    /// What must pass before the first write.
-    pub preflight: Option<Preflight>,
+    /// Every write must pass a dry run before the first is made.
+    pub needs_dry_run: bool,
     /// Status writes, for when no other write is left to make.
     pub reports: Vec<Write>,
     /// To be fetched, and kept for as long as plans ask for them.
     pub bundles: Vec<BundleId>,
     /// Like an open question: the plan is to be made again with its solution.
     pub puzzle: Option<Puzzle>,
-}
-
-/// A dry run of every write, and a check of existing objects against these schemas.
-pub struct Preflight {
-    pub schema_changes: Vec<SchemaChange>,
 }
 
 impl From<Plan> for Work {

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::Timestamp;
 use marline_plan::json::Json;
 use marline_plan::model::{Action, Kind, Object, View, Write};
-use marline_plan::{group, names};
+use marline_plan::{group, names, record};
 use marline_resolve::{Choice, Resolution};
 use serde_json::json;
 
 use crate::follower::{self, Follower};
 use crate::install_plan::{COMPLETE, InstallPlan, Item};
 use crate::puzzle::catalog_key;
-use crate::{Catalogs, Hindsight, Puzzle, Stock, Work, proposal};
+use crate::{Catalogs, Hindsight, Puzzle, Stock, Work, dependents, proposal};
 
 /// Besides those that are still needed.
 const PLANS_KEPT: usize = 5;
@@ -54,8 +54,9 @@ pub fn plan<'a>(
     let plans = view.within(Kind::INSTALL_PLAN, namespace).into_iter().filter(|plan| !plan.is_deleting());
     let mut plans: Vec<_> = plans.map(|plan| InstallPlan::of(plan, &subscriptions)).collect();
     plans.sort_by_key(|plan| std::cmp::Reverse((plan.generation(), plan.object.created())));
-    let followers: Vec<_> =
+    let mut followers: Vec<_> =
         subscriptions.iter().map(|subscription| Follower::of(subscription, &stocks, view)).collect();
+    dependents::share_approval(&mut followers);
     let group = group::sole(namespace, view).map_err(|fault| fault.message);
     let fails_forward =
         group.as_ref().is_ok_and(|group| group["spec"]["upgradeStrategy"] == "TechPreviewUnsafeFailForward");
@@ -120,9 +121,12 @@ impl<'a> Pass<'a, '_> {
         let Some(older) = self.csv(&item.replaces) else { return false };
         let made_it =
             |plan: &InstallPlan| plan.items.iter().any(|done| done.csv == item.csv && done.replaces == item.replaces);
-        self.plans
-            .iter()
-            .any(|plan| plan.phase() == COMPLETE && plan.object.created() >= older.created() && made_it(plan))
+        // The plan tells of a rollback that was over before the controller could record it.
+        record::was_rolled_back(&item.csv, older, self.view)
+            || self
+                .plans
+                .iter()
+                .any(|plan| plan.phase() == COMPLETE && plan.object.created() >= older.created() && made_it(plan))
     }
 
     /// Deletes the plans that are no longer wanted and, once they are gone, makes those that are.
@@ -193,7 +197,7 @@ impl<'a> Pass<'a, '_> {
         })
     }
 
-    /// The plan that installed a CSV is where its RBAC is restored from, and what tells of a rollback, so it stays.
+    /// The plan that installed a CSV stays: a release record can be made from it again, and it tells of a rollback.
     fn old_plans(&self) -> impl Iterator<Item = Write> {
         let mut claimed = BTreeSet::new();
         let is_needed = move |plan: &InstallPlan| {

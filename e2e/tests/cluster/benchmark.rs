@@ -6,8 +6,8 @@ const OPERATORS: usize = 3;
 const MOST_WRITES_PER_OPERATOR: usize = 30;
 const MOST_READS_PER_OPERATOR: usize = 1;
 /// The CSV and its group; a Deployment, a Service, a Secret and two webhook configurations; an OperatorCondition; two
-/// Roles, four bindings, and the ClusterRoles of two API versions (four each) and of the group (three).
-const OBJECTS_PER_OPERATOR: usize = 25;
+/// Roles, four bindings, and the ClusterRoles of two API versions (four each) and of the group (three); the release record.
+const OBJECTS_PER_OPERATOR: usize = 26;
 
 #[tokio::test]
 async fn an_install_takes_few_requests_and_the_floor_writes_the_same_objects() {

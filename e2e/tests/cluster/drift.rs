@@ -125,7 +125,7 @@ async fn other_managers_fields_stay_through_a_rotation_and_an_upgrade() {
 }
 
 #[tokio::test]
-async fn what_the_installer_made_is_reported_while_the_rest_is_still_kept() {
+async fn a_missing_bundled_object_is_reported_while_the_rest_is_still_kept() {
     let (cluster, _controller) = start().await;
     let bundle = SampleBundle::new("reported").add_manifest(core_object("ConfigMap", "anywhere", "settings"));
     let operator = cluster.install(bundle, "reported").await.unwrap();
@@ -135,7 +135,8 @@ async fn what_the_installer_made_is_reported_while_the_rest_is_still_kept() {
     let mut roles = operator.labelled(kind::CLUSTER_ROLE).await.unwrap();
     roles.retain(|role| role["rules"][0]["resources"] == json!(["templates"]) && role["aggregationRule"].is_null());
     cluster.all(kind::CLUSTER_ROLE).delete(name_of(&roles[0])).await.unwrap();
-    assert!(operator.shows("Failed RequirementsNotMet").await.unwrap().contains("lacks cluster rule"));
+    until(&cluster.all(kind::CLUSTER_ROLE), name_of(&roles[0]), REPAIR_TIME, |role| role["rules"] == roles[0]["rules"])
+        .await;
 
     let traffic = operator.traffic().await.unwrap();
     operator.rotate().await.unwrap();
@@ -143,7 +144,7 @@ async fn what_the_installer_made_is_reported_while_the_rest_is_still_kept() {
     let webhook = operator.labelled(kind::MUTATING_WEBHOOKS).await.unwrap().remove(0);
     cluster.all(kind::MUTATING_WEBHOOKS).delete(name_of(&webhook)).await.unwrap();
     until(&cluster.all(kind::MUTATING_WEBHOOKS), name_of(&webhook), REPAIR_TIME, |_| true).await;
-    assert!(cluster.all(kind::CLUSTER_ROLE).find(name_of(&roles[0])).await.unwrap().is_none());
+    assert!(operator.objects(kind::CONFIG_MAP).find("settings").await.unwrap().is_none());
 
     operator.run_install(&["--wait"]).await.unwrap().succeeded().unwrap();
     let is_clean = |csv: &Value| csv["status"]["message"] == "install strategy completed with no errors";

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is what makes a cluster print its state")]
 
 mod api_services;
+mod backup;
 mod benchmark;
 mod catalogs;
 mod corpus;
@@ -23,7 +24,9 @@ mod olm_state;
 mod packages;
 mod preflight;
 mod reasons;
+mod records;
 mod resilience;
+mod rights;
 mod rotation;
 mod status;
 mod subscribed;
@@ -34,3 +37,4 @@ mod tenants;
 mod uninstall;
 mod upgrade;
 mod upgrade_safety;
+mod users_data;

@@ -6,12 +6,13 @@ use std::path::Path;
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair};
-use e2e::{Cluster, Installed, Kind, PATIENCE, SampleBundle, has_condition, kind};
+use e2e::{Cluster, Installed, PATIENCE, SampleBundle, has_condition, kind};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::backup;
 use crate::support::*;
 
 /// Owners come before what they own, and webhooks after their pods.
@@ -79,10 +80,9 @@ pub async fn load<'a>(cluster: &'a Cluster, snapshot: &str, time_left: SignedDur
                     object["spec"][field] = bundle.crd()["spec"][field].clone();
                 }
             }
-            "Service" => object["spec"].as_object_mut().unwrap().retain(|field, _| !field.starts_with("clusterIP")),
             _ => {}
         }
-        let created = create_as_it_was(cluster, object).await;
+        let created = backup::create_as_it_was(cluster, &object).await;
         replacements.push((
             item["metadata"]["uid"].as_str().unwrap().into(),
             created["metadata"]["uid"].as_str().unwrap().into(),
@@ -100,22 +100,6 @@ pub async fn load<'a>(cluster: &'a Cluster, snapshot: &str, time_left: SignedDur
 /// The snapshot's operator has one port for all its webhooks.
 fn as_sample(spec: &mut Value) {
     spec["template"]["spec"]["containers"][0]["args"] = json!(["--admission-port=9443", "--conversion-port=9443"]);
-}
-
-async fn create_as_it_was(cluster: &Cluster, mut object: Value) -> Value {
-    let metadata = object["metadata"].as_object_mut().unwrap();
-    let managers = metadata.remove("managedFields");
-    metadata
-        .retain(|field, _| !["uid", "resourceVersion", "generation", "creationTimestamp"].contains(&field.as_str()));
-    let (api_version, name) = (object["apiVersion"].as_str().unwrap(), name_of(&object));
-    let kind = Kind::new(api_version, &format!("{}s", object["kind"].as_str().unwrap().to_lowercase()));
-    let objects = e2e::Objects::new(cluster.client(), &kind, object["metadata"]["namespace"].as_str());
-
-    objects.create(&object).await.unwrap();
-    if api_version.starts_with("operators.coreos.com") && !object["status"].is_null() {
-        objects.patch_status(name, &object["status"]).await.unwrap();
-    }
-    objects.patch(name, &json!([{ "op": "add", "path": "/metadata/managedFields", "value": managers }])).await.unwrap()
 }
 
 /// A CA, a certificate and a SEC1 key in OLM's form, as PEM.

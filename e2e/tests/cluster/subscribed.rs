@@ -1,7 +1,7 @@
 //! The vocabulary of the tests on catalogs and Subscriptions.
 
 use anyhow::ensure;
-use e2e::{Cluster, Objects, PATIENCE, SampleBundle, SampleCatalog, eventually, kind};
+use e2e::{Cluster, Installed, Objects, PATIENCE, SampleBundle, SampleCatalog, eventually, kind};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -9,6 +9,53 @@ use crate::support::*;
 /// An operator with no webhooks, whose pods are ready at once.
 pub fn plain(name: &str, version: &str) -> SampleBundle {
     without_webhooks(for_any_targets(name).version(version))
+}
+
+/// Installs a bundle into a namespace that it alone is the target of.
+pub async fn install_alone<'a>(cluster: &'a Cluster, bundle: SampleBundle, namespace: &str) -> Installed<'a> {
+    let operator = cluster.operator(bundle, namespace);
+    operator
+        .run_install(&["--target-namespace", namespace, "--wait", "--timeout=60s"])
+        .await
+        .unwrap()
+        .succeeded()
+        .unwrap();
+    operator
+}
+
+/// Adds a field of the type string to the `spec` of the bundle's CRD.
+pub fn with_field(bundle: SampleBundle, field: &str) -> SampleBundle {
+    bundle.edit_crd(|crd| schema_of(crd)["spec"]["properties"][field] = json!({ "type": "string" }))
+}
+
+/// The top-level properties of the first version of a CRD.
+pub fn schema_of(crd: &mut Value) -> &mut Value {
+    &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+}
+
+/// Creates a Template with more in its `spec`, once the API server keeps all of that.
+pub async fn create_template(
+    cluster: &Cluster,
+    bundle: &SampleBundle,
+    (namespace, name): (&str, &str),
+    more: Value,
+) -> Objects {
+    let (templates, mut template) =
+        (cluster.namespaced(bundle.templates("v1"), namespace), bundle.template("v1", name, 1));
+    json_patch::merge(&mut template["spec"], &more);
+    let is_kept = |kept: Value| more.as_object().unwrap().iter().all(|(field, value)| kept["spec"][field] == *value);
+    eventually("the schema", PATIENCE, async || templates.dry_run().create(&template).await.is_ok_and(is_kept)).await;
+    templates.create(&template).await.unwrap();
+    templates
+}
+
+/// Adds a Secret `login` and a ConfigMap `settings`, each with the keys `password` and `level`.
+pub fn with_placeholders(bundle: SampleBundle, password: &str, level: &str) -> SampleBundle {
+    let values = json!({ "password": password, "level": level });
+    let secret = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": "login" }, "stringData": values });
+    let settings =
+        json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "settings" }, "data": values });
+    bundle.add_manifest(secret).add_manifest(settings)
 }
 
 /// Adds inline bundles, each replacing the one before.
@@ -31,8 +78,13 @@ pub async fn create_source(cluster: &Cluster, namespace: &str, name: &str, spec:
 
 /// Makes `text` the content of the global catalog `main`.
 pub async fn publish(cluster: &Cluster, text: &str) {
-    create_source(cluster, "olm", "main", json!({ "sourceType": "configmap", "configMap": "main" })).await;
-    let mut config_map = core_object("ConfigMap", "olm", "main");
+    publish_in(cluster, "olm", text).await;
+}
+
+/// The same for the catalog `main` of any namespace.
+pub async fn publish_in(cluster: &Cluster, namespace: &str, text: &str) {
+    create_source(cluster, namespace, "main", json!({ "sourceType": "configmap", "configMap": "main" })).await;
+    let mut config_map = core_object("ConfigMap", namespace, "main");
     config_map["data"] = json!({ "catalog.json": text });
     cluster.apply(&config_map).await.unwrap();
 }
@@ -77,6 +129,16 @@ impl<'a> Subscription<'a> {
         json_patch::merge(&mut object, &more);
         subscription.objects(kind::SUBSCRIPTION).create(&object).await.unwrap();
         subscription
+    }
+
+    /// The same in the namespace `name`, which gets a catalog of its own, and a group for itself if it has none.
+    pub async fn on_its_own(cluster: &'a Cluster, name: &str, catalog: &SampleCatalog, mut more: Value) -> Self {
+        if cluster.namespaced(kind::OPERATOR_GROUP, name).list().await.unwrap().is_empty() {
+            create_tenant(cluster, name).await;
+        }
+        publish_in(cluster, name, &catalog.to_json()).await;
+        more["spec"]["sourceNamespace"] = name.into();
+        Self::create(cluster, name, name, more).await
     }
 
     pub fn named(cluster: &'a Cluster, namespace: &str, name: &str) -> Self {

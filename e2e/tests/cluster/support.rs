@@ -1,10 +1,13 @@
 //! The vocabulary that the tests share.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use e2e::{Cluster, Installed, Marline, Objects, Options, Output, PATIENCE, SampleBundle, eventually, kind};
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, StreamExt, stream};
 use serde_json::{Value, json};
 
 /// Without a Lease, a killed controller's successor starts at once.
@@ -21,6 +24,24 @@ pub async fn start_with(options: Options, flags: &[&str]) -> (Cluster, Marline) 
     let controller = cluster.start_controller(&[&FLAGS, flags].concat()).unwrap();
     (cluster, controller)
 }
+
+/// Runs scenarios on one cluster, a few at a time, and fails with the name of each that failed.
+pub async fn share_cluster(scenarios: Vec<(&str, LocalBoxFuture<'_, ()>)>) {
+    let run = async |(name, scenario): (_, LocalBoxFuture<()>)| {
+        AssertUnwindSafe(scenario).catch_unwind().await.err().map(|_| name)
+    };
+    let outcomes: Vec<_> = stream::iter(scenarios).map(run).buffer_unordered(4).collect().await;
+    let failed: Vec<_> = outcomes.into_iter().flatten().collect();
+    assert!(failed.is_empty(), "these scenarios failed: {failed:#?}");
+}
+
+/// The argument of [`share_cluster`], from functions that take the cluster.
+macro_rules! scenarios {
+    ($cluster:expr, $($scenario:ident),+ $(,)?) => {
+        vec![$((stringify!($scenario), futures::FutureExt::boxed_local($scenario($cluster)))),+]
+    };
+}
+pub(crate) use scenarios;
 
 pub async fn install<'a>(cluster: &'a Cluster, name: &str) -> Installed<'a> {
     cluster.install(SampleBundle::new(name), name).await.unwrap()
@@ -104,6 +125,52 @@ pub async fn grant(
         "subjects": [{ "kind": "ServiceAccount", "name": account, "namespace": namespace }],
     });
     cluster.apply(&binding).await.unwrap();
+}
+
+/// Whether the API server lets `user` do `verb` to a resource of the core group. An empty namespace stands for all.
+pub async fn may(cluster: &Cluster, user: &str, verb: &str, resource: &str, namespace: &str) -> bool {
+    let spec =
+        json!({ "user": user, "resourceAttributes": { "verb": verb, "resource": resource, "namespace": namespace } });
+    let reviews = cluster.all(e2e::Kind::new("authorization.k8s.io/v1", "subjectaccessreviews"));
+    let review = json!({ "apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec });
+    reviews.create(&review).await.unwrap()["status"]["allowed"] == true
+}
+
+/// The user of the sample operator `name`, installed in the namespace of that name.
+pub fn operator_user(name: &str) -> String {
+    format!("system:serviceaccount:{name}:{name}-operator")
+}
+
+/// Gives the operator a right, in its targets, that a namespace's admin does not have.
+pub fn deleting_quotas(bundle: SampleBundle) -> SampleBundle {
+    let rule = json!({ "apiGroups": [""], "resources": ["resourcequotas"], "verbs": ["delete"] });
+    bundle.edit_csv(|csv| push(&mut csv["spec"]["install"]["spec"]["permissions"][0]["rules"], rule))
+}
+
+/// Waits until the operator `name` has the right of [`deleting_quotas`] in a namespace.
+pub async fn gets_its_rights(cluster: &Cluster, name: &str, namespace: &str) {
+    let has_them = async || may(cluster, &operator_user(name), "delete", "resourcequotas", namespace).await;
+    eventually(&format!("{name}'s rights in {namespace}"), 3 * REPAIR_TIME, has_them).await;
+}
+
+/// Deletes the Roles that come of the `permissions` of the operator `name` in a namespace, and waits until all are back.
+pub async fn roles_come_back(cluster: &Cluster, name: &str, namespace: &str) {
+    let roles = cluster.namespaced(kind::ROLE, namespace);
+    let lost = roles.list_labelled(&format!("olm.owner.namespace={name},olm.permissions.hash")).await.unwrap();
+    assert!(!lost.is_empty());
+    for role in lost {
+        roles.delete(name_of(&role)).await.unwrap();
+        until(&roles, name_of(&role), 3 * REPAIR_TIME, |again| again["rules"] == role["rules"]).await;
+    }
+}
+
+pub async fn set_targets(cluster: &Cluster, namespace: &str, targets: &[&str]) {
+    for target in targets {
+        cluster.create_namespace(target).await.unwrap();
+    }
+    let groups = cluster.namespaced(kind::OPERATOR_GROUP, namespace);
+    let group = groups.list().await.unwrap().remove(0);
+    groups.patch(name_of(&group), &json!({ "spec": { "targetNamespaces": targets } })).await.unwrap();
 }
 
 pub async fn disable_copies(cluster: &Cluster) {

@@ -50,7 +50,7 @@ impl Api {
             call.seen = if let Outcome::Written(object) = outcome { Some(Version::of(object)) } else { None };
             result = self.act(&call, then).await;
         }
-        if write.key.kind == Kind::SECRET { result.map_err(Error::redacted) } else { result }
+        if matches!(write.key.kind, Kind::SECRET | Kind::RECORD) { result.map_err(Error::redacted) } else { result }
     }
 
     async fn act(&self, call: &Call<'_>, action: &Action) -> Result<Outcome, Error> {

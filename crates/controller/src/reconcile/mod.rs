@@ -99,7 +99,7 @@ impl Turn<'_> {
             let Triage { mut due, setbacks, is_in_doubt } =
                 self.triage(std::mem::take(&mut work.plan.writes), work.is_install);
             if work.is_install && !due.is_empty() {
-                self.install(&due, work.preflight).await?;
+                self.install(&due, work.needs_dry_run).await?;
             } else {
                 if due.is_empty() && !is_in_doubt {
                     if let Some(refusal) = refusal(&setbacks).filter(|_| matches!(self.job, Job::Task(_))) {

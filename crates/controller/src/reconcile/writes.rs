@@ -6,7 +6,6 @@ use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use marline_plan::model::{Kind, Object, Question, Version, Write};
 use marline_plan::status;
-use marline_subscription::Preflight;
 use tracing::{debug, info, warn};
 
 use super::Turn;
@@ -16,11 +15,9 @@ use crate::questions::{self, Answer};
 
 impl Turn<'_> {
     /// Makes the writes in order, until one fails. A check that fails counts as a refusal of the first.
-    pub(super) async fn install(&mut self, writes: &[Write], preflight: Option<Preflight>) -> Result<(), Error> {
+    pub(super) async fn install(&mut self, writes: &[Write], needs_dry_run: bool) -> Result<(), Error> {
         let api = self.engine.api.for_install();
-        if let Some(Preflight { schema_changes }) = preflight
-            && let Some((index, error)) = preflight::first_refusal(&api, writes, schema_changes).await
-        {
+        if needs_dry_run && let Some((index, error)) = preflight::first_refusal(&api, writes).await {
             return self.fail(&writes[0], &writes[index], error).await;
         }
         let warnings = Warnings::default();
@@ -100,7 +97,7 @@ impl Turn<'_> {
         };
         info!("{}: {write}", self.job);
         self.history.succeeded(write, changed_nothing, rival.as_deref(), Instant::now());
-        if let Some(event) = &write.event {
+        for event in &write.events {
             self.record(event.clone()).await;
         }
         Ok(true)

@@ -74,6 +74,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     progress.done(&format!("{} approved", plan.key));
     if args.wait {
         while let Some(live) = cluster.api.get(&plan.key).await?.filter(|live| live["status"]["phase"] != COMPLETE) {
+            if !InstallPlan::of(&live, &[]).is_approved() {
+                bail!("{} would drop values that were not shown, and waits again; run this again", plan.key);
+            }
             let obstacle =
                 InstallPlan::of(&live, &[]).obstacle().map_or("installing", |(_, message)| message).to_owned();
             progress.wait(obstacle).await?;
@@ -128,7 +131,7 @@ fn find(name: &str, namespace: &str, view: &View) -> Result<Found> {
             }
         };
     };
-    if !plan.has_steps() {
+    if !plan.has_summary() {
         let why = plan.obstacle().map_or("its bundles are being fetched", |(_, message)| message);
         return Ok(Found::NotYet(format!("{} cannot say yet what it changes: {why}", plan.object.key)));
     }

@@ -1,5 +1,5 @@
 use anyhow::{Context, Result};
-use marline_plan::install::crd::storage_version;
+use marline_compat::storage_version;
 use marline_plan::model::Kind;
 
 use crate::cluster::Connection;

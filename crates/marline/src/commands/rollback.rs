@@ -17,7 +17,7 @@ pub async fn run(Args { operator }: Args, connection: &Connection) -> Result<()>
     let cluster = connection.open().await?;
     cluster.refuse_beside_olm().await?;
     let namespace = operator.namespace.as_ref().unwrap_or(&cluster.namespace);
-    let mut snapshot = cluster.snapshot(&[Kind::CSV]).await?;
+    let mut snapshot = cluster.snapshot(&[Kind::CSV, Kind::RECORD]).await?;
     let mut csvs = snapshot.plan(|view| operators::find(&operator.name, namespace, view)).await??;
     let newest = csvs.pop().context("an operator has a CSV")?;
     let Some(older) =
@@ -31,7 +31,8 @@ pub async fn run(Args { operator }: Args, connection: &Connection) -> Result<()>
 
     let mut progress = Progress::start(operator.timeout);
     let restores = snapshot.plan(|view| rollback::restores(&newest, view, Restorer::Caller)).await?;
-    let (crds, others): (Vec<_>, Vec<_>) = restores.into_iter().partition(|write| write.key.kind == Kind::CRD);
+    restores.findings.iter().for_each(|finding| progress.tell(&format!("warning: {}: {finding}", finding.reason)));
+    let (crds, others): (Vec<_>, Vec<_>) = restores.writes.into_iter().partition(|write| write.key.kind == Kind::CRD);
     for write in others {
         cluster.api.write(&write).await.with_context(|| format!("cannot restore {}", write.key))?;
         progress.done(&format!("{} restored", write.key));

@@ -2,10 +2,10 @@ use anyhow::{Context, Result, bail};
 use http::Method;
 use kube::core::params::ListParams;
 use marline_controller::api::{self, Api};
-use marline_plan::install::package_of;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object, View};
 use marline_plan::names;
+use marline_plan::package;
 
 use crate::cluster::Connection;
 use crate::instances::Instances;
@@ -93,7 +93,10 @@ impl Removal {
         let csvs = operators::find(name, namespace, view)?;
         // One that has no status yet would adopt the CSV, and then restore it.
         let follows = |subscription: &&Object| {
-            csvs.iter().any(|csv| subscription.follows(csv) || subscription["spec"]["name"] == package_of(csv))
+            csvs.iter().any(|csv| {
+                subscription.follows(csv)
+                    || package::stated(csv).is_some_and(|package| subscription["spec"]["name"] == package)
+            })
         };
         let subscriptions = view.within(Kind::SUBSCRIPTION, namespace).into_iter().filter(follows);
         let doomed: Vec<Key> = subscriptions.chain(&csvs).map(|object| object.key.clone()).collect();

@@ -10,11 +10,10 @@ use serde_json::{Value, json};
 
 use super::callers::Holder;
 use super::{Pass, ownership, pods};
-use crate::install::inventory;
 use crate::json::{self, Json};
 use crate::model::{Action, Kind, Object, Write};
 use crate::render::backend;
-use crate::{names, secret, status};
+use crate::{names, record, secret, status};
 
 /// By the name of their Service.
 pub type Certificates = BTreeMap<String, Certificate>;
@@ -51,7 +50,10 @@ impl<'a> Pass<'a, '_> {
             self.view.get(&Kind::SECRET.key(self.namespace(), name)).is_some_and(|secret| !self.lineage.owns(secret))
         };
         let is_bundled = |role: &Object| {
-            self.lineage.members.iter().any(|csv| inventory::of(csv).is_some_and(|listed| listed.contains(&role.key)))
+            self.lineage
+                .members
+                .iter()
+                .any(|csv| record::objects(csv, self.view).is_some_and(|listed| listed.contains(&role.key)))
         };
         for role in self.lineage.objects(Kind::ROLE, self.view) {
             let is_reader = role["rules"][0]["resourceNames"][0] == role.name();
@@ -180,7 +182,7 @@ impl<'a> Pass<'a, '_> {
         let event = news.map(|(is_warning, reason, what)| {
             status::event(self.csv, is_warning, reason, &format!("{} {what}", live.key), self.now)
         });
-        Write { event, ..Write::merge(live, patch) }
+        Write::merge(live, patch).with_events(event)
     }
 
     fn repair_secret(&self, live: &Object, store: &Store) -> Option<Write> {

@@ -9,16 +9,17 @@ use super::standing::{self, Standing};
 use super::{Pass, lineage, pods};
 use crate::install::rollback;
 use crate::model::{Action, Object, Question, Write};
+use crate::record::Record;
 use crate::render::Release;
 use crate::status::{Phase, Reason, Report, Verdict};
 
 impl<'a> Pass<'a, '_> {
-    pub(super) fn converge(&mut self, standing: &Standing) -> Report {
+    pub(super) fn converge(&mut self, standing: &Standing, record: &Record) -> Report {
         let release = standing.release.as_ref().map(|release| (release, self.rollout(release)));
         let (verdict, certificates) = match (release, &standing.block) {
-            (Some((release, rollout)), None) => self.install(release, &rollout),
+            (Some((release, rollout)), None) => self.install(release, record, &rollout),
             (Some((release, rollout)), Some(block)) if self.runs_as_written(&rollout, block) => {
-                (block.clone(), self.install(release, &rollout).1)
+                (block.clone(), self.install(release, record, &rollout).1)
             }
             // Nothing may be rolled out, but what runs must stay trusted.
             (_, block) => {
@@ -37,7 +38,7 @@ impl<'a> Pass<'a, '_> {
             && rollout.workloads.iter().all(|workload| workload.is_current)
     }
 
-    fn install(&mut self, release: &Release, rollout: &Rollout<'a>) -> (Verdict, Certificates) {
+    fn install(&mut self, release: &Release, record: &Record, rollout: &Rollout<'a>) -> (Verdict, Certificates) {
         let backends = release.backends();
         let mut services: BTreeSet<String> = backends.iter().map(|backend| backend.service_name.clone()).collect();
         let unwanted: Vec<String> = self.live_services().difference(&services).cloned().collect();
@@ -82,10 +83,10 @@ impl<'a> Pass<'a, '_> {
         let verdict = self.health(release, rollout, &registered, are_crds_final);
         if verdict.phase == Phase::Succeeded {
             self.keep_user_roles(release);
-            self.narrow_access(release);
+            self.narrow_access(record, release);
             self.finish_roles();
             self.report_missing(release);
-            self.dismiss_predecessors();
+            self.dismiss_predecessors(record);
         }
         (verdict, certificates)
     }
@@ -133,20 +134,17 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// The old CSVs go, oldest first, only after this one's success is on record.
-    fn dismiss_predecessors(&mut self) {
+    fn dismiss_predecessors(&mut self, record: &Record) {
         if self.csv["status"]["phase"] != "Succeeded" {
             return;
         }
         match self.lineage.members.first().filter(|oldest| oldest.key != self.csv.key) {
             Some(oldest) => self.write(Write::delete(oldest)),
-            None => self.write(
-                rollback::records(self.csv)
-                    .iter()
-                    .filter_map(|key| self.view.get(key))
-                    .filter(|record| self.lineage.owns(record))
-                    .filter_map(Write::delete)
-                    .collect::<Vec<_>>(),
-            ),
+            None => {
+                let keys = record.backups.iter().map(|backup| rollback::secret_key(&self.csv.key, backup));
+                let backups = keys.filter_map(|key| self.view.get(&key)).filter(|secret| self.lineage.owns(secret));
+                self.write(backups.filter_map(Write::delete).collect::<Vec<_>>());
+            }
         }
     }
 }

@@ -5,15 +5,14 @@
 use marline_model::text;
 use serde_json::{Value, json};
 
-use super::Pass;
 use super::certificates::Certificates;
 use super::rollout::Rollout;
-use crate::install::crd::FinalForm;
-use crate::install::inventory;
+use super::{Pass, lineage};
+use crate::install::crd::{self, FinalForm};
 use crate::json::Json;
-use crate::model::{Action, Kind, Object, Tag, Write};
+use crate::model::{Action, Kind, Object, Question, Tag, View, Write};
 use crate::render::{Release, apis};
-use crate::{names, secret};
+use crate::{group, names, record, secret};
 
 impl<'a> Pass<'a, '_> {
     /// The CRDs whose conversion is the lineage's to keep. One that no CSV declares stays as its author wrote it.
@@ -37,6 +36,7 @@ impl<'a> Pass<'a, '_> {
             // An uninstall may have had to leave a conversion, to a Service with another name.
             None => is_declared(crd) || is_marked(crd) && declarations(crd).next().is_some(),
         });
+        crds.retain(|crd| foreign_target(crd, self.namespace(), &self.lineage.members, self.view).is_none());
         crds
     }
 
@@ -106,7 +106,7 @@ impl<'a> Pass<'a, '_> {
     pub(super) fn finish_crds(&mut self, release: &Release, rollout: &Rollout) -> bool {
         let declared = release.conversions();
         let mut due = Vec::new();
-        let bundled = inventory::of(self.csv).unwrap_or_default();
+        let bundled = record::objects(self.csv, self.view).unwrap_or_default();
         for crd in bundled.iter().filter(|key| key.kind == Kind::CRD).filter_map(|key| self.view.get(key)) {
             // A version that was skipped may have left the same form waiting.
             let is_ours = |form: &FinalForm| {
@@ -133,6 +133,35 @@ impl<'a> Pass<'a, '_> {
 
 pub fn service_of(crd: &Object) -> &str {
     crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["name"].text()
+}
+
+/// What a CRD's conversion calls, if that works and is not the operator's whose CSVs are `members`.
+pub fn foreign_target(crd: &Object, namespace: &str, members: &[&Object], view: &View) -> Option<String> {
+    let config = &crd["spec"]["conversion"]["webhook"]["clientConfig"];
+    if is_marked(crd) || config["url"].is_null() && secret::authorities(&config["caBundle"]).is_empty() {
+        return None;
+    }
+    let is_local = config["service"]["namespace"] == namespace;
+    let was_wired_here =
+        crd.annotation(names::CONVERSION).is_some_and(|mark| mark.split('/').next() == Some(namespace));
+    // OLM leaves no mark, and neither does a bundle that brings a conversion of its own.
+    let put_it_there = |csv: &&Object| {
+        let mut webhooks = csv["spec"]["webhookdefinitions"].items().iter();
+        let declared = webhooks.find(|webhook| webhook["conversionCRDs"].texts().any(|name| name == crd.name()));
+        let came_with_it = is_local && crd::is_installed_with(crd, &csv.key);
+        // What an installer wired in can get its `caBundle` before its mark, and before the first Deployment.
+        came_with_it
+            && declared.is_some_and(|webhook| names::service(webhook["deploymentName"].text()) == service_of(crd))
+            || (came_with_it || declared.is_some() && (is_local || was_wired_here)) && lineage::has_started(csv, view)
+    };
+    if members.iter().any(put_it_there) {
+        return None;
+    }
+    if config["url"].is_string() {
+        return Some("a URL".into());
+    }
+    let service = Kind::SERVICE.key(config["service"]["namespace"].text(), service_of(crd));
+    (*view.ask(Question::Exists(service.clone())) == true).then(|| group::named_for(namespace, &service, view))
 }
 
 /// Why a conversion that is not marline's cannot work yet. The operator's pods start all the same, since it may be they

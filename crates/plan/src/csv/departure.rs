@@ -3,15 +3,14 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::lineage::{self, is_owned_by};
+use super::lineage::is_owned_by;
 use super::standing::{self, Standing};
-use super::{Pass, conversion, ownership, pods};
-use crate::install::inventory;
+use super::{Pass, conversion, pods};
 use crate::json::Json;
-use crate::model::{Key, Kind, Object, Tag, Write};
-use crate::render::{Owner, admission, permissions};
+use crate::model::{Kind, Object, Write};
+use crate::render::{admission, permissions};
 use crate::status::{self, Phase, Reason, Report, Verdict};
-use crate::{group, names};
+use crate::{group, names, record};
 
 /// Pods keep their permissions while they shut down, but one on a dead node must not hold the CSV for ever.
 const SHUTDOWN_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
@@ -109,52 +108,6 @@ impl<'a> Pass<'a, '_> {
         warning
     }
 
-    /// All that is cached of what this CSV owns.
-    pub(super) fn belongings(&self) -> Vec<&'a Object> {
-        let local =
-            [Kind::SERVICE, Kind::SECRET, Kind::CONFIG_MAP, Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING];
-        let mut objects: Vec<_> =
-            Kind::WORKLOADS.iter().chain(&local).flat_map(|kind| self.view.within(*kind, self.namespace())).collect();
-        objects.retain(|object| is_owned_by(object, self.csv));
-        let elsewhere =
-            Kind::REGISTRATIONS.iter().chain(&Kind::RBAC).flat_map(|kind| self.view.labelled(*kind, &self.csv.key));
-        objects.extend(elsewhere.filter(|object| object.namespace() != self.namespace()));
-        objects
-    }
-
-    /// Deletes objects, and those of the inventory that no cache holds and no garbage collector would remove. One that
-    /// another operator uses too becomes that one's.
-    pub(super) fn dispose(&mut self, objects: &[&Object]) {
-        let unwatched = inventory::of(self.csv)
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|key| !key.kind.namespaced && !inventory::is_watched(key.kind));
-        let read = unwatched.filter_map(|key| self.view.whole(&key));
-        let read: Vec<_> = read.filter(|live| is_owned_by(live, self.csv)).collect();
-
-        // A tenant's list is only its word, and would be a way to claim what is another's.
-        let is_trusted = |other: &&Object| {
-            other.namespace() == self.namespace()
-                || group::scoped_user(other.namespace(), self.view).is_none() && lineage::has_started(other, self.view)
-        };
-        let all = || objects.iter().copied().chain(&read);
-        let used_by = |other: &Object| -> Vec<&Key> {
-            let listed = inventory::of(other).unwrap_or_default();
-            let used = all().filter(|object| listed.contains(&object.key) || is_owned_by(object, other));
-            used.map(|object| &object.key).collect()
-        };
-        let others =
-            self.view.matching(Kind::CSV, Tag::All, |other| !other.is_deleting() && !used_by(other).is_empty());
-        let others: Vec<_> = others.into_iter().filter(is_trusted).map(|other| (other, used_by(other))).collect();
-        for object in all() {
-            let user = others.iter().find(|(_, used)| used.contains(&&object.key));
-            self.write(match user {
-                Some((other, _)) => ownership::hand_over(object, &Owner::of(other)),
-                None => Write::delete(object),
-            });
-        }
-    }
-
     /// A webhook whose creation was never answered, and that no watch has reported yet, must not outlive its pods. Nor
     /// may a conversion whose objects have just been migrated.
     fn confirm_unregistered(&self) {
@@ -176,7 +129,7 @@ impl<'a> Pass<'a, '_> {
             .flat_map(|webhook| webhook["conversionCRDs"].texts())
             .for_each(|crd| self.view.confirm(&Kind::CRD.named(crd)));
         // The group may be unreported too, so these are the rights that any group could call for.
-        let mut rights = inventory::of(self.csv).unwrap_or_default();
+        let mut rights = record::objects(self.csv, self.view).unwrap_or_default();
         if let Ok(csv) = standing::read(self.csv, self.view) {
             rights.extend(
                 permissions::render(&csv, &self.owner, &group::Targets::All).into_iter().map(|right| right.key),
@@ -188,11 +141,13 @@ impl<'a> Pass<'a, '_> {
 
     pub(super) fn release(&mut self, event: Option<Object>) {
         self.confirm_installed_parts();
+        self.end_record();
+        if !self.plan.writes.is_empty() {
+            return;
+        }
         let others: Vec<_> =
             self.csv["metadata"]["finalizers"].texts().filter(|finalizer| *finalizer != names::FINALIZER).collect();
-        self.write([Write {
-            event,
-            ..Write::merge(self.csv, json!({ "metadata": { "finalizers": others } })).about("finalizer")
-        }]);
+        let write = Write::merge(self.csv, json!({ "metadata": { "finalizers": others } })).about("finalizer");
+        self.write([write.with_events(event)]);
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::json::Json;
 use crate::model::{Kind, Object, Tag, View};
+use crate::rbac;
 
 /// Not a field of a rule: the namespace that it holds in, or empty for the whole cluster.
 const SCOPE: &str = "scope";
@@ -27,18 +29,39 @@ struct Rules(Vec<u64>);
 
 impl<'a> Grants<'a> {
     pub fn of(namespace: &str, account: &str, view: &View<'a>) -> Self {
-        let binds_account = |binding: &&Object| {
-            binding["subjects"]
-                .items()
-                .iter()
-                .any(|subject| binding.bound_account(subject) == Some((namespace, account)))
-        };
+        let binds_account = |binding: &&Object| rbac::binds(binding, namespace, account);
         let mut grants = Self::default();
         for binding in bindings(namespace, view).into_iter().filter(binds_account) {
             let rules = role(binding, view).into_iter().flat_map(|role| role["rules"].items());
             rules.for_each(|rule| grants.add(binding.namespace(), rule));
         }
         grants
+    }
+
+    /// What a CSV's `permissions` or `clusterPermissions` ask for one account.
+    pub fn asked_for(csv: &'a Object, account: &str, cluster_wide: bool) -> Self {
+        let entries = &csv["spec"]["install"]["spec"][if cluster_wide { "clusterPermissions" } else { "permissions" }];
+        let is_for_it = |entry: &&Value| match entry["serviceAccountName"].text() {
+            "" => account == "default",
+            name => name == account,
+        };
+        Self::of_rules(entries.items().iter().filter(is_for_it).flat_map(|entry| entry["rules"].items()))
+    }
+
+    /// As if they held everywhere.
+    pub fn of_rules(rules: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut grants = Self::default();
+        rules.into_iter().for_each(|rule| grants.add("", rule));
+        grants
+    }
+
+    /// Those of `rules` that are covered everywhere.
+    pub fn among(&self, rules: &[Value]) -> Vec<Value> {
+        rules.iter().filter(|rule| self.cover_json(rule, "")).cloned().collect()
+    }
+
+    pub fn cover_json(&self, rule: &Value, namespace: &str) -> bool {
+        PolicyRule::deserialize(rule).is_ok_and(|rule| self.cover(&rule, namespace))
     }
 
     fn add(&mut self, scope: &'a str, rule: &'a Value) {

@@ -4,12 +4,12 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::rollout::{self, Rollout};
-use super::{Pass, narrowing, pods};
+use super::{Pass, disposal, narrowing, pods};
 use crate::json::Json;
 use crate::model::{Kind, Object, Write};
-use crate::names;
 use crate::render::backend::Parts;
 use crate::render::{Owner, Release};
+use crate::{names, record};
 
 impl<'a> Pass<'a, '_> {
     /// Old pods go `--settle` after the last request could have been routed to them.
@@ -93,11 +93,11 @@ impl<'a> Pass<'a, '_> {
         parts.extend(self.olm_bindings(service));
         parts.retain(|part| {
             !part.is_deleting()
-                && !crate::install::inventory::of(self.csv).is_some_and(|listed| listed.contains(&part.key))
+                && !record::objects(self.csv, self.view).is_some_and(|listed| listed.contains(&part.key))
         });
         if parts.is_empty() {
             parts.extend(owned(&secret));
         }
-        self.write(parts.into_iter().filter_map(Write::delete));
+        self.write(parts.into_iter().filter_map(disposal::remove));
     }
 }

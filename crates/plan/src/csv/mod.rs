@@ -10,15 +10,17 @@ mod callers;
 mod certificates;
 mod companions;
 mod converge;
-mod conversion;
+pub mod conversion;
 mod departure;
-mod grants;
+mod disposal;
+pub mod grants;
 mod health;
 mod leftovers;
 pub mod lineage;
 mod narrowing;
 mod ownership;
 pub mod pods;
+pub mod recording;
 mod remains;
 pub mod requirements;
 mod rollout;
@@ -30,6 +32,7 @@ mod workloads;
 use std::cell::OnceCell;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_compat::Finding;
 use marline_pki::Policy;
 use serde_json::json;
 
@@ -59,6 +62,7 @@ struct Pass<'a, 'v> {
     owner: Owner,
     plan: Plan,
     notices: Vec<String>,
+    findings: Vec<Finding>,
     /// A first Deployment was made a moment ago, and the plan is made again soon.
     is_starting: bool,
     /// The lineage's registrations and converted CRDs.
@@ -77,8 +81,8 @@ pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
     }
     let lineage = Lineage::of(csv, view);
     let owner = lineage.owner(csv);
-    let (plan, notices, is_starting, callers) = Default::default();
-    let mut pass = Pass { view, policy, now, csv, lineage, owner, plan, notices, is_starting, callers };
+    let (plan, notices, findings, is_starting, callers) = Default::default();
+    let mut pass = Pass { view, policy, now, csv, lineage, owner, plan, notices, findings, is_starting, callers };
 
     let report = if csv.is_deleting() {
         pass.depart()
@@ -92,14 +96,16 @@ pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
     if view.awaits_pods(&key.namespace) && pass.lineage.members.len() > 1 {
         return Plan::default();
     }
-    let Pass { mut plan, notices, .. } = pass;
-    plan.report = report.filter(|_| !view.awaits_pods(&key.namespace)).map(|report| Report { notices, ..report });
+    let Pass { mut plan, notices, findings, .. } = pass;
+    plan.report =
+        report.filter(|_| !view.awaits_pods(&key.namespace)).map(|report| Report { notices, findings, ..report });
     plan
 }
 
 impl Pass<'_, '_> {
     fn live(&mut self) -> Option<Report> {
         let standing = Standing::of(self.csv, &self.lineage, self.view);
+        let record = self.keep_record(&standing);
         if let Some(write) = self.enrol(&standing) {
             self.plan.writes.push(write);
             // Without the finalizer, nothing may be made that only it would remove.
@@ -117,7 +123,7 @@ impl Pass<'_, '_> {
         let active = self.lineage.active(self.view, Some((self.csv, &standing)))?;
         self.keep_condition(&standing);
         let mut report = match &standing.block {
-            _ if active.key == self.csv.key => self.converge(&standing),
+            _ if active.key == self.csv.key => self.converge(&standing, &record),
             Some(block) if self.lineage.is_newer(self.csv, active) => block.clone().into(),
             _ => Verdict::new(
                 Phase::Replacing,
@@ -126,7 +132,7 @@ impl Pass<'_, '_> {
             )
             .into(),
         };
-        self.restore_planned_access(&standing);
+        self.restore_access(&record, &standing);
 
         let account = group::scoped_user(self.namespace(), self.view);
         self.plan.writes[enrolment..].iter_mut().for_each(|write| write.make_as(account.as_deref()));
@@ -141,6 +147,7 @@ impl Pass<'_, '_> {
             return None;
         }
         report.requirements = standing.requirements;
+        self.findings = record.findings;
         Some(report)
     }
 

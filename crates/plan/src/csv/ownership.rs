@@ -1,15 +1,16 @@
 //! Whose an object is. A CSV chooses the names of its objects, so a name alone proves nothing.
 
+use marline_compat::Finding;
 use marline_pki::store::HASH_ANNOTATION;
 use serde_json::{Value, json};
 
 use super::lineage::Lineage;
-use super::{callers, pods};
+use super::{callers, conversion, pods};
 use crate::json::Json;
 use crate::model::{Key, Kind, Object, View, Write};
-use crate::names;
-use crate::render::{Owner, Release, admission, apis};
+use crate::render::{Backend, Owner, Release, admission, apis};
 use crate::status::{Reason, Verdict};
+use crate::{group, names};
 
 /// Somebody else's object, in a place that a release needs.
 pub struct Stranger {
@@ -30,8 +31,15 @@ pub fn first_stranger(release: &Release, lineage: &Lineage, has_started: bool, v
     keys.extend(release.conversions().iter().map(|(crd, _)| Kind::CRD.named(crd)));
 
     keys.iter().filter_map(|key| view.get(key)).find_map(|live| {
+        if live.key.kind == Kind::CRD
+            && let Some(target) = conversion::foreign_target(live, namespace, &lineage.members, view)
+        {
+            let message = Finding::foreign_conversion(&live.key, &target).to_string();
+            // No watch reports the going of a user's Service.
+            return Some(Stranger { verdict: Verdict::failed(Reason::OwnerConflict, message), is_watched: false });
+        }
         let owner = foreign_owner(live, lineage, view).or_else(|| {
-            (!lineage.owns(live) && !is_adoptable(live, lineage, has_started, view))
+            (!lineage.owns(live) && !is_adoptable(live, release, lineage, has_started, view))
                 .then(|| "something other than this operator".to_owned())
         })?;
         // An object without the label came to light when a create failed, and no watch reports its going.
@@ -63,7 +71,7 @@ pub fn foreign_owner(object: &Object, lineage: &Lineage, view: &View) -> Option<
     let mut csvs =
         referenced.map(|owner| Kind::CSV.key(object.namespace(), owner["name"].text())).chain(object.labelled_owner());
     if let Some(csv) = csvs.find(|csv| !lineage.contains(csv) && view.get(csv).is_some()) {
-        return Some(csv.to_string());
+        return Some(group::named_for(lineage.members[0].namespace(), &csv, view));
     }
     let controller = object
         .controller()
@@ -72,7 +80,7 @@ pub fn foreign_owner(object: &Object, lineage: &Lineage, view: &View) -> Option<
 }
 
 /// Whether an object with no live owner is one of ours that lost its marks, rather than a user's.
-fn is_adoptable(object: &Object, lineage: &Lineage, has_started: bool, view: &View) -> bool {
+fn is_adoptable(object: &Object, release: &Release, lineage: &Lineage, has_started: bool, view: &View) -> bool {
     let namespace = lineage.members[0].namespace();
     let had_owner = object.labelled_owner().is_some()
         || object.owner_references().iter().any(|owner| owner["apiVersion"].text().starts_with(Kind::CSV.group()));
@@ -94,7 +102,18 @@ fn is_adoptable(object: &Object, lineage: &Lineage, has_started: bool, view: &Vi
                 has_started
                     && callers::client_configs(object).any(|(_, config)| config["service"]["namespace"] == namespace)
             }
-            // A bundle's own Service is merged with marline's, and the other names cannot collide.
+            Kind::SERVICE => {
+                let deployments = lineage.objects(Kind::DEPLOYMENT, view);
+                let is_in_use = deployments.iter().any(|live| pods::serves(&live["spec"]["template"], object.name()));
+                // A headless Service would have to be deleted, since the API server cannot call one.
+                let can_be_merged = |backend: &Backend| {
+                    backend.service_name == object.name()
+                        && backend.is_selected_alone_by(&object["spec"]["selector"])
+                        && object["spec"]["clusterIP"] != "None"
+                };
+                is_in_use || object.annotation(names::INTENT).is_some() || release.backends().iter().any(can_be_merged)
+            }
+            // The other names cannot collide, and a CRD is shared.
             _ => true,
         }
 }

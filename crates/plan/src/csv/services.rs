@@ -73,10 +73,12 @@ impl<'a> Pass<'a, '_> {
                     port
                 });
                 // A Service of ours that was stripped of its marks is drift; one that was there first is merged.
-                let was_first =
-                    !self.lineage.has_started(self.view) || live.managers.unmerged || self.lineage.owns(live);
+                let was_first = self.mounting_workloads(live.name()).is_empty()
+                    || live.managers.unmerged
+                    || self.lineage.owns(live);
                 if was_first {
-                    json!({ "ports": ports.collect::<Vec<_>>(), "selector": live["spec"]["selector"] })
+                    let spec = &live["spec"];
+                    json!({ "ports": ports.collect::<Vec<_>>(), "selector": spec["selector"], "type": spec["type"] })
                 } else {
                     Value::Null
                 }
@@ -91,7 +93,16 @@ impl<'a> Pass<'a, '_> {
         if merged["spec"] != plain["spec"] {
             merged.value["metadata"]["annotations"][names::ADOPTED_SPEC] = adopted.to_string().into();
         }
+        if self.view.get(&key).is_some_and(|live| self.is_users_own(live)) {
+            merged.value["metadata"]["annotations"][names::USERS_OWN] = "true".into();
+        }
         merged
+    }
+
+    fn is_users_own(&self, service: &Object) -> bool {
+        let is_unmarked = service.annotation(names::INTENT).is_none() && service.label(names::MANAGED).is_none();
+        service.annotation(names::USERS_OWN).is_some()
+            || is_unmarked && !self.lineage.owns(service) && self.mounting_workloads(service.name()).is_empty()
     }
 
     fn ensure_service(&mut self, backend: &Backend, older: Option<&Release>, rollout: &Rollout) -> bool {

@@ -4,7 +4,7 @@ use bundle_schema::Finding;
 use bundle_schema::api::{ClusterServiceVersion, RequirementStatus, SubscriptionConfig};
 use serde::Deserialize;
 use serde::de::value::MapDeserializer;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::lineage::{self, Lineage};
 use super::{ownership, requirements};
@@ -13,13 +13,15 @@ use crate::json::Json;
 use crate::model::{Kind, Object, View};
 use crate::render::Release;
 use crate::status::{Phase, Reason, Verdict};
-use crate::{names, validate};
+use crate::{names, record, validate};
 
 #[derive(Default)]
 pub struct Standing {
     pub membership: Option<Membership>,
     /// There when the CSV is valid and has a group, so that its objects can be worked out.
     pub release: Option<Release>,
+    /// The `spec.config` that holds for it, without marline's own proxy variables.
+    pub config: Value,
     pub requirements: Vec<RequirementStatus>,
     pub block: Option<Verdict>,
     /// What blocks it may go away with no event that marline would see.
@@ -32,13 +34,16 @@ impl Standing {
             Ok(membership) => (Some(membership), None),
             Err(fault) => (Membership::last(csv, view), Some(fault)),
         };
+        let config = subscription_config(csv, lineage, view);
         let (typed, membership) = match (read(csv, view), membership) {
             (Ok(typed), Some(membership)) => (typed, membership),
-            (typed, membership) => return Self { membership, block: typed.err().or(group_fault), ..Self::default() },
+            (typed, membership) => {
+                return Self { membership, config, block: typed.err().or(group_fault), ..Self::default() };
+            }
         };
 
-        let config = subscription_config(csv, lineage, view);
-        let release = Release { csv: typed, owner: lineage.owner(csv), membership: membership.clone(), config };
+        let owner = lineage.owner(csv);
+        let release = Release { csv: typed, owner, membership: membership.clone(), config: with_proxy(&config, view) };
         let requirements = requirements::check(&release, view);
         let has_started = lineage::has_started(csv, view);
         let stranger = ownership::first_stranger(&release, lineage, has_started, view);
@@ -54,6 +59,7 @@ impl Standing {
         Self {
             membership: Some(membership),
             release: Some(release),
+            config,
             requirements: requirements.entries,
             block,
             needs_polling: requirements.needs_polling || stranger.is_some_and(|stranger| !stranger.is_watched),
@@ -85,11 +91,20 @@ fn first_errors(csv: &ClusterServiceVersion) -> Option<Verdict> {
     Some(Verdict::failed(reason, messages.join("; ")))
 }
 
-fn subscription_config(csv: &Object, lineage: &Lineage, view: &View) -> SubscriptionConfig {
+/// The Subscription's. While there is none, or its config cannot be read, the last one recorded holds, so that pods stay
+/// as they are.
+fn subscription_config(csv: &Object, lineage: &Lineage, view: &View) -> Value {
     let follows = |subscription: &&Object| lineage.members.iter().any(|member| subscription.follows(member));
     let subscription = view.within(Kind::SUBSCRIPTION, csv.namespace()).into_iter().find(follows);
-    let mut config: SubscriptionConfig =
-        subscription.and_then(|found| Deserialize::deserialize(&found["spec"]["config"]).ok()).unwrap_or_default();
+    let none = json!({});
+    let stated = subscription.map(|found| found["spec"].get("config").unwrap_or(&none));
+    let recorded = [csv].into_iter().chain(lineage.members.iter().rev().copied()).map(|csv| record::config(csv, view));
+    let is_readable = |config: &&Value| SubscriptionConfig::deserialize(*config).is_ok();
+    stated.into_iter().chain(recorded).find(is_readable).unwrap_or(&none).clone()
+}
+
+fn with_proxy(config: &Value, view: &View) -> SubscriptionConfig {
+    let mut config = SubscriptionConfig::deserialize(config).unwrap_or_default();
     let is_proxy = |name: &str| names::PROXY_VARIABLES.iter().any(|known| known.eq_ignore_ascii_case(name));
     if !config.env.iter().any(|variable| is_proxy(json!(variable)["name"].text())) {
         config.env.extend(view.proxy_variables().iter().filter_map(|variable| Deserialize::deserialize(variable).ok()));

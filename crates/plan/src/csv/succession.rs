@@ -4,12 +4,12 @@ use super::lineage::{self, is_owned_by};
 use super::rollout::INSTALL_TIMEOUT;
 use super::standing::Standing;
 use super::{Pass, ownership, pods};
-use crate::group;
-use crate::install::{inventory, rollback};
+use crate::install::rollback;
 use crate::json::Json;
 use crate::model::{Kind, Object, Write};
 use crate::render::backend::Parts;
 use crate::status::{Phase, Reason, Verdict};
+use crate::{group, record};
 
 impl<'a> Pass<'a, '_> {
     /// The relative that carries on. A newer CSV that never could run is none.
@@ -37,10 +37,11 @@ impl<'a> Pass<'a, '_> {
         if is_rollback {
             let account = group::scoped_user(self.namespace(), self.view);
             let restores = rollback::restores(self.csv, self.view, rollback::Restorer::Controller);
-            self.write(restores.into_iter().map(|write| Write { account: account.clone(), ..write }));
+            self.write(restores.writes.into_iter().map(|write| Write { account: account.clone(), ..write }));
+            self.findings = restores.findings;
         }
         // A CSV that was applied by hand has no accounts and RBAC but the ones that it found.
-        let listed = inventory::of(heir);
+        let listed = record::objects(heir, self.view);
         let inherits = |object: &Object| match &listed {
             _ if self.is_made_by_controller(object) || is_owned_by(object, heir) => true,
             Some(listed) => listed.contains(&object.key),
@@ -67,7 +68,7 @@ impl<'a> Pass<'a, '_> {
             return verdict;
         }
         if self.plan.writes.is_empty() {
-            self.dispose(&dropped);
+            self.dispose_of_dropped(dropped);
         }
         if self.plan.writes.is_empty() && self.csv["status"]["phase"] == "Deleting" {
             self.release(None);

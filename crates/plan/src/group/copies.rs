@@ -46,7 +46,7 @@ pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
         plan.writes.last_mut().filter(|_| places.is_empty() && unwanted.len() <= BATCH && are_disabled(view))
     {
         let message = format!("copies of {source} are switched off by the OLMConfig");
-        last.event = Some(status::event(csv, true, DISABLED, &message, now));
+        last.events.push(status::event(csv, true, DISABLED, &message, now));
     }
     if places.is_empty() {
         return plan;

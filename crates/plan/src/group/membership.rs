@@ -7,7 +7,7 @@ use bundle_schema::api::InstallMode;
 use serde_json::{Value, json};
 
 use crate::json::Json;
-use crate::model::{Kind, Object, Tag, View};
+use crate::model::{Key, Kind, Object, Tag, View};
 use crate::names;
 use crate::status::{Reason, Verdict};
 
@@ -188,6 +188,12 @@ pub fn scoped_user(namespace: &str, view: &View) -> Option<String> {
 pub fn scoped_account<'a>(namespace: &str, view: &View<'a>) -> Option<&'a str> {
     let groups = view.within(Kind::OPERATOR_GROUP, namespace);
     groups.iter().map(|group| group["spec"]["serviceAccountName"].text()).find(|name| !name.is_empty())
+}
+
+/// What a status in `namespace` may call an object. A scoped group's tenant is not told of other namespaces.
+pub fn named_for(namespace: &str, key: &Key, view: &View) -> String {
+    let is_hidden = !["", namespace].contains(&key.namespace.as_str()) && scoped_account(namespace, view).is_some();
+    if is_hidden { format!("another namespace's {}", key.kind.name) } else { key.to_string() }
 }
 
 /// The one group of a namespace.

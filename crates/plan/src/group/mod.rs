@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub use self::membership::{Membership, Targets, scoped_account, scoped_user, sole};
+pub use self::membership::{Membership, Targets, named_for, scoped_account, scoped_user, sole};
 use crate::json::{self, Json};
 use crate::model::{Action, Key, Kind, Object, Plan, Tag, View, Write};
 use crate::render::{Owner, user_roles};

@@ -70,7 +70,7 @@ pub(crate) fn conflict_without(
             }
         } else if !apis.is_disjoint(&reserved) && membership.overlaps(&Membership::new(group, Targets::of(group, view)))
         {
-            return Some(overlap(&text::listing(apis.intersection(&reserved)), group));
+            return Some(overlap(&text::listing(apis.intersection(&reserved)), group, csv, view));
         }
     }
 
@@ -97,7 +97,7 @@ pub(crate) fn conflict_without(
         let rank = |csv: &Object, lineage: &Lineage| (!is_listed(csv, &shared, view), lineage.seniority(view));
         (is_in_reach && rank(rival, &theirs) < rank(csv, &lineage)).then(|| {
             if rival.namespace() != csv.namespace() {
-                return overlap(&shared, rival);
+                return overlap(&shared, rival, csv, view);
             }
             Verdict::failed(
                 Reason::OwnerConflict,
@@ -141,11 +141,11 @@ fn owned_crds(csv: &Object) -> &[Value] {
     csv["spec"]["customresourcedefinitions"]["owned"].items()
 }
 
-fn overlap(api: &str, provider: &Object) -> Verdict {
+fn overlap(api: &str, provider: &Object, csv: &Object, view: &View) -> Verdict {
     let message = format!(
         "{} already provides {api} to namespaces that this OperatorGroup targets; remove it, or give the two groups \
          targets that do not overlap",
-        provider.key,
+        super::named_for(csv.namespace(), &provider.key, view),
     );
     Verdict::failed(Reason::InterOperatorGroupOwnerConflict, message)
 }

@@ -1,18 +1,22 @@
 //! The step for each of an install's objects, given what is in its place.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use bundle_schema::Bundle;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Value, json};
+use marline_compat::{Finding, Reason};
+use serde_json::json;
 
-use super::{Request, SchemaChange, Step, crd, inventory, objects, placement, rollback};
+use super::{Request, Step, crd, objects, placement, rollback, values};
 use crate::csv::lineage::is_owned_by;
-use crate::group::{Membership, Targets, provided};
+use crate::group::{self, Membership, Targets, provided};
 use crate::json::{self, Json};
-use crate::model::{Action, Key, Kind, Object, Tag, View, Write};
+use crate::model::{Action, Key, Kind, Object, Question, Tag, View, Write};
+use crate::record::{self, Backup};
+use crate::render::permissions::Grant;
 use crate::render::{Owner, Release};
-use crate::{drift, names};
+use crate::{drift, names, rbac};
 
 pub struct Installer<'a, 'v> {
     pub view: &'v View<'a>,
@@ -20,11 +24,15 @@ pub struct Installer<'a, 'v> {
     pub leaving: BTreeSet<Key>,
     /// An InstallPlan has written its CSV, and with it all else. Only the references to the CSV are left.
     pub is_second_pass: bool,
+    /// The user that writes, in place of marline or the caller.
+    pub account: Option<String>,
+    /// The release record can be written, and backups beside it.
+    pub has_record: bool,
     pub steps: Vec<Step>,
     pub notes: Vec<String>,
     pub refusals: Vec<String>,
-    /// The CSV's list of what a rollback restores.
-    pub undo: Vec<Value>,
+    pub findings: Vec<Finding>,
+    pub backups: Vec<Backup>,
 }
 
 impl<'a> Installer<'a, '_> {
@@ -82,8 +90,8 @@ impl<'a> Installer<'a, '_> {
         }
     }
 
-    pub fn crds(&mut self, bundle: &Bundle, release: &Release, is_upgrade: bool) -> (Vec<Key>, Vec<SchemaChange>) {
-        let (mut keys, mut changes) = (Vec::new(), Vec::new());
+    pub fn crds(&mut self, bundle: &Bundle, csv: &Object, release: &Release, is_upgrade: bool) -> Vec<Key> {
+        let mut keys = Vec::new();
         for wanted in bundle.crds().map(|manifest| crd::render(manifest, release)) {
             keys.push(wanted.key.clone());
             if let Some(live) = self.just_written(&wanted) {
@@ -104,21 +112,14 @@ impl<'a> Installer<'a, '_> {
                 .into_iter()
                 .filter(|csv| owns_it(csv) && !self.leaving.contains(&csv.key))
                 .filter(|csv| self.relatives.iter().all(|member| member.key != csv.key));
-            let csv_exists = |csv: &str| {
-                csv.split_once('/')
-                    .is_some_and(|(namespace, name)| self.view.get(&Kind::CSV.key(namespace, name)).is_some())
-            };
-            let users =
-                crd::Users { lineage: &self.relatives, is_upgrade, others: others.collect(), csv_exists: &csv_exists };
-            let next = crd::update(&wanted, &live, release, &users).unwrap_or_else(|why| {
-                self.refusals.push(why);
-                None
-            });
+            let account = self.account.as_deref();
+            let users = crd::Users { csv, lineage: &self.relatives, is_upgrade, others: others.collect(), account };
+            let (next, findings) = crd::update(&wanted, &live, release, &users, self.view);
+            self.findings.extend(findings);
             if is_upgrade {
                 self.keep_for_rollback(next.as_ref().unwrap_or(&live), &live, release);
             }
             if let Some(next) = next {
-                changes.extend(SchemaChange::between(&live, &next));
                 self.steps.push(Step {
                     write: Write::to(&live, Action::Replace(next.value.clone())),
                     before: Some(live),
@@ -126,7 +127,7 @@ impl<'a> Installer<'a, '_> {
                 });
             }
         }
-        (keys, changes)
+        keys
     }
 
     /// A CRD refers to no CSV, so a second pass need not read its megabytes of schema again.
@@ -137,9 +138,10 @@ impl<'a> Installer<'a, '_> {
     }
 
     /// Returns the key, if the object is to be listed as the operator's.
-    pub fn bundled(&mut self, wanted: Object, release: &Release, is_upgrade: bool) -> Option<Key> {
-        let mut wanted = release.owner.own(wanted.key, wanted.value);
+    pub fn bundled(&mut self, shipped: &Object, release: &Release, is_upgrade: bool) -> Option<Key> {
+        let mut wanted = release.owner.own(shipped.key.clone(), shipped.value.clone());
         let key = wanted.key.clone();
+        let kept = values::keep(&mut wanted, self.view.ask(Question::Whole(key.clone())));
         let Some(live) = self.view.whole(&key) else {
             self.apply(wanted, None);
             return Some(key);
@@ -150,17 +152,20 @@ impl<'a> Installer<'a, '_> {
         if !is_ours {
             let owner = self.view.matching(Kind::CSV, Tag::All, |csv| is_owned_by(&live, csv)).into_iter().next();
             // OLM leaves a bundle's accounts and RBAC with no owner.
-            let follows_olm = self.relatives.iter().any(|member| inventory::of(member).is_none());
+            let may_have_brought_it =
+                |csv: &&Object| record::objects(csv, self.view).is_none_or(|all| all.contains(&key));
             let was_bundled = match live.labelled_owner() {
                 Some(former) => former.kind == Kind::CSV,
-                None => is_upgrade && follows_olm && live.label(names::MANAGED).is_some(),
+                None => {
+                    is_upgrade && live.label(names::MANAGED).is_some() && self.relatives.iter().any(may_have_brought_it)
+                }
             };
             if owner.is_some() || !was_bundled {
-                let whose = owner.map_or("was there before".into(), |owner| format!("belongs to {}", owner.key));
-                self.notes.push(format!("{key} {whose}, and stays as it is"));
+                self.leave(shipped, &live, owner, release);
                 return owner.map(|_| key);
             }
         }
+        self.findings.extend(kept);
         // What the old release has stays labelled as its own, and both own it, until the upgrade has succeeded.
         let older: Vec<_> =
             self.relatives.iter().filter(|member| member.key != release.owner.csv && !member.is_deleting()).collect();
@@ -180,30 +185,64 @@ impl<'a> Installer<'a, '_> {
         Some(key)
     }
 
-    pub fn grant(&mut self, wanted: Object, request: &Request) {
-        let namespace = wanted.namespace();
-        let exists = request.namespaces().any(|name| name == namespace) || self.view.is_open(namespace);
-        if namespace.is_empty() || exists {
-            let live = self.view.whole(&wanted.key);
-            return self.apply(wanted, live);
+    /// Tells of the older releases' Secrets and ConfigMaps that this one drops, and that stay for their values.
+    pub fn find_left_behind(&mut self, listed: &[Key]) {
+        let older: BTreeSet<Key> =
+            self.relatives.iter().filter_map(|csv| record::objects(csv, self.view)).flatten().collect();
+        let dropped = older.iter().filter(|key| !listed.contains(key));
+        self.findings.extend(dropped.filter(|key| values::is_filled_in(key, self.view)).map(values::left_behind));
+    }
+
+    /// Tells that an object is someone else's. That matters to the operator only if its content differs.
+    fn leave(&mut self, shipped: &Object, live: &Object, owner: Option<&Object>, release: &Release) {
+        let owner = owner.map(|owner| group::named_for(release.namespace(), &owner.key, self.view));
+        let whose = owner.as_ref().map_or("was there before".into(), |owner| format!("belongs to {owner}"));
+        let cause = format!("{whose}, and stays as it is");
+        let mut content = shipped.clone();
+        content.value.remove("metadata");
+        // Whether a Secret's values differ would tell of them.
+        if live.key.kind != Kind::SECRET && drift::difference(&content, live).is_none() {
+            return self.notes.push(format!("{} {cause}", live.key));
         }
-        let note = format!("target namespace {namespace} does not exist; run marline install again once it does");
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
+        let fix = match owner {
+            Some(_) => "check that both operators work with it",
+            None => "if the operator needs the bundle's, delete it and install again",
+        };
+        self.findings.push(Finding::new(Reason::NotApplied, &live.key, cause, fix));
+    }
+
+    pub fn grant(&mut self, grant: &Grant, release: &Release, request: &Request) {
+        for scope in grant.scopes(release.namespace(), &release.membership.targets) {
+            if !scope.is_empty() && request.namespaces().all(|name| name != scope) && !self.view.is_open(scope) {
+                let note = format!("target namespace {scope} does not exist, so the operator has no rights there yet");
+                self.notes.extend((!self.notes.contains(&note)).then_some(note));
+                continue;
+            }
+            let place =
+                rbac::place(grant, scope, &release.owner.csv, self.view, |key| self.view.whole(key).map(Cow::Owned));
+            for (wanted, live) in
+                grant.objects(&release.owner, scope, &place.name).into_iter().zip([place.role, place.binding])
+            {
+                self.apply(wanted, live.map(Cow::into_owned));
+            }
         }
     }
 
     /// Keeps `live` before `next` overwrites it. On a second run, what the first one kept stands.
     fn keep_for_rollback(&mut self, next: &Object, live: &Object, release: &Release) {
         let Some(intent) = next.annotation(names::INTENT) else { return };
-        let key = rollback::record_key(&release.owner.csv, &live.key);
+        // A Secret's values never leave its namespace.
+        let beside_record = self.has_record && live.key.kind != Kind::SECRET;
+        let backup =
+            Backup { object: record::entry(&live.key), intent: intent.into(), digest: String::new(), beside_record };
+        let key = rollback::secret_key(&release.owner.csv, &backup);
         let kept = self.view.whole(&key);
-        let body = match &kept {
-            _ if live.annotation(names::INTENT) != Some(intent) => rollback::record(live),
-            Some(kept) => json!({ "data": kept["data"] }),
+        let data = match &kept {
+            _ if live.annotation(names::INTENT) != Some(intent) => rollback::pack(live),
+            Some(kept) => kept["data"].clone(),
             None => return,
         };
-        self.undo.push(rollback::entry(&live.key, intent, &body));
-        self.apply(release.owner.own(key, body), kept);
+        self.backups.push(Backup { digest: names::digest(&data), ..backup });
+        self.apply(release.owner.own(key, json!({ "data": data })), kept);
     }
 }

@@ -5,54 +5,34 @@
 
 pub mod changes;
 pub mod crd;
-mod extensions;
 mod installer;
-pub mod inventory;
 mod needs;
 mod objects;
 mod placement;
+mod recording;
+mod request;
 pub mod rollback;
-mod schema;
+pub(crate) mod values;
 
 use std::collections::BTreeSet;
 
 use bundle_schema::Bundle;
 use k8s_openapi::jiff::Timestamp;
+use marline_compat::Finding;
 use serde_json::{Value, json};
 
 use self::installer::Installer;
-pub use self::needs::{package_of, properties, stated_package};
+pub use self::objects::digests;
 pub use self::placement::new_group;
-pub use self::schema::SchemaChange;
+use self::recording::Contents;
+pub use self::request::{Listed, Losses, Refusal, Request};
 use crate::csv::standing::held_back_by;
-use crate::group::{Membership, Targets};
+use crate::group::{self, Membership, Targets};
 use crate::json::{self, Json};
-use crate::model::{Key, Kind, Object, View, Write};
+use crate::model::{Action, Key, Kind, Object, View, Write};
+use crate::record::Record;
 use crate::render::{Owner, Release, permissions};
-use crate::{drift, names};
-
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    pub namespace: String,
-    pub targets: BTreeSet<String>,
-    pub ignore_dependencies: bool,
-    pub allow_downgrade: bool,
-}
-
-/// What a catalog and a Subscription add to a bundle. The catalog's word stands over the bundle's.
-#[derive(Clone, Debug, Default)]
-pub struct Listed {
-    pub package: String,
-    /// The text of the properties annotation.
-    pub properties: String,
-    /// The installed CSV or, on a first install, what the channel says that the bundle replaces.
-    pub replaces: Option<String>,
-    pub pull_secrets: Vec<String>,
-    /// The CRDs that bundles earlier in the same plan bring.
-    pub coming_crds: BTreeSet<String>,
-    /// The CSVs that the same plan replaces, whose APIs may pass to this one.
-    pub leaving: BTreeSet<Key>,
-}
+use crate::{drift, names, package};
 
 pub struct Step {
     pub write: Write,
@@ -65,14 +45,16 @@ pub struct Installation {
     /// The CSV that this one takes the place of.
     pub replaces: Option<Key>,
     pub steps: Vec<Step>,
-    /// The objects that exist must be checked against these before any step is taken.
-    pub schema_changes: Vec<SchemaChange>,
+    /// What an admin must know of the steps that are left.
+    pub findings: Vec<Finding>,
+    /// The same of the whole install, as the release record has it.
+    pub recorded_findings: Vec<Finding>,
     pub notes: Vec<String>,
 }
 
 /// Every object of an install into an empty namespace: the installer's, then the controller's.
 pub fn render(bundle: &Bundle, request: &Request) -> Result<Vec<Object>, String> {
-    let mut csv = objects::csv(bundle, None, &request.namespace);
+    let csv = objects::csv(bundle, None, &request.namespace);
     let (group, targets) = placement::new_group(&csv, request)?;
     let mut placeholder = group.clone();
     placeholder.value["metadata"]["uid"] = "00000000-0000-0000-0000-000000000000".into();
@@ -83,16 +65,14 @@ pub fn render(bundle: &Bundle, request: &Request) -> Result<Vec<Object>, String>
         .into_iter()
         .map(|object| release.owner.own(object.key, object.value))
         .collect();
-    csv.value["metadata"]["annotations"][names::INVENTORY] =
-        inventory::annotation(crds.iter().chain(&bundled).map(|object| &object.key));
     let namespaces = request.namespaces().map(|name| Object::at(Kind::NAMESPACE.named(name), json!({})));
     let rbac = permissions::render(&release.csv, &release.owner, &release.membership.targets);
     Ok(namespaces.chain([group]).chain(crds).chain(bundled).chain(rbac).chain([csv]).chain(release.objects()).collect())
 }
 
-/// `view` holds the cluster's CSVs, groups, namespaces, conditions and managed Deployments; the rest is asked for.
-/// An error lists every reason why nothing may be written.
-pub fn plan(bundle: &Bundle, request: &Request, view: &View, now: Timestamp) -> Result<Installation, Vec<String>> {
+/// `view` holds the cluster's CSVs, groups, namespaces, conditions, managed Deployments and release records; the rest
+/// is asked for.
+pub fn plan(bundle: &Bundle, request: &Request, view: &View, now: Timestamp) -> Result<Installation, Refusal> {
     plan_from(bundle, None, request, view, now)
 }
 
@@ -103,7 +83,7 @@ pub fn plan_listed(
     request: &Request,
     view: &View,
     now: Timestamp,
-) -> Result<Installation, Vec<String>> {
+) -> Result<Installation, Refusal> {
     plan_from(bundle, Some(listed), request, view, now)
 }
 
@@ -125,19 +105,22 @@ fn plan_from(
     request: &Request,
     view: &View,
     now: Timestamp,
-) -> Result<Installation, Vec<String>> {
+) -> Result<Installation, Refusal> {
     let mut csv = objects::csv(bundle, listing, &request.namespace);
-    let relatives = placement::relatives(&csv, view);
+    let relatives = placement::relatives(&csv, listing.map(|listing| &*listing.package).or(bundle.package()), view);
     let leaving = listing.map(|listing| listing.leaving.clone()).unwrap_or_default();
     let mut installer = Installer {
         view,
         relatives,
         leaving,
         is_second_pass: listing.is_some() && view.get(&csv.key).is_some(),
+        account: listing.and_then(|_| group::scoped_user(&request.namespace, view)),
+        has_record: !request.without_record && view.is_open(names::SYSTEM_NAMESPACE),
         steps: Vec::new(),
         notes: Vec::new(),
         refusals: Vec::new(),
-        undo: Vec::new(),
+        findings: Vec::new(),
+        backups: Vec::new(),
     };
     installer.refusals.extend(placement::objection(&csv, &installer.relatives, request));
     if !request.ignore_dependencies {
@@ -165,32 +148,45 @@ fn plan_from(
     let release = installer.place(&csv, request, now).and_then(|membership| release(&csv, owner, membership));
     let release = match release {
         Ok(release) => release,
-        Err(why) => return Err([installer.refusals, vec![why]].concat()),
+        Err(why) => return Err(Refusal { reasons: [installer.refusals, vec![why]].concat(), findings: Vec::new() }),
     };
 
     let is_upgrade = !older.is_empty();
-    let (mut listed, schema_changes) = installer.crds(bundle, &release, is_upgrade);
-    for wanted in objects::bundled(bundle, &release, listing.map_or(&[], |listing| &listing.pull_secrets)) {
-        listed.extend(installer.bundled(wanted, &release, is_upgrade));
+    let mut listed = installer.crds(bundle, &csv, &release, is_upgrade);
+    // The record comes before what overwrites values, so that no finding is lost with a kill.
+    let place_of_record = installer.steps.len();
+    let shipped = objects::bundled(bundle, &release, listing.map_or(&[], |listing| &listing.pull_secrets));
+    listed.extend(shipped.iter().filter_map(|object| installer.bundled(object, &release, is_upgrade)));
+    if is_upgrade {
+        installer.find_left_behind(&listed);
     }
-    for wanted in permissions::render(&release.csv, &release.owner, &release.membership.targets) {
-        installer.grant(wanted, request);
-    }
+    let grants = permissions::grants(&release.csv, &csv.key);
+    grants.iter().for_each(|grant| installer.grant(grant, &release, request));
     // A CSV can wait for the old operator's consent, but a change to what that one uses cannot.
     if let Some(held) = older
         .iter()
         .find_map(|older| held_back_by(older, view))
-        .filter(|_| live.is_none() && !installer.undo.is_empty())
+        .filter(|_| live.is_none() && !installer.backups.is_empty())
     {
         installer.refusals.push(held.message);
     }
 
-    let annotations = &mut csv.value["metadata"]["annotations"];
-    annotations[names::INVENTORY] = inventory::annotation(&listed);
-    if !installer.undo.is_empty() {
-        annotations[names::ROLLBACK] = json!(installer.undo).to_string().into();
-    } else if let Some(earlier) = live.as_ref().and_then(|live| live.annotation(names::ROLLBACK)) {
-        annotations[names::ROLLBACK] = earlier.into();
+    let record = Record {
+        package: package::of(&csv),
+        version: release.csv.spec.version.clone(),
+        source: request.source.clone(),
+        grants,
+        config: listing.map(|listing| listing.config.clone()).unwrap_or_default(),
+        ..Record::default()
+    };
+    let record = installer.complete(record, &Contents { bundle, csv: &csv, shipped: &shipped, listed: &listed }, now);
+    if !installer.has_record {
+        csv.value["metadata"]["annotations"].extend(&record.annotations());
+    } else if let Some(write) = record.write(&csv.key, view)
+        && let Action::Create(body) | Action::Replace(body) = &write.action
+    {
+        let after = Object::at(write.key.clone(), body.clone());
+        installer.steps.insert(place_of_record, Step { write, before: None, after });
     }
     // The controller runs InstallPlans, so a first CSV can be born as it would leave it.
     let enrolment = match &live {
@@ -198,13 +194,13 @@ fn plan_from(
         Some(live) => live.has_finalizer(names::FINALIZER).then(|| live["metadata"]["annotations"].clone()),
     };
     installer.apply(enrolled(drift::stamp(csv), enrolment), live);
-    let Installer { steps, notes, refusals, .. } = installer;
-    let replaces = older.last().map(|older| older.key.clone());
-    if refusals.is_empty() {
-        Ok(Installation { release, replaces, steps, schema_changes, notes })
-    } else {
-        Err(refusals)
+    let Installer { steps, notes, refusals, findings, .. } = installer;
+    let (findings, obstacles): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| request.accepts(finding));
+    if !refusals.is_empty() || !obstacles.is_empty() {
+        return Err(Refusal { reasons: refusals, findings: obstacles });
     }
+    let replaces = older.last().map(|older| older.key.clone());
+    Ok(Installation { release, replaces, steps, findings, recorded_findings: record.findings, notes })
 }
 
 /// With marline's finalizer, and those of `annotations` that name its group. An apply without them would take back what
@@ -221,10 +217,4 @@ fn release(csv: &Object, owner: Owner, membership: Membership) -> Result<Release
     let typed = serde::Deserialize::deserialize(&csv.value)
         .map_err(|error: serde_json::Error| format!("{}: {error}", csv.key))?;
     Ok(Release { csv: typed, owner, membership, config: Default::default() })
-}
-
-impl Request {
-    fn namespaces(&self) -> impl Iterator<Item = &String> {
-        [&self.namespace].into_iter().chain(self.targets.iter().filter(|target| **target != self.namespace))
-    }
 }

@@ -3,33 +3,11 @@
 use std::collections::BTreeSet;
 
 use bundle_schema::{Bundle, Constraint, Dependency, Range, parse_version};
-use serde_json::Value;
 
 use crate::csv::requirements::serves;
 use crate::json::Json;
 use crate::model::{Kind, Object, View};
-use crate::names;
-
-/// The values of a CSV's properties of one type.
-pub fn properties(csv: &Object, type_: &str) -> Vec<Value> {
-    let all: Value = csv.json_annotation(names::PROPERTIES);
-    all["properties"]
-        .items()
-        .iter()
-        .filter(|property| property["type"] == type_)
-        .map(|property| property["value"].clone())
-        .collect()
-}
-
-/// The package that a CSV's properties name.
-pub fn stated_package(csv: &Object) -> Option<String> {
-    properties(csv, "olm.package").first().map(|package| package["packageName"].text().to_owned())
-}
-
-/// The stated package or, without one, the one that the CSV's name starts with.
-pub fn package_of(csv: &Object) -> String {
-    stated_package(csv).unwrap_or_else(|| csv.name().split('.').next().unwrap_or_default().to_owned())
-}
+use crate::package::{self, properties};
 
 /// A sentence for each dependency that is not installed.
 pub fn unmet_dependencies(bundle: &Bundle, view: &View) -> Vec<String> {
@@ -65,7 +43,7 @@ pub fn unserved_kinds(bundle: &Bundle, coming_crds: Option<&BTreeSet<String>>, v
         bundle.crds().any(|crd| crd.name() == name) || coming_crds.is_some_and(|coming| coming.contains(&name))
     };
     let is_served = |kind: Kind| serves(kind.group(), kind.version(), kind.name, view);
-    kinds.retain(|(kind, _)| !super::inventory::is_watched(*kind) && !is_bundled(*kind) && !is_served(*kind));
+    kinds.retain(|(kind, _)| !kind.is_watched() && !is_bundled(*kind) && !is_served(*kind));
     let sentence = |(kind, manifest): (Kind, &bundle_schema::Manifest)| {
         format!(
             "{} is a {}, and the cluster does not serve that in {}; install its CRD first",
@@ -80,7 +58,7 @@ pub fn unserved_kinds(bundle: &Bundle, coming_crds: Option<&BTreeSet<String>>, v
 fn has_package(name: &str, range: &Range, view: &View) -> bool {
     let is_in_range =
         |csv: &Object| parse_version(csv["spec"]["version"].text()).is_ok_and(|version| range.contains(&version));
-    view.all(Kind::CSV).iter().any(|csv| package_of(csv) == name && is_in_range(csv))
+    view.all(Kind::CSV).iter().any(|csv| package::of(csv) == name && is_in_range(csv))
 }
 
 /// CEL and `not` choose among a catalog's bundles, so without one they rule nothing out.

@@ -7,7 +7,7 @@ use super::Listed;
 use crate::json::{self, Json};
 use crate::model::{Kind, Object};
 use crate::render::{Release, permissions};
-use crate::{drift, names, secret};
+use crate::{drift, names, package, secret};
 
 /// A manifest without what belongs to the cluster that it was exported from.
 pub(super) fn content(manifest: &Manifest) -> Value {
@@ -53,10 +53,16 @@ pub fn csv(bundle: &Bundle, listed: Option<&Listed>, namespace: &str) -> Object 
     Object::at(Kind::CSV.key(namespace, &name), body)
 }
 
-/// A lone CSV names no package, but by convention its name starts with it.
+/// The digest of each of a bundle's manifests, and of its CSV.
+pub fn digests(bundle: &Bundle) -> Value {
+    let manifests = bundle.manifests.iter().map(|manifest| names::digest(&manifest.value));
+    manifests.chain([names::digest(&json!(bundle.csv))]).collect()
+}
+
+/// A lone CSV names no package, but by convention its name is that and the version.
 pub fn package(bundle: &Bundle) -> &str {
     let name = bundle.csv.metadata.name.as_deref().unwrap_or_default();
-    bundle.package().unwrap_or_else(|| name.split('.').next().unwrap_or(name))
+    bundle.package().unwrap_or_else(|| package::without_version(name, &bundle.csv.spec.version))
 }
 
 /// Written out by hand to keep OLM's order of keys: the text reaches the pod template.
@@ -131,16 +137,7 @@ pub fn bundled(bundle: &Bundle, release: &Release, pull_secrets: &[String]) -> V
 /// The old pods need a role's old rules until they are gone. The controller then takes them out.
 pub fn keep_old_rules(wanted: &mut Object, live: &Object, release: &Release) {
     let Some(own) = wanted["rules"].as_array() else { return };
-    // The server's spelling of a rule has no empty lists.
-    let spelled = |rule: &Value| {
-        Value::Object(
-            rule.entries()
-                .filter(|(_, list)| !list.is_zero())
-                .map(|(field, list)| (field.to_owned(), list.clone()))
-                .collect(),
-        )
-    };
-    let own: Vec<Value> = own.iter().map(spelled).collect();
+    let own: Vec<Value> = own.iter().map(permissions::as_stored).collect();
     let old: Vec<_> = live["rules"].items().iter().filter(|rule| !own.contains(rule)).cloned().collect();
     if !old.is_empty() {
         wanted.value["metadata"]["annotations"][names::FINAL_FORM] =

@@ -7,12 +7,12 @@ use bundle_schema::api::InstallMode;
 use bundle_schema::parse_version;
 use serde_json::json;
 
-use super::{Request, needs};
-use crate::Lineage;
+use super::Request;
 use crate::group::Targets;
 use crate::json::Json;
 use crate::model::{Kind, Object, View};
 use crate::names;
+use crate::{Lineage, package};
 
 /// A group for a namespace that has none: with the targets asked for, else global, else its own namespace.
 pub fn new_group(csv: &Object, request: &Request) -> Result<(Object, Targets), String> {
@@ -38,14 +38,15 @@ pub fn new_group(csv: &Object, request: &Request) -> Result<(Object, Targets), S
     Ok((Object::at(Kind::OPERATOR_GROUP.key(namespace, namespace), body), targets))
 }
 
-/// The CSVs of the same operator in the namespace, oldest first.
-pub fn relatives<'a>(csv: &Object, view: &View<'a>) -> Vec<&'a Object> {
+/// The CSVs of the same operator in the namespace, oldest first. `stated` is the package, if the bundle or its catalog
+/// names one.
+pub fn relatives<'a>(csv: &Object, stated: Option<&str>, view: &View<'a>) -> Vec<&'a Object> {
     let spec = &csv["spec"];
     let is_related = |other: &&Object| {
         other.key == csv.key
             || spec["replaces"] == other.name()
             || spec["skips"].texts().any(|skipped| skipped == other.name())
-            || needs::package_of(other) == needs::package_of(csv)
+            || package::is_same_operator(csv, stated, other)
     };
     let relative = view.within(Kind::CSV, csv.namespace()).into_iter().find(is_related);
     relative.map(|relative| Lineage::of(relative, view).members).unwrap_or_default()

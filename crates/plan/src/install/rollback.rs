@@ -1,53 +1,43 @@
 //! What an upgrade overwrote, kept until it has succeeded.
 //!
-//! Each object is kept, compressed, in a Secret of its own. The new CSV lists them with their digests, so that
-//! writing those Secrets is no way to write a CRD or a role.
+//! Each object is kept, compressed, in a Secret of its own, which the new release's record lists with its digest.
 
 use std::io::{Read, Write as _};
 
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use marline_compat::{Change, Conversion, Finding, Reason};
 use serde_json::{Value, json};
 
-use super::{crd, inventory};
+use super::{crd, values};
 use crate::json::{self, Json};
 use crate::model::{Action, Key, Kind, Object, Question, View, Write};
-use crate::{Lineage, drift, names, secret};
+use crate::record::{self, Backup, Record};
+use crate::{Lineage, drift, group, names, secret};
 
 const DATA_KEY: &str = "object.json.gz";
 /// Well above what etcd stores in one object.
 const MAX_BYTES: u64 = 8 << 20;
 
-pub(super) fn record_key(csv: &Key, object: &Key) -> Key {
-    let hash = names::hash(format!("{}/{}", csv.name, inventory::entry(object)).as_bytes()).to_lowercase();
-    Kind::SECRET.key(&csv.namespace, &format!("marline-rollback-{:.16}", &hash[1..]))
+/// The Secret that holds a backup.
+pub fn secret_key(csv: &Key, backup: &Backup) -> Key {
+    let (namespace, hashed) = match backup.beside_record {
+        true => (names::SYSTEM_NAMESPACE, format!("{}/{}/{}", csv.namespace, csv.name, backup.object)),
+        false => (&*csv.namespace, format!("{}/{}", csv.name, backup.object)),
+    };
+    let hash = names::hash(hashed.as_bytes()).to_lowercase();
+    Kind::SECRET.key(namespace, &format!("{}{:.16}", names::BACKUP_PREFIX, &hash[1..]))
 }
 
-/// The body of the Secret that keeps `before`.
-pub(super) fn record(before: &Object) -> Value {
+/// The `data` of the Secret that keeps `before`.
+pub(super) fn pack(before: &Object) -> Value {
     let mut kept = before.value.clone();
     kept.remove("status");
     kept["metadata"].keep(&["name", "namespace", "labels", "annotations"]);
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     let compressed = encoder.write_all(kept.to_string().as_bytes()).and_then(|()| encoder.finish());
-    json!({ "data": { DATA_KEY: secret::encode(&compressed.expect("writing to memory does not fail")) } })
-}
-
-/// An item of the CSV's list. `intent` is what the upgrade wrote, and so tells whether it is still there to undo.
-pub(super) fn entry(object: &Key, intent: &str, record: &Value) -> Value {
-    json!({ "object": inventory::entry(object), "intent": intent, "digest": names::digest(&record["data"]) })
-}
-
-fn entries(csv: &Object) -> Vec<(Key, Value)> {
-    let listed: Value = csv.json_annotation(names::ROLLBACK);
-    let parse = |entry: &Value| Some((inventory::parse(entry["object"].text(), csv.namespace())?, entry.clone()));
-    listed.items().iter().filter_map(parse).collect()
-}
-
-/// The Secrets that a CSV's upgrade made.
-pub fn records(csv: &Object) -> Vec<Key> {
-    entries(csv).iter().map(|(object, _)| record_key(&csv.key, object)).collect()
+    json!({ DATA_KEY: secret::encode(&compressed.expect("writing to memory does not fail")) })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,48 +48,78 @@ pub enum Restorer {
     Caller,
 }
 
-/// The writes that undo what `csv`'s installer changed.
-pub fn restores(csv: &Object, view: &View, restorer: Restorer) -> Vec<Write> {
-    let lineage = Lineage::of(csv, view);
-    let restore = |(key, entry): (Key, Value)| {
-        let live = view.whole(&key)?;
-        // The list is the CSV's word, so the object itself must say whose it is.
-        let is_ours = if key.kind == Kind::CRD { crd::is_installed_with(&live, &csv.key) } else { lineage.owns(&live) };
-        if !is_ours || live.annotation(names::INTENT) != entry["intent"].as_str() {
-            return None;
-        }
-        let record = view.ask(Question::Whole(record_key(&csv.key, &key)));
-        let before = unpack(record).filter(|_| entry["digest"] == names::digest(&record["data"]))?;
-        let only_narrows = before["aggregationRule"] == live["aggregationRule"]
-            && before["rules"].items().iter().all(|rule| live["rules"].items().contains(rule));
-        // Objects stored in a version that the old CRD lacks could not be read through it.
-        let keeps_objects = live["status"]["storedVersions"]
-            .texts()
-            .all(|stored| !before["spec"]["versions"].find("name", stored).is_null());
-        if !keeps_objects || restorer == Restorer::Controller && !only_narrows {
-            return None;
-        }
-        let before = restored(before, &live);
-        Some(if drift::needs_new_binding(&before, &live) {
-            Write::remake(&live, before)
-        } else {
-            Write::to(&live, Action::Replace(before))
-        })
-    };
-    let is_in_reach = |kind: Kind| {
-        inventory::is_watched(kind)
-            && !matches!(kind, Kind::ROLE_BINDING | Kind::CLUSTER_ROLE_BINDING | Kind::SERVICE_ACCOUNT)
-    };
-    entries(csv)
-        .into_iter()
-        .filter(|(key, _)| restorer == Restorer::Caller || is_in_reach(key.kind))
-        .filter_map(restore)
-        .collect()
+#[derive(Default)]
+pub struct Restores {
+    pub writes: Vec<Write>,
+    /// Why a CRD stays as the upgrade left it.
+    pub findings: Vec<Finding>,
 }
 
-fn unpack(record: &Value) -> Option<Value> {
+/// What undoes the changes of `csv`'s installer.
+pub fn restores(csv: &Object, view: &View, restorer: Restorer) -> Restores {
+    let is_in_reach = |kind: Kind| {
+        restorer == Restorer::Caller
+            || kind.is_watched()
+                && !matches!(kind, Kind::ROLE_BINDING | Kind::CLUSTER_ROLE_BINDING | Kind::SERVICE_ACCOUNT)
+    };
+    let account = group::scoped_user(csv.namespace(), view).filter(|_| restorer == Restorer::Controller);
+    let mut restores = Restores::default();
+    for backup in Record::of(csv, view).backups {
+        let key = record::parse(&backup.object, csv.namespace()).filter(|key| is_in_reach(key.kind));
+        let Some((live, before)) = key.and_then(|key| undoable(csv, &key, &backup, view)) else { continue };
+        let only_narrows = before["aggregationRule"] == live["aggregationRule"]
+            && before["rules"].items().iter().all(|rule| live["rules"].items().contains(rule));
+        if restorer == Restorer::Controller && !only_narrows {
+            continue;
+        }
+        match objection(&before, &live, account.as_deref(), view) {
+            Some(finding) => restores.findings.push(finding),
+            None if drift::needs_new_binding(&before, &live) => {
+                restores.writes.push(Write::remake(&live, before.value))
+            }
+            None => restores.writes.push(Write::to(&live, Action::Replace(before.value))),
+        }
+    }
+    restores
+}
+
+/// The live object and what it would be restored to, if it is still as the upgrade left it.
+fn undoable(csv: &Object, key: &Key, backup: &Backup, view: &View) -> Option<(Object, Object)> {
+    let live = view.whole(key)?;
+    // The list may be a CSV's word, so the object itself must say whose it is.
+    let is_ours = if key.kind == Kind::CRD {
+        crd::is_installed_with(&live, &csv.key)
+    } else {
+        Lineage::of(csv, view).owns(&live)
+    };
+    if !is_ours || live.annotation(names::INTENT) != Some(&backup.intent) {
+        return None;
+    }
+    let secret = view.ask(Question::Whole(secret_key(&csv.key, backup)));
+    let mut before = unpack(secret).filter(|_| backup.digest == names::digest(&secret["data"]))?;
+    values::keep_in_rollback(&mut before, view.ask(Question::Whole(key.clone())));
+    let before = Object::at(key.clone(), restored(before, &live));
+    Some((live, before))
+}
+
+/// Going back is a change like any other: objects may use a version or a field that only the newer CRD has.
+fn objection(before: &Object, live: &Object, account: Option<&str>, view: &View) -> Option<Finding> {
+    let spec = (live.key.kind == Kind::CRD).then_some(&before["spec"])?;
+    let conversion = if spec["conversion"]["strategy"] == "Webhook" { Conversion::Webhook } else { Conversion::None };
+    let change = Change { live, spec: Some(spec), conversion, release: Default::default(), others: Vec::new() };
+    let harm = crd::judge(&change, before, account, view).into_iter().next()?;
+    let cause = format!("stays as the upgrade left it, since once restored it {}", harm.cause);
+    Some(Finding {
+        reason: Reason::NotApplied,
+        cause,
+        fix: "check that the older release works with it".into(),
+        ..harm
+    })
+}
+
+fn unpack(secret: &Value) -> Option<Value> {
     let mut text = Vec::new();
-    GzDecoder::new(&secret::decode(&record["data"][DATA_KEY])[..]).take(MAX_BYTES).read_to_end(&mut text).ok()?;
+    GzDecoder::new(&secret::decode(&secret["data"][DATA_KEY])[..]).take(MAX_BYTES).read_to_end(&mut text).ok()?;
     serde_json::from_slice(&text).ok().filter(|object: &Value| object["metadata"].is_object())
 }
 

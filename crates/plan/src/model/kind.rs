@@ -20,6 +20,10 @@ const OLM_V1: &str = "operators.coreos.com/v1";
 const OLM_V1ALPHA1: &str = "operators.coreos.com/v1alpha1";
 
 impl Kind {
+    pub const ADMISSION_POLICY: Self =
+        Self::cluster_wide("ValidatingAdmissionPolicy", ADMISSION, "validatingadmissionpolicies");
+    pub const ADMISSION_POLICY_BINDING: Self =
+        Self::cluster_wide("ValidatingAdmissionPolicyBinding", ADMISSION, "validatingadmissionpolicybindings");
     pub const API_SERVICE: Self = Self::cluster_wide("APIService", "apiregistration.k8s.io/v1", "apiservices");
     pub const CATALOG_SOURCE: Self = Self::namespaced("CatalogSource", OLM_V1ALPHA1, "catalogsources");
     pub const CLUSTER_ROLE: Self = Self::cluster_wide("ClusterRole", RBAC, "clusterroles");
@@ -42,6 +46,8 @@ impl Kind {
         Self::namespaced("OperatorCondition", "operators.coreos.com/v2", "operatorconditions");
     pub const OPERATOR_GROUP: Self = Self::namespaced("OperatorGroup", OLM_V1, "operatorgroups");
     pub const POD: Self = Self::namespaced("Pod", "v1", "pods");
+    /// A Secret that holds a release record. It has a kind of its own here, since its content is cached.
+    pub const RECORD: Self = Self { name: "release record", ..Self::SECRET };
     pub const REPLICA_SET: Self = Self::namespaced("ReplicaSet", "apps/v1", "replicasets");
     pub const ROLE: Self = Self::namespaced("Role", RBAC, "roles");
     pub const ROLE_BINDING: Self = Self::namespaced("RoleBinding", RBAC, "rolebindings");
@@ -77,6 +83,11 @@ impl Kind {
         self == Self::SERVICE_ACCOUNT || Self::RBAC.contains(&self)
     }
 
+    /// Whether the controller's caches hold objects of this bundled kind.
+    pub fn is_watched(self) -> bool {
+        matches!(self, Self::CONFIG_MAP | Self::CRD | Self::SECRET | Self::SERVICE) || self.is_access()
+    }
+
     pub fn group(self) -> &'static str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
@@ -87,7 +98,11 @@ impl Kind {
 
     /// The value of an object's `kind` field.
     pub fn on_the_wire(self) -> &'static str {
-        if self == Self::COPIED_CSV { kinds::CSV } else { self.name }
+        match self {
+            Self::COPIED_CSV => kinds::CSV,
+            Self::RECORD => Self::SECRET.name,
+            _ => self.name,
+        }
     }
 
     /// The namespace is ignored for a cluster-wide kind.

@@ -12,6 +12,6 @@ mod write;
 pub use kind::{Key, Kind};
 pub use object::{Managers, Object};
 pub use tags::Tag;
-pub use view::{Answers, Interest, Question, View};
+pub use view::{Answers, Inspection, Interest, Question, View};
 pub use world::World;
 pub use write::{Action, Plan, Version, Write};

@@ -12,6 +12,8 @@ pub enum Tag {
     OwnedFrom(String),
     /// A binding with a service account of this namespace among its subjects, or an OperatorGroup that lists it.
     Binds(String),
+    /// A binding to the ClusterRole with this name.
+    BindsClusterRole(String),
     /// A CRD of this API group, or a CSV that owns an API in it.
     ApiGroup(String),
     /// A CRD or a webhook configuration that calls a Service of this namespace.
@@ -55,6 +57,9 @@ impl Tag {
             Kind::ROLE_BINDING | Kind::CLUSTER_ROLE_BINDING => {
                 let accounts = object["subjects"].items().iter().filter_map(|subject| object.bound_account(subject));
                 tags.extend(accounts.map(|(namespace, _)| Self::Binds(namespace.into())));
+                if object["roleRef"]["kind"] == Kind::CLUSTER_ROLE.name {
+                    tags.push(Self::BindsClusterRole(object["roleRef"]["name"].text().into()));
+                }
             }
             Kind::OPERATOR_GROUP => {
                 let targets = &spec["targetNamespaces"];

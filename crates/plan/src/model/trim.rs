@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Key, Kind};
 use crate::json::Json;
-use crate::{limits, names};
+use crate::{limits, names, record};
 
 pub fn trim(key: &Key, object: &mut Value) {
     // A CSV's annotations reach its pod templates, this one included.
@@ -18,6 +18,7 @@ pub fn trim(key: &Key, object: &mut Value) {
         Kind::CSV => csv(object),
         Kind::CRD => each(object, "/spec/versions", |version| version.keep(&["name", "served", "storage"])),
         Kind::POD => pod(object),
+        Kind::RECORD => record::unpack(object),
         Kind::SECRET if names::service_of_secret(&key.name).is_some() => {}
         Kind::INSTALL_PLAN => each(object, "/status/plan", |step| {
             let kind = step["resource"]["kind"].text();

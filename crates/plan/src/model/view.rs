@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use marline_compat::SchemaChange;
 use marline_pki::Store;
 use serde_json::Value;
 
@@ -42,6 +43,18 @@ pub enum Question {
     Confirm(Key),
     /// Read the pods of this namespace into the world, past the cache.
     ConfirmPods(String),
+    /// What a new schema does to a CRD's objects, as a [`marline_compat::Impact`].
+    Impact(Box<Inspection>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Inspection {
+    pub schema: SchemaChange,
+    pub crd: Key,
+    /// The whole new CRD as JSON text. marline runs a schema's rules only once the API server has passed their cost.
+    pub replacement: String,
+    /// The user that the change is made as, in place of marline. The answer names only what that user may list.
+    pub account: Option<String>,
 }
 
 impl Question {

@@ -5,8 +5,9 @@ use std::fmt;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{Key, Object};
+use super::{Key, Kind, Object};
 use crate::json::Json;
+use crate::names::{BACKUP_PREFIX, SYSTEM_NAMESPACE};
 use crate::status::Report;
 
 /// What to do next for one subject.
@@ -102,7 +103,7 @@ pub struct Write {
     /// Made while this write keeps being refused, so that a rotation does not wait for it.
     pub meanwhile: Option<Box<Write>>,
     /// Created once the write has succeeded.
-    pub event: Option<Object>,
+    pub events: Vec<Object>,
 }
 
 impl Write {
@@ -118,7 +119,7 @@ impl Write {
             then: None,
             rehearse: Vec::new(),
             meanwhile: None,
-            event: None,
+            events: Vec::new(),
         }
     }
 
@@ -157,9 +158,16 @@ impl Write {
         Self { optional: true, ..self }
     }
 
-    /// Makes this write, and all that come with it, another user's.
+    pub fn with_events(self, events: impl IntoIterator<Item = Object>) -> Self {
+        Self { events: events.into_iter().collect(), ..self }
+    }
+
+    /// Makes this write, and all that come with it, another user's. A release record and the backups beside it stay
+    /// marline's to write, since no tenant may.
     pub fn make_as(&mut self, account: Option<&str>) {
-        self.account = account.map(String::from);
+        let Key { kind, namespace, name } = &self.key;
+        let is_backup = *kind == Kind::SECRET && namespace == SYSTEM_NAMESPACE && name.starts_with(BACKUP_PREFIX);
+        self.account = account.filter(|_| *kind != Kind::RECORD && !is_backup).map(String::from);
         self.rehearse.iter_mut().chain(self.meanwhile.as_deref_mut()).for_each(|write| write.make_as(account));
     }
 

@@ -91,7 +91,7 @@ impl<'a> Backend<'a> {
         }
         let theirs = body["spec"].take();
         let mut spec = if theirs.is_object() { theirs.clone() } else { json!({}) };
-        spec["selector"] = if self.selects_only_us(&theirs["selector"]) {
+        spec["selector"] = if self.is_selected_alone_by(&theirs["selector"]) {
             theirs["selector"].clone()
         } else {
             self.deployment.spec["selector"]["matchLabels"].clone()
@@ -130,8 +130,8 @@ impl<'a> Backend<'a> {
         self.ports.keys().any(|number| port["port"] == *number)
     }
 
-    /// A pod of another Deployment has no certificate for this Service.
-    fn selects_only_us(&self, selector: &Value) -> bool {
+    /// Whether a selector finds this Deployment's pods and no other's, which have no certificate for the Service.
+    pub(crate) fn is_selected_alone_by(&self, selector: &Value) -> bool {
         let selects =
             |deployment: &StrategyDeploymentSpec| deployment.spec["template"]["metadata"]["labels"].includes(selector);
         !selector.is_zero()

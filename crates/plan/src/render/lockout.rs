@@ -144,6 +144,8 @@ fn written_for(release: &Release) -> Vec<Vital> {
     keys.extend(spec.apiservicedefinitions.owned.iter().map(super::apis::api_service_key));
 
     let mut vitals: Vec<Vital> = keys.iter().map(by_marline).collect();
+    // The release record and its backups, without which no upgrade could mend the operator.
+    vitals.push(Vital { which: None, ..by_marline(&Kind::SECRET.key(SYSTEM_NAMESPACE, "")) });
     let events = Kind::EVENT.key(namespace, "");
     vitals.push(Vital { which: None, operations: &["CREATE"], ..by_marline(&events) });
     if release.membership.targets != Targets::All {

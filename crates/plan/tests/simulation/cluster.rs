@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_compat::storage_version;
 use marline_pki::store::CERTIFICATE;
-use marline_plan::install::crd::storage_version;
 use marline_plan::json::{self, Json};
 use marline_plan::model::{Action, Key, Kind, Object, Question, Version};
 use marline_plan::names;
@@ -69,7 +69,9 @@ impl Cluster {
             set_back: SignedDuration::ZERO,
             changed: BTreeSet::new(),
         };
-        cluster.put(Object::at(Kind::NAMESPACE.named("default"), json!({})));
+        for namespace in ["default", names::SYSTEM_NAMESPACE] {
+            cluster.put(Object::at(Kind::NAMESPACE.named(namespace), json!({})));
+        }
         for key in users_objects() {
             // The second label lets marline's watches see it.
             let labels = json!({ USERS_LABEL: "true", names::MANAGED: "true" });
@@ -124,6 +126,8 @@ impl Cluster {
             Question::List(kind, namespace) => {
                 self.all(*kind).filter(|live| live.namespace() == namespace).map(|live| live.value.clone()).collect()
             }
+            // The model has no schemas.
+            Question::Impact(_) => json!(marline_compat::Impact::default()),
             // What these read goes into the cache.
             Question::Confirm(_) | Question::ConfirmPods(_) => Value::Null,
         }

@@ -20,7 +20,7 @@ pub struct Excuses {
     pub services: Vec<(Key, Option<Value>)>,
     /// A Deployment was deleted, so there may be no ready pod.
     pub pods: bool,
-    /// A role or binding that only an installer may make was deleted.
+    /// A role or binding that grants a CSV's `permissions` was damaged.
     pub rights: bool,
     /// A certificate may be out of date: the clock has jumped, or marline has warned of a rollout that cannot end.
     pub expiry: bool,

@@ -20,7 +20,7 @@ pub enum Outcome {
     Stalled { serving: String, failed: String },
     /// The operator is gone, and its users' objects stay readable.
     Uninstalled,
-    /// The very same objects are there as before, pods included.
+    /// The very same objects are there as before, pods included. Only marline's namespace gains some.
     Adopted { csv: String, uids: BTreeSet<String> },
 }
 
@@ -78,6 +78,7 @@ impl Outcome {
                 check_alone_and_succeeded(csv, cluster)?;
                 let changed = before ^ &uids(cluster);
                 ensure!(changed.is_empty(), "objects came or went: {changed:#?}");
+                ensure!(cluster.all(Kind::RECORD).count() == 1, "{csv} should have one release record");
             }
         }
         promises.check(cluster)
@@ -110,7 +111,8 @@ fn check_uninstalled(cluster: &Cluster) -> Checked {
 }
 
 fn uids(cluster: &Cluster) -> BTreeSet<String> {
-    cluster.objects().map(|object| format!("{} ({})", object.key, object.uid())).collect()
+    let objects = cluster.objects().filter(|object| object.key.namespace != names::SYSTEM_NAMESPACE);
+    objects.map(|object| format!("{} ({})", object.key, object.uid())).collect()
 }
 
 /// Each object, without what depends on how it came about. Pods show in their Deployment's status.
@@ -145,6 +147,11 @@ fn outline(object: &Object) -> Value {
                 json!(["replicas", "updatedReplicas", "readyReplicas"].map(|count| &object["status"][count]));
         }
         Kind::SECRET => outline["data"] = object["data"].entries().map(|(key, _)| key).collect(),
+        Kind::RECORD => {
+            let content = marline_plan::secret::decode(&object["data"]["release.json"]);
+            outline["data"] = serde_json::from_slice(&content).unwrap();
+            outline["data"].keep(&["package", "version", "adopted", "grants", "objects", "access", "config"]);
+        }
         Kind::CRD => count_authorities(&mut outline["spec"]["conversion"]["webhook"]),
         Kind::MUTATING | Kind::VALIDATING => outline["webhooks"].list().iter_mut().for_each(count_authorities),
         _ => {}

@@ -21,8 +21,8 @@ pub const YEAR: SignedDuration = SignedDuration::from_hours(365 * 24);
 pub const PATIENCE: SignedDuration = SignedDuration::from_mins(30);
 /// More than any one run needs, so marline is going round in circles.
 const MAX_EVENTS: usize = 1000;
-const LISTED_BY_COMMANDS: [Kind; 5] =
-    [Kind::CSV, Kind::DEPLOYMENT, Kind::NAMESPACE, Kind::OPERATOR_CONDITION, Kind::OPERATOR_GROUP];
+const LISTED_BY_COMMANDS: [Kind; 6] =
+    [Kind::CSV, Kind::DEPLOYMENT, Kind::NAMESPACE, Kind::OPERATOR_CONDITION, Kind::OPERATOR_GROUP, Kind::RECORD];
 
 /// All that outlives a crash.
 #[derive(Clone)]
@@ -97,8 +97,8 @@ impl Simulation {
         for pass in 0..3 {
             let steps = match self.consult(|view| install::plan(bundle, &request, view, self.cluster.now)) {
                 Ok(installation) => installation.steps,
-                Err(refusals) if pass == 0 => return Ok(Some(refusals.join("; "))),
-                Err(refusals) => return Err(format!("the install is refused half way: {}", refusals.join("; "))),
+                Err(refusal) if pass == 0 => return Ok(Some(refusal.lines().join("; "))),
+                Err(refusal) => return Err(format!("the install is refused half way: {}", refusal.lines().join("; "))),
             };
             if steps.is_empty() {
                 return Ok(None);
@@ -114,7 +114,7 @@ impl Simulation {
     /// `marline rollback`, from the CSV with this name.
     pub fn roll_back(&mut self, from: &str) -> Checked {
         let csv = self.cluster.get(&Kind::CSV.key(NAMESPACE, from)).unwrap().clone();
-        let mut restores = self.consult(|view| rollback::restores(&csv, view, rollback::Restorer::Caller));
+        let mut restores = self.consult(|view| rollback::restores(&csv, view, rollback::Restorer::Caller)).writes;
         restores.retain(|write| write.key.kind != Kind::CRD);
         restores.iter().chain([&Write::to(&csv, Action::Delete)]).try_for_each(|write| self.command(write))
     }

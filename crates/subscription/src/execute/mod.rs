@@ -2,23 +2,30 @@
 
 mod parts;
 mod preview;
+mod report;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use marline_plan::install::{self, Installation, Request};
-use marline_plan::json::{self, Json};
-use marline_plan::model::{Action, Key, Kind, Object, Question, View, Write};
+use marline_compat::Reason;
+use marline_plan::install::{self, Installation, Losses, Request};
+use marline_plan::json::Json;
+use marline_plan::model::{Key, Kind, Object, Question, View, Write};
+use marline_plan::record::Source;
 use marline_plan::{group, held_back_by, status};
 use serde_json::{Value, json};
 
 use self::parts::Part;
+use self::report::Progress;
 use crate::install_plan::{
-    COMPLETE, FAILED, INSTALLING, InstallPlan, Item, LOOKUP_FAILED, PREVIEWED, REQUIRES_APPROVAL,
+    COMPLETE, FAILED, GENERATED_BY, HELD, INSTALLING, InstallPlan, Item, LOOKUP_FAILED, REQUIRES_APPROVAL,
 };
-use crate::{Preflight, Refusal, Supplies, Work};
+use crate::{Refusal, Supplies, Work};
 
-/// What refuses an install may go away with no event that marline would see.
-const RECHECK: SignedDuration = SignedDuration::from_secs(10);
-const MAX_MESSAGE: usize = 4096;
+/// What refuses an install may go away with no event that marline would see. Each look may list a CRD's objects, so they
+/// get rarer with time.
+const FIRST_RECHECK: SignedDuration = SignedDuration::from_secs(2);
+const LAST_RECHECK: SignedDuration = SignedDuration::from_secs(30);
+const CHECK_FAILED: &str = "InstallCheckFailed";
+const COMPONENT_FAILED: &str = "InstallComponentFailed";
 
 /// Why a plan does not go on. None is final.
 enum Obstacle {
@@ -27,6 +34,8 @@ enum Obstacle {
     Waiting(String),
     Lookup(String),
     Refused(String),
+    /// The installer will not write this CSV.
+    Judged(String, install::Refusal),
 }
 
 struct Run<'a, 'v> {
@@ -43,7 +52,7 @@ pub fn plan(key: &Key, view: &View, supplies: &Supplies, refusal: Option<&Refusa
     };
     let subscriptions = view.within(Kind::SUBSCRIPTION, &key.namespace);
     let run = Run { view, plan: InstallPlan::of(object, &subscriptions), subscriptions, now };
-    if !run.is_current() || !view.is_open(&key.namespace) || run.plan.has_steps() && !run.plan.is_approved() {
+    if !run.is_current() || !view.is_open(&key.namespace) || run.plan.has_summary() && !run.plan.is_approved() {
         return work;
     }
 
@@ -51,17 +60,34 @@ pub fn plan(key: &Key, view: &View, supplies: &Supplies, refusal: Option<&Refusa
         true => run.install(&parts, refusal, &mut work),
         false => Ok(run.preview(&parts)),
     });
-    let mut changes = match outcome {
-        Ok(changes) => changes,
+    let mut progress = match outcome {
+        Ok(progress) => progress,
         Err(Obstacle::Loading) => return work,
-        Err(Obstacle::Waiting(message)) => run.held_up(INSTALLING, "InstallCheckFailed", &message),
+        Err(Obstacle::Waiting(message)) => run.held_up(INSTALLING, CHECK_FAILED, &message),
         Err(Obstacle::Lookup(message)) => run.held_up(INSTALLING, LOOKUP_FAILED, &message),
-        Err(Obstacle::Refused(message)) => run.held_up(FAILED, "InstallComponentFailed", &message),
+        Err(Obstacle::Refused(message)) => run.held_up(FAILED, COMPONENT_FAILED, &message),
+        Err(Obstacle::Judged(_, judged)) if judged.awaits_approval() => {
+            work.plan.writes.push(run.take_approval_back());
+            let Some(Refusal { message, .. }) = refusal else { return work };
+            let message = format!("{}; {message}", judged.lines().join("; "));
+            Progress { findings: judged.findings, ..run.held_up(INSTALLING, CHECK_FAILED, &message) }
+        }
+        Err(Obstacle::Judged(csv, judged)) => {
+            work.plan.wake(run.next_check());
+            let message = format!("{csv} cannot be installed: {}", judged.lines().join("; "));
+            let may_pass = judged.findings.iter().all(|finding| finding.reason == Reason::ObjectsUnchecked);
+            let (phase, reason) = if judged.reasons.is_empty() && may_pass {
+                (INSTALLING, CHECK_FAILED)
+            } else {
+                (FAILED, COMPONENT_FAILED)
+            };
+            Progress { findings: judged.findings, ..run.held_up(phase, reason, &message) }
+        }
     };
     if !run.plan.is_approved() {
-        changes["phase"] = REQUIRES_APPROVAL.into();
+        progress.changes["phase"] = REQUIRES_APPROVAL.into();
     }
-    work.reports.extend(run.report(&changes));
+    work.reports.extend(run.report(progress));
     work
 }
 
@@ -96,7 +122,7 @@ impl<'a> Run<'a, '_> {
         self.view.get(&Kind::CSV.key(self.namespace(), &item.replaces))
     }
 
-    fn installation(&self, part: &Part) -> Result<Installation, Obstacle> {
+    fn installation(&self, part: &Part, approved_losses: Losses) -> Result<Installation, Obstacle> {
         group::sole(self.namespace(), self.view).map_err(|fault| Obstacle::Waiting(fault.message))?;
         let replaced = self.replaced(part.item);
         let request = Request {
@@ -104,20 +130,28 @@ impl<'a> Run<'a, '_> {
             ignore_dependencies: true,
             // A channel's edges may lead to a lower version, but only from the CSV that they were followed from.
             allow_downgrade: replaced.is_some_and(|csv| csv["status"]["phase"] != "Replacing"),
+            approved_losses,
+            source: Source {
+                catalog: format!("{}/{}", part.item.catalog.namespace, part.item.catalog.name),
+                bundle: part.item.image.clone(),
+                install_plan: self.plan.object.name().into(),
+                approval: self.plan.object["spec"]["approval"].text().into(),
+                ..Source::default()
+            },
             ..Request::default()
         };
-        install::plan_listed(&part.bundle, &part.listed, &request, self.view, self.now).map_err(
-            |reasons| match replaced.and_then(|csv| held_back_by(csv, self.view)) {
-                Some(held) if reasons == [held.message.clone()] => Obstacle::Waiting(held.message),
-                _ => Obstacle::Refused(format!("{} cannot be installed: {}", part.item.csv, reasons.join("; "))),
-            },
-        )
+        install::plan_listed(&part.bundle, &part.listed, &request, self.view, self.now).map_err(|judged| match replaced
+            .and_then(|csv| held_back_by(csv, self.view))
+        {
+            Some(held) if judged.reasons == [held.message.clone()] => Obstacle::Waiting(held.message),
+            _ => Obstacle::Judged(part.item.csv.clone(), judged),
+        })
     }
 
     /// Adds the writes that are left, and returns the status for when they have all been made.
-    fn install(&self, parts: &[Part], refusal: Option<&Refusal>, work: &mut Work) -> Result<Value, Obstacle> {
+    fn install(&self, parts: &[Part], refusal: Option<&Refusal>, work: &mut Work) -> Result<Progress, Obstacle> {
         // A tag can be pushed again. The approval was not for this, so the plan goes, and a new one is made.
-        let shown = self.plan.object.condition(PREVIEWED)["message"].as_str();
+        let shown = self.plan.previewed().next();
         if !self.plan.items.iter().any(|item| self.is_begun(item))
             && shown.is_some_and(|shown| shown != preview::digest(parts))
         {
@@ -131,18 +165,15 @@ impl<'a> Run<'a, '_> {
                 "please make sure the service account exists: the OperatorGroup names {account}"
             )));
         }
-        let installations: Result<Vec<_>, _> = parts.iter().map(|part| self.installation(part)).collect();
-        let installations = installations.inspect_err(|obstacle| {
-            if matches!(obstacle, Obstacle::Refused(_)) {
-                work.plan.wake(self.now + RECHECK);
-            }
-        })?;
+        let approved = Losses::These(self.plan.previewed().map(String::from).collect());
+        let installations: Result<Vec<_>, _> =
+            parts.iter().map(|part| self.installation(part, approved.clone())).collect();
 
-        let (mut steps, mut schema_changes, mut subscriptions) = (Vec::new(), Vec::new(), Vec::new());
-        for (part, installation) in parts.iter().zip(installations) {
+        let (mut steps, mut findings, mut subscriptions) = (Vec::new(), Vec::new(), Vec::new());
+        for (part, installation) in parts.iter().zip(installations?) {
             steps.extend(self.steps(part, &installation, true));
             work.plan.writes.extend(installation.steps.into_iter().map(|step| step.write));
-            schema_changes.extend(installation.schema_changes);
+            findings.extend(installation.recorded_findings);
             subscriptions.extend(
                 part.item
                     .generated_subscription(self.namespace())
@@ -152,23 +183,36 @@ impl<'a> Run<'a, '_> {
         let user = group::scoped_user(self.namespace(), self.view);
         work.plan.writes.iter_mut().for_each(|write| write.make_as(user.as_deref()));
         work.plan.writes.extend(subscriptions.into_iter().map(|mut subscription| {
-            subscription.value["metadata"]["annotations"] = json!({ "olm.generated-by": self.plan.object.name() });
+            subscription.value["metadata"]["annotations"] = json!({ GENERATED_BY: self.plan.object.name() });
             Write::create(subscription)
         }));
         work.is_install = true;
-        work.preflight =
-            (!self.plan.items.iter().all(|item| self.is_begun(item))).then_some(Preflight { schema_changes });
+        work.needs_dry_run = !self.plan.items.iter().all(|item| self.is_begun(item));
 
         let account = account.map(|key| json!({ "kind": key.kind.name, "namespace": key.namespace, "name": key.name }));
         match refusal {
             Some(Refusal { message, is_forbidden: true }) => Err(Obstacle::Waiting(message.clone())),
             Some(Refusal { message, .. }) => Err(Obstacle::Refused(message.clone())),
-            None => Ok(json!({
-                "phase": COMPLETE, "message": null, "plan": steps,
-                "conditions": [status::condition(self.plan.object, "Installed", true, "", "", self.now)],
-                "attenuatedServiceAccountRef": account,
-            })),
+            None => {
+                let changes = json!({
+                    "phase": COMPLETE, "message": null, "plan": steps,
+                    "conditions": [status::condition(self.plan.object, "Installed", true, "", "", self.now)],
+                    "attenuatedServiceAccountRef": account,
+                });
+                Ok(Progress { changes, findings })
+            }
         }
+    }
+
+    /// An approval, an Automatic one too, covers only the losses that the plan's summary showed before it was given.
+    fn take_approval_back(&self) -> Write {
+        let held = json!({ HELD: format!("held-{}", self.plan.object.generation()) });
+        Write::merge(self.plan.object, json!({ "metadata": { "annotations": held }, "spec": { "approved": false } }))
+    }
+
+    fn next_check(&self) -> Timestamp {
+        let since = self.plan.object.condition("Installed")["lastTransitionTime"].time().unwrap_or(self.now);
+        self.now + self.now.duration_since(since).clamp(FIRST_RECHECK, LAST_RECHECK)
     }
 
     fn steps(&self, part: &Part, installation: &Installation, is_done: bool) -> Vec<Value> {
@@ -180,30 +224,5 @@ impl<'a> Run<'a, '_> {
             part.item.step(&object, if is_done { status } else { "Unknown" })
         };
         objects.into_iter().chain(part.item.generated_subscription(self.namespace())).map(step).collect()
-    }
-
-    fn held_up(&self, phase: &str, reason: &str, message: &str) -> Value {
-        let message = status::shorten(message, MAX_MESSAGE);
-        let condition = status::condition(self.plan.object, "Installed", false, reason, &message, self.now);
-        let previewed = Some(self.plan.object.condition(PREVIEWED).clone()).filter(|kept| !kept.is_null());
-        let conditions: Value = [condition].into_iter().chain(previewed).collect();
-        json!({ "phase": phase, "message": message, "conditions": conditions })
-    }
-
-    fn report(&self, changes: &Value) -> Option<Write> {
-        let (object, old) = (self.plan.object, &self.plan.object["status"]);
-        if old.includes(changes) {
-            return None;
-        }
-        let mut status = old.clone();
-        status.extend(changes);
-        if self.plan.is_approved() && status["startTime"].is_null() {
-            status["startTime"] = json::time(self.now);
-        }
-        json::drop_nulls(&mut status);
-        let is_news = status["phase"] == FAILED && old["phase"] != FAILED;
-        let event =
-            is_news.then(|| status::event(object, true, "InstallComponentFailed", status["message"].text(), self.now));
-        Some(Write { event, ..Write::to(object, Action::Status(status)) })
     }
 }

@@ -61,6 +61,7 @@ impl Run<'_, '_> {
                 properties: listing.properties_json(),
                 replaces: Some(item.replaces.clone()).filter(|name| !name.is_empty()),
                 pull_secrets: self.pull_secrets(item, &stock.source),
+                config: self.subscription_of(item).map(|own| own["spec"]["config"].clone()).unwrap_or_default(),
                 coming_crds: coming_crds.clone(),
                 leaving: self.plan.items.iter().filter_map(|item| Some(self.replaced(item)?.key.clone())).collect(),
             };

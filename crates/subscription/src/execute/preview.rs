@@ -1,23 +1,25 @@
 //! What a plan that awaits approval would change.
 
+use std::collections::BTreeSet;
+
 use bundle_schema::Manifest;
 use bundle_schema::api::ClusterServiceVersion;
 use marline_model::text::printable;
-use marline_plan::install::{Step, changes};
+use marline_plan::install::{self, Losses, Step, changes};
 use marline_plan::model::{Kind, Object, Write};
 use marline_plan::{names, status};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Obstacle, Part, Run};
-use crate::install_plan::PREVIEWED;
+use super::{Obstacle, Part, Progress, Run};
+use crate::install_plan::{HELD, PREVIEWED};
 
 const MAX_PREVIEW: usize = 64 << 10;
 
 impl Run<'_, '_> {
     /// The steps, and in the message what an approver should weigh.
-    pub(super) fn preview(&self, parts: &[Part]) -> Value {
-        let (mut steps, mut lines) = (Vec::new(), Vec::new());
+    pub(super) fn preview(&self, parts: &[Part]) -> Progress {
+        let (mut steps, mut lines, mut findings) = (Vec::new(), Vec::new(), Vec::new());
         for part in parts {
             let (item, new) = (part.item, &part.bundle.csv);
             let replaced = self.replaced(item);
@@ -26,15 +28,26 @@ impl Run<'_, '_> {
                 None if item.subscription.is_some() => format!("Installs {}, as a dependency.", item.csv),
                 None => format!("Installs {}.", item.csv),
             });
-            let writes = match self.installation(part) {
+            let writes = match self.installation(part, Losses::Any) {
                 Ok(installation) => {
                     steps.extend(self.steps(part, &installation, false));
+                    lines
+                        .extend(installation.findings.iter().map(|finding| format!("  {}: {finding}", finding.reason)));
+                    findings.extend(installation.findings);
                     installation.steps
                 }
                 Err(obstacle) => {
-                    if let Obstacle::Waiting(why) | Obstacle::Refused(why) = obstacle {
-                        lines.push(format!("  When this plan was made, it could not have gone on: {why}"));
-                    }
+                    let causes = match obstacle {
+                        Obstacle::Waiting(why) => vec![why],
+                        Obstacle::Judged(_, judged) => {
+                            findings.extend(judged.findings.iter().cloned());
+                            judged.lines()
+                        }
+                        _ => Vec::new(),
+                    };
+                    lines.extend(
+                        causes.iter().map(|why| format!("  When this plan was made, it could not have gone on: {why}")),
+                    );
                     let csv = Object::at(Kind::CSV.key(self.namespace(), &item.csv), json!({}));
                     let objects = [csv].into_iter().chain(item.generated_subscription(self.namespace()));
                     steps.extend(objects.map(|object| item.step(&object, "Unknown")));
@@ -49,8 +62,12 @@ impl Run<'_, '_> {
             }
         }
         let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
-        let previewed = status::condition(self.plan.object, PREVIEWED, true, "BundlesRead", &digest(parts), self.now);
-        json!({ "plan": steps, "message": status::shorten(&lines.join("\n"), MAX_PREVIEW), "conditions": [previewed] })
+        let losses: BTreeSet<_> = findings.iter().flat_map(Losses::of).collect();
+        let held = self.plan.object.annotation(HELD).map(String::from);
+        let shown: Vec<_> = [digest(parts)].into_iter().chain(losses).chain(held).collect();
+        let previewed = status::condition(self.plan.object, PREVIEWED, true, "BundlesRead", &shown.join(" "), self.now);
+        let message = status::shorten(&lines.join("\n"), MAX_PREVIEW);
+        Progress { changes: json!({ "plan": steps, "message": message, "conditions": [previewed] }), findings }
     }
 
     /// The bundle's own roles and bindings, as if all were new.
@@ -65,9 +82,5 @@ impl Run<'_, '_> {
 }
 
 pub(super) fn digest(parts: &[Part]) -> String {
-    let of_part = |part: &Part| {
-        let manifests = part.bundle.manifests.iter().map(|manifest| names::digest(&manifest.value));
-        manifests.chain([names::digest(&json!(part.bundle.csv))]).collect::<Value>()
-    };
-    names::digest(&parts.iter().map(of_part).collect())
+    names::digest(&parts.iter().map(|part| install::digests(&part.bundle)).collect())
 }

@@ -89,7 +89,7 @@ impl<'a> Pass<'a, '_> {
         let is_news = !failure.is_null() && failure["message"] != subscription.condition("ResolutionFailed")["message"];
         let event =
             is_news.then(|| status::event(subscription, true, "ResolutionFailed", failure["message"].text(), now));
-        Some(Write { event, ..Write::to(subscription, Action::Status(status)) })
+        Some(Write::to(subscription, Action::Status(status)).with_events(event))
     }
 
     /// The catalog without which this Subscription cannot be resolved.

@@ -1,5 +1,6 @@
 //! The conditions that say what keeps a Subscription from its next version.
 
+use marline_compat::Reason;
 use marline_model::text;
 use serde_json::Value;
 
@@ -38,7 +39,11 @@ impl Pass<'_, '_> {
         if !plan.is_approved() {
             let why = if plan.items.iter().any(|item| self.was_undone(item)) {
                 ", since that upgrade was rolled back".to_owned()
-            } else if follower.is_manual() {
+            } else if let Some(loss) = plan.object.condition(&Reason::FieldsDropped.to_string())["message"].as_str() {
+                format!(", since {loss}")
+            } else if let Some(manual) = follower.waits_with {
+                format!(", since Subscription {manual} is Manual and depends on it")
+            } else if follower.is_manual() || plan.object["spec"]["approval"] != "Manual" {
                 String::new()
             } else {
                 let manual = self
@@ -82,9 +87,7 @@ impl Pass<'_, '_> {
         }
         let name = status["installPlanRef"]["name"].as_str()?;
         self.plans.iter().all(|plan| plan.object.name() != name).then(|| {
-            let message = format!(
-                "InstallPlan {name} was deleted, so RBAC that goes missing is not restored until the next upgrade"
-            );
+            let message = format!("InstallPlan {name} was deleted; the operator does not need it");
             holding("InstallPlanMissing", "ReferencedInstallPlanNotFound", message)
         })
     }

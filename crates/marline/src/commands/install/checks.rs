@@ -1,36 +1,39 @@
 //! Reports what the checks before the first write have found.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
+use kube::core::params::ListParams;
 use marline_controller::api::Api;
 use marline_controller::preflight;
-use marline_model::text;
-use marline_plan::install::Installation;
+use marline_plan::install::{Installation, Refusal};
+use marline_plan::model::{Kind, Object, Write};
+use marline_plan::record;
+use serde_json::json;
 
 use crate::output;
 use crate::waiting::Progress;
 
-pub fn refusal(reasons: Vec<String>) -> anyhow::Error {
-    anyhow!(output::Failures { heading: "the install was refused, and nothing was written", lines: reasons })
+fn refused(lines: Vec<String>) -> anyhow::Error {
+    anyhow!(output::Failures { heading: "the install was refused, and nothing was written", lines })
 }
 
-pub async fn before_any_write(api: &Api, installation: &mut Installation, progress: &Progress) -> Result<()> {
-    let mut reasons = Vec::new();
-    for change in installation.schema_changes.drain(..) {
-        progress.doing(&format!("checking the objects of {}", change.crd));
-        let (version, crd, path) = (change.version.clone(), change.crd.clone(), change.list_path.clone());
-        let impact = preflight::impact(api, change).await.with_context(|| format!("cannot list {path}"))?;
-        if !impact.losses.is_empty() {
-            output::tell(&format!(
-                "warning: the new {version} schema of CRD {crd} drops {}; copy what you need of it first",
-                text::listing(impact.losses)
-            ));
-        }
-        reasons.extend(impact.rejections);
-    }
+pub fn refusal(refusal: Refusal) -> anyhow::Error {
+    let way_on = refusal.awaits_approval().then(|| "to install it all the same, pass --allow-data-loss".to_owned());
+    refused(refusal.lines().into_iter().chain(way_on).collect())
+}
 
+/// Only a cluster administrator may. For any other caller the controller makes the record, with no more in it than
+/// that caller could grant.
+pub async fn may_write_record(api: &Api, namespace: &str) -> bool {
+    let probe = Object::at(record::key(&Kind::CSV.key(namespace, "dry-run")), json!({}));
+    let may_list =
+        api.list(probe.key.kind, probe.namespace(), ListParams::default().labels("marline/dry-run")).await.is_ok();
+    may_list && api.rehearse(&Write::create(probe)).await.is_ok()
+}
+
+pub async fn before_any_write(api: &Api, installation: &Installation, progress: &Progress) -> Result<()> {
     progress.doing("checking each write");
     let writes: Vec<_> = installation.steps.iter().map(|step| step.write.clone()).collect();
-    let refused = preflight::refused(api, &writes).await;
-    reasons.extend(refused.into_iter().map(|(index, error)| format!("cannot {}: {error}", writes[index])));
-    if reasons.is_empty() { Ok(()) } else { Err(refusal(reasons)) }
+    let refusals = preflight::refused(api, &writes).await.into_iter();
+    let lines: Vec<_> = refusals.map(|(index, error)| format!("cannot {}: {error}", writes[index])).collect();
+    if lines.is_empty() { Ok(()) } else { Err(refused(lines)) }
 }

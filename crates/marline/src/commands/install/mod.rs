@@ -8,20 +8,21 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use bundle_schema::Bundle;
 use k8s_openapi::jiff::Timestamp;
-use marline_plan::install::{self, Installation, Request, Step};
+use marline_plan::install::{self, Installation, Losses, Request, Step};
 use marline_plan::json::Json;
 use marline_plan::model::Kind;
 use marline_plan::names;
+use marline_plan::record::Source;
 use marline_plan::status::Verdict;
 
 use crate::cluster::{Cluster, Connection, namespace_name};
+use crate::diagnostics;
 use crate::sources::RegistryArgs;
 use crate::waiting::{Progress, Timeout};
-use crate::{diagnostics, output};
 
 /// What the planner looks at, other than the bundle's own objects.
-const CONTEXT: [Kind; 5] =
-    [Kind::CSV, Kind::OPERATOR_GROUP, Kind::OPERATOR_CONDITION, Kind::NAMESPACE, Kind::DEPLOYMENT];
+const CONTEXT: [Kind; 6] =
+    [Kind::CSV, Kind::OPERATOR_GROUP, Kind::OPERATOR_CONDITION, Kind::NAMESPACE, Kind::DEPLOYMENT, Kind::RECORD];
 const ATTEMPTS: usize = 10;
 
 #[derive(clap::Args)]
@@ -48,6 +49,9 @@ pub struct Args {
     /// Let an older version replace the installed one
     #[arg(long)]
     allow_downgrade: bool,
+    /// Install although a new CRD drops values from existing objects
+    #[arg(long)]
+    allow_data_loss: bool,
     #[command(flatten)]
     sources: RegistryArgs,
 }
@@ -55,17 +59,23 @@ pub struct Args {
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let bundle = diagnostics::load_valid(&args.path, &args.sources)?;
     let cluster = connection.open().await?;
+    let namespace = args.namespace.unwrap_or_else(|| cluster.namespace.clone());
     let request = Request {
-        namespace: args.namespace.unwrap_or_else(|| cluster.namespace.clone()),
         targets: args.target_namespace.into_iter().collect(),
         ignore_dependencies: args.ignore_dependencies,
         allow_downgrade: args.allow_downgrade,
+        approved_losses: if args.allow_data_loss { Losses::Any } else { Losses::default() },
+        source: Source { bundle: args.path.to_string_lossy().into(), ..Source::default() },
+        without_record: !checks::may_write_record(&cluster.api, &namespace).await,
+        namespace,
     };
 
-    let mut installation = plan(&cluster, &bundle, &request).await?;
-    installation.notes.iter().for_each(|note| output::tell(&format!("note: {note}")));
     let mut progress = Progress::start(args.timeout);
-    checks::before_any_write(&cluster.api, &mut installation, &progress).await?;
+    progress.doing("checking the cluster's objects against the bundle");
+    let installation = plan(&cluster, &bundle, &request).await?;
+    installation.notes.iter().for_each(|note| progress.tell(&format!("note: {note}")));
+    installation.findings.iter().for_each(|finding| progress.tell(&format!("warning: {}: {finding}", finding.reason)));
+    checks::before_any_write(&cluster.api, &installation, &progress).await?;
     if args.dry_run {
         drop(progress);
         return preview::show(&cluster.api, &installation).await;
@@ -127,7 +137,7 @@ async fn write_all(
                 Ok(_) => sent.insert(content(step)),
                 Err(error) if error.code() == Some(409) => break,
                 // The bundle's own CRD for this kind may not be served yet.
-                Err(error) if error.code() == Some(404) && !install::inventory::is_watched(step.write.key.kind) => {
+                Err(error) if error.code() == Some(404) && !step.write.key.kind.is_watched() => {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                     break;
                 }

@@ -28,7 +28,7 @@ pub async fn show(api: &Api, installation: &Installation) -> Result<()> {
     }
 
     let installed = installed.is_object().then(|| Object::new(Kind::CSV, installed));
-    for step in steps {
+    for step in steps.iter().filter(|step| step.after.key.kind != Kind::RECORD) {
         let before = if step.after.key == release.owner.csv { installed.as_ref() } else { step.before.as_ref() };
         let (old_text, new_text) = (before.map(text).unwrap_or_default(), text(&step.after));
         let old_name = before.map_or("(none)".into(), |before| before.key.to_string());

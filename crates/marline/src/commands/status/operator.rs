@@ -1,9 +1,9 @@
 //! An operator as a person counts them: a Subscription, a line of CSVs, or both.
 
 use marline_plan::Lineage;
-use marline_plan::install::package_of;
 use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object};
+use marline_plan::package;
 
 use crate::inspect::Sight;
 use crate::operators::{self, answers_to};
@@ -26,7 +26,7 @@ impl<'a> Operator<'a> {
         // A Subscription that names its CSV has the first claim. One that has not been seen yet goes by the package.
         let mut subscriptions = sight.all(Kind::SUBSCRIPTION);
         let names_it = |subscription: &Object, csv: &Object| subscription.follows(csv);
-        let has_package = |subscription: &Object, csv: &Object| subscription["spec"]["name"] == package_of(csv);
+        let has_package = |subscription: &Object, csv: &Object| subscription["spec"]["name"] == package::of(csv);
         for claims in [names_it, has_package] {
             for operator in operators.iter_mut().filter(|operator| operator.subscription.is_none()) {
                 let found = subscriptions.iter().position(|subscription| {
@@ -66,7 +66,7 @@ impl<'a> Operator<'a> {
     }
 
     pub fn package(&self) -> String {
-        self.subscription.map_or_else(|| package_of(self.head), |found| found["spec"]["name"].text().into())
+        self.subscription.map_or_else(|| package::of(self.head), |found| found["spec"]["name"].text().into())
     }
 
     /// The version that runs, until a later one has succeeded.

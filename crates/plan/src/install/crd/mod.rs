@@ -4,12 +4,14 @@ mod final_form;
 mod update;
 
 use bundle_schema::Manifest;
+use marline_compat::{Change, Finding, Impact};
+use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::final_form::FinalForm;
 pub use self::update::{Users, update};
 use crate::json::Json;
-use crate::model::{Key, Kind, Object};
+use crate::model::{Inspection, Key, Kind, Object, Question, View};
 use crate::render::{Release, apis};
 use crate::{drift, names, secret};
 
@@ -66,10 +68,16 @@ fn alongside(csv: &Key) -> (String, String) {
     (format!("{ALONGSIDE}{}", names::fnv(&value)), value)
 }
 
-pub fn storage_version(spec: &Value) -> &str {
-    spec["versions"]
-        .items()
-        .iter()
-        .find(|version| version["storage"] == true)
-        .map_or("", |version| version["name"].text())
+/// Has a change judged against the CRD's objects. `next` is what would be written, as `account` if there is one.
+pub(super) fn judge(change: &Change, next: &Object, account: Option<&str>, view: &View) -> Vec<Finding> {
+    marline_compat::judge(change, |schema| {
+        let inspection = Inspection {
+            schema: schema.clone(),
+            crd: next.key.clone(),
+            replacement: next.value.to_string(),
+            account: account.map(String::from),
+        };
+        // While the question is open, this plan is thrown away.
+        Impact::deserialize(view.ask(Question::Impact(inspection.into()))).unwrap_or_default()
+    })
 }

@@ -1,64 +1,111 @@
 //! How a bundle's CRD takes the place of a live one without harm to objects or requests.
 
-use marline_model::text;
+use marline_compat::{Change, Conversion, Finding, Owner, Reason};
 use serde_json::{Value, json};
 
-use super::{ALONGSIDE, FinalForm, drop_annotations, is_injector, storage_version};
+use super::{ALONGSIDE, FinalForm, drop_annotations, is_injector};
+use crate::csv::conversion;
 use crate::json::{self, Json};
-use crate::model::Object;
+use crate::model::{Kind, Object, View};
 use crate::render::{self, Release};
-use crate::{drift, names, secret};
+use crate::{drift, group, names, package, secret};
 
 /// Who else depends on a live CRD.
 pub struct Users<'a> {
+    /// The CSV that is being installed.
+    pub csv: &'a Object,
     /// The CSVs that this install replaces, or is itself.
     pub lineage: &'a [&'a Object],
     pub is_upgrade: bool,
     /// Other CSVs that own it.
     pub others: Vec<&'a Object>,
-    pub csv_exists: &'a dyn Fn(&str) -> bool,
+    /// The user that writes it, in place of marline or the caller.
+    pub account: Option<&'a str>,
 }
 
-/// What `live` becomes, unless it stays as it is. An error says why it must not change.
-pub fn update(wanted: &Object, live: &Object, release: &Release, users: &Users) -> Result<Option<Object>, String> {
-    let is_declared = release.conversions().iter().any(|(crd, _)| *crd == live.name());
-    let mut next = live.clone();
-    next.value.remove("status");
-    let metadata = &mut next.value["metadata"];
+/// What `live` becomes, unless it stays as it is, and what an admin must know of that.
+pub fn update(
+    wanted: &Object,
+    live: &Object,
+    release: &Release,
+    users: &Users,
+    view: &View,
+) -> (Option<Object>, Vec<Finding>) {
+    let csv_exists = |csv: &str| {
+        csv.split_once('/').is_some_and(|(namespace, name)| view.get(&Kind::CSV.key(namespace, name)).is_some())
+    };
+    let mut labelled = live.clone();
+    labelled.value.remove("status");
+    let metadata = &mut labelled.value["metadata"];
     metadata["labels"].extend(wanted.labels());
-    drop_annotations(metadata, |key, value| key.starts_with(ALONGSIDE) && !(users.csv_exists)(value.text()));
-
-    let version = |csv: &Value| bundle_schema::parse_version(csv["spec"]["version"].text()).ok();
-    let own_version = bundle_schema::parse_version(&release.csv.spec.version).ok();
-    let is_same = live.annotation(names::INTENT) == wanted.annotation(names::INTENT);
-    if let Some(newer) = users.others.iter().find(|other| version(other) > own_version).filter(|_| !is_same) {
-        let mut owned =
-            release.csv.spec.customresourcedefinitions.owned.iter().filter(|owned| owned.name == live.name());
-        if let Some(lacking) =
-            owned.find(|owned| live["spec"]["versions"].find("name", &owned.version)["served"] != true)
-        {
-            return Err(format!(
-                "{} is shared with the newer {}, and no longer serves {}; install that version here too",
-                live.key, newer.key, lacking.version
-            ));
-        }
-        return Ok((next.labels() != live.labels()).then_some(next));
-    }
+    drop_annotations(metadata, |key, value| key.starts_with(ALONGSIDE) && !csv_exists(value.text()));
 
     let mut spec = wanted["spec"].clone();
-    let final_conversion = spec.remove("conversion");
-    let is_marlines = is_marlines(live, users);
+    spec.remove("conversion");
+    let is_same = live.annotation(names::INTENT) == wanted.annotation(names::INTENT);
     let is_in_flux = [names::FINAL_FORM, names::UNSERVED_VERSIONS].iter().any(|key| live.annotation(key).is_some());
-    let has_drifted = || drift::difference(&Object::at(live.key.clone(), json!({ "spec": spec })), live).is_some();
     // An uninstall in the middle of an upgrade leaves a final form that no CSV will ever give it.
     let awaited = live.json_annotation(names::FINAL_FORM);
-    let is_stranded = !users.is_upgrade && awaited["csv"].as_str().is_some_and(|csv| !(users.csv_exists)(csv));
-    if is_same && !is_stranded && (is_in_flux || !has_drifted()) {
-        return Ok((next.labels() != live.labels()).then_some(next));
-    }
-    let drops_conversion = is_marlines && !is_declared;
-    check_versions(&spec, live, drops_conversion, users)?;
+    let is_stranded = !users.is_upgrade && awaited["csv"].as_str().is_some_and(|csv| !csv_exists(csv));
+    let is_current = is_same && !is_stranded && (is_in_flux || includes(&live["spec"], &spec));
+    let next = (!is_current).then(|| replacement(labelled.clone(), wanted, live, release, users));
 
+    // Other owners are no worse off for a CRD that says the same.
+    let is_alike = || includes(&live["spec"], &spec) && includes(&spec["versions"], &live["spec"]["versions"]);
+    let others = if is_current || users.others.is_empty() || is_alike() { &[][..] } else { &users.others };
+    let owner = |csv: &Object| Owner {
+        name: group::named_for(release.namespace(), &csv.key, view),
+        package: package::stated(csv)
+            .unwrap_or_else(|| package::without_version(csv.name(), csv["spec"]["version"].text()).into()),
+        version: bundle_schema::parse_version(csv["spec"]["version"].text()).ok(),
+        crd_versions: owned_versions(csv, live.name()),
+    };
+    let change = Change {
+        live,
+        spec: next.is_some().then_some(&spec),
+        conversion: conversion_of(next.as_ref().unwrap_or(live), live, release, users, view),
+        release: owner(users.csv),
+        others: others.iter().map(|other| owner(other)).collect(),
+    };
+    let findings = super::judge(&change, next.as_ref().unwrap_or(live), users.account, view);
+    let next = next.filter(|_| findings.iter().all(|finding| finding.reason != Reason::NotApplied));
+    (next.or_else(|| (labelled.labels() != live.labels()).then_some(labelled)), findings)
+}
+
+fn owned_versions(csv: &Object, crd: &str) -> Vec<String> {
+    let owned = csv["spec"]["customresourcedefinitions"]["owned"].items().iter().filter(|owned| owned["name"] == crd);
+    owned.map(|owned| owned["version"].text().to_owned()).collect()
+}
+
+/// Whether `whole` has all of `part`, give or take the server's defaults.
+fn includes(whole: &Value, part: &Value) -> bool {
+    let [whole, part] = [whole, part].map(|spec| Object::at(Kind::CRD.named(""), json!({ "spec": spec })));
+    drift::difference(&part, &whole).is_none()
+}
+
+fn is_declared(live: &Object, release: &Release) -> bool {
+    release.conversions().iter().any(|(crd, _)| *crd == live.name())
+}
+
+fn conversion_of(next: &Object, live: &Object, release: &Release, users: &Users, view: &View) -> Conversion {
+    if is_declared(live, release) {
+        let foreign = conversion::foreign_target(live, release.namespace(), users.lineage, view);
+        foreign.map_or(Conversion::Webhook, Conversion::Conflict)
+    } else if is_marlines(live, users) {
+        Conversion::Dropped
+    } else if next["spec"]["conversion"]["strategy"] == "Webhook" {
+        Conversion::Webhook
+    } else {
+        Conversion::None
+    }
+}
+
+/// `next` with the release's content, in a form that the old release's pods can work with too.
+fn replacement(mut next: Object, wanted: &Object, live: &Object, release: &Release, users: &Users) -> Object {
+    let (is_declared, is_marlines) = (is_declared(live, release), is_marlines(live, users));
+    let drops_conversion = is_marlines && !is_declared;
+    let mut spec = wanted["spec"].clone();
+    let final_conversion = spec.remove("conversion");
     let metadata = &mut next.value["metadata"];
     drop_annotations(metadata, |key, _| {
         is_declared && is_injector(key)
@@ -92,7 +139,7 @@ pub fn update(wanted: &Object, live: &Object, release: &Release, users: &Users) 
     }
     json::drop_nulls(&mut spec);
     next.value["spec"] = spec;
-    Ok(Some(next))
+    next
 }
 
 /// Whether the live conversion is one that a CSV declared.
@@ -102,47 +149,7 @@ fn is_marlines(live: &Object, users: &Users) -> bool {
         render::conversions(&typed).iter().any(|(crd, _)| *crd == live.name())
     };
     live["spec"]["conversion"]["strategy"] == "Webhook"
-        && (live.annotation(names::CONVERSION).is_some() || users.lineage.iter().any(declares))
-}
-
-fn check_versions(spec: &Value, live: &Object, drops_conversion: bool, users: &Users) -> Result<(), String> {
-    let (crd, name) = (&live.key, live.name());
-    let stored = &live["status"]["storedVersions"];
-    let storage = storage_version(&live["spec"]);
-    if let Some(dropped) = stored.texts().find(|stored| spec["versions"].find("name", stored).is_null()) {
-        let fix = if dropped == storage {
-            format!(
-                "first install a release that has both versions and stores the new one, then run marline migrate {name}"
-            )
-        } else {
-            format!("run marline migrate {name}, which rewrites them as {storage}, then install again")
-        };
-        return Err(format!(
-            "{crd} would lose version {dropped}, which is in its \
-             status.storedVersions, so objects may be stored in it; {fix}"
-        ));
-    }
-    if drops_conversion && (stored.items().len() > 1 || storage_version(spec) != storage) {
-        return Err(format!(
-            "{crd} would lose its conversion webhook while objects are stored as {}; \
-             keep the webhook for one more release, and run marline migrate {name}",
-            text::listing(stored.texts()),
-        ));
-    }
-    for other in &users.others {
-        let owned =
-            other["spec"]["customresourcedefinitions"]["owned"].items().iter().filter(|owned| owned["name"] == name);
-        if let Some(version) = owned
-            .map(|owned| owned["version"].text())
-            .find(|version| spec["versions"].find("name", version)["served"] != true)
-        {
-            return Err(format!(
-                "{crd} would stop serving {version}, which {} owns; upgrade or remove that first",
-                other.key
-            ));
-        }
-    }
-    Ok(())
+        && (conversion::is_marked(live) || users.lineage.iter().any(declares))
 }
 
 /// While old and new pods both run, the CRD serves the versions of both and stores as before.

@@ -82,7 +82,7 @@ impl History<'_> {
                 excuses.services.push((target.key.clone(), selector));
             }
             Event::DeploymentDrift => excuses.pods |= action == Action::Delete,
-            Event::RbacDrift => excuses.rights |= is_an_installers(&target),
+            Event::RbacDrift => excuses.rights |= grants_permissions(&target),
             _ => self.excuse_lost_authorities(),
         }
         self.simulation.promises.check(&self.simulation.cluster)
@@ -111,8 +111,8 @@ impl History<'_> {
     }
 }
 
-/// Whether a role or binding grants what a CSV's `permissions` ask for, which the controller may not.
-fn is_an_installers(object: &Object) -> bool {
+/// Whether a role or binding grants what a CSV's `permissions` ask for.
+fn grants_permissions(object: &Object) -> bool {
     let owner = object.label(names::OWNER).unwrap_or_default();
     let is_a_csvs = object.labelled_owner().is_some_and(|owner| owner.kind == Kind::CSV);
     is_a_csvs && object.name() != owner && !object.name().contains("-service")

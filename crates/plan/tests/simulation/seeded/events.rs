@@ -1,8 +1,8 @@
 //! What admins, the network and the clock do to marline.
 
 use k8s_openapi::jiff::SignedDuration;
+use marline_compat::storage_version;
 use marline_pki::store::ROTATE_REQUEST;
-use marline_plan::install::crd::storage_version;
 use marline_plan::model::{Action, Kind, Object, Write};
 use marline_plan::names;
 use serde_json::json;

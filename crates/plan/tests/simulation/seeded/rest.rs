@@ -4,7 +4,6 @@ use k8s_openapi::jiff::SignedDuration;
 use marline_plan::json::Json;
 use marline_plan::model::{Kind, Object};
 
-use super::events::Event;
 use super::history::History;
 use crate::excuses::Excuses;
 use crate::outcome::Outcome;
@@ -22,22 +21,8 @@ impl History<'_> {
         if self.rested_at == self.simulation.cluster.revision {
             return Ok(());
         }
-        if self.simulation.promises.excuses.rights {
-            self.install_again()?;
-            while self.step()? {}
-        }
         self.rested_at = self.simulation.cluster.revision;
         self.check_outcome().map_err(|why| format!("at rest: {why}"))
-    }
-
-    /// marline grants nothing on a CSV's word, so its status asks the admin to.
-    fn install_again(&mut self) -> Checked {
-        let Some(newest) = self.installed().last().map(|csv| self.releases[csv.name()]) else { return Ok(()) };
-        self.note("the admin installs the newest release again".into())?;
-        let Some(refusal) = self.simulation.try_install(&self.library.sample(newest).bundle)? else { return Ok(()) };
-        // After a rollback, the CRD may store a version that this release lacks.
-        ensure!(refusal.contains("status.storedVersions"), "the install is refused: {refusal}");
-        self.happen(Event::Uninstall)
     }
 
     fn check_outcome(&mut self) -> Checked {

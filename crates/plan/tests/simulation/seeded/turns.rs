@@ -64,7 +64,7 @@ impl History<'_> {
         }
         cluster.send(names::MANAGER, &write.key, write.seen.as_ref(), &write.action)?;
         self.tally.writes += 1;
-        if write.event.as_ref().is_some_and(|event| event["reason"] == "CertificateRotated") {
+        if write.events.iter().any(|event| event["reason"] == "CertificateRotated") {
             self.count(Event::Rotation);
         }
         if loss == Some(Event::LostAnswer) {

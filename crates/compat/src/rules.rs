@@ -1,12 +1,13 @@
-//! What Kubernetes adds to OpenAPI: CEL rules, keyed lists, and the dropping of fields that a schema does not have.
+//! What Kubernetes adds to OpenAPI: CEL rules and keyed lists.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use cel::{Context, Program};
+use marline_model::json::Json;
 use serde_json::Value;
 
-use crate::json::Json;
+use crate::schema::field_schema;
 
 /// CEL rules, each compiled when it is first needed.
 #[derive(Default)]
@@ -68,53 +69,6 @@ fn to_cel(value: &Value) -> cel::Value {
         Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
         Value::Object(fields) => {
             fields.iter().map(|(name, field)| (name.clone(), to_cel(field))).collect::<HashMap<_, _>>().into()
-        }
-    }
-}
-
-pub fn field_schema<'a>(schema: &'a Value, name: &str) -> &'a Value {
-    schema["properties"].get(name).unwrap_or(&schema["additionalProperties"])
-}
-
-/// The path of `name`, or of the first field below it, that `parent` has no place for.
-pub fn dropped(name: &str, value: &Value, parent: &Value) -> Option<String> {
-    let mut schema = field_schema(parent, name);
-    if !schema.is_object() {
-        let is_embedded =
-            parent["x-kubernetes-embedded-resource"] == true && ["apiVersion", "kind", "metadata"].contains(&name);
-        return (parent["x-kubernetes-preserve-unknown-fields"] != true && *schema != true && !is_embedded)
-            .then(|| name.to_owned());
-    }
-    let values = if value.is_array() {
-        schema = &schema["items"];
-        value.items()
-    } else {
-        std::slice::from_ref(value)
-    };
-    let below = values.iter().flat_map(Json::entries).find_map(|(field, value)| dropped(field, value, schema))?;
-    Some(format!("{name}.{below}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_field_is_dropped_unless_the_schema_has_a_place_for_it() {
-        let cases = [
-            (json!({ "properties": { "a": {} } }), json!({ "a": 1, "b": 2 }), Some("spec.b")),
-            (json!({ "items": { "properties": { "a": {} } } }), json!([{ "a": 1 }, { "b": 2 }]), Some("spec.b")),
-            (json!({ "additionalProperties": { "type": "string" } }), json!({ "b": "x" }), None),
-            (json!({ "x-kubernetes-preserve-unknown-fields": true }), json!({ "b": { "c": 1 } }), None),
-        ];
-        for (schema, spec, path) in cases {
-            assert_eq!(
-                dropped("spec", &spec, &json!({ "properties": { "spec": schema } })).as_deref(),
-                path,
-                "{schema}"
-            );
         }
     }
 }

@@ -1,86 +1,32 @@
-//! Whether a CRD's new schema would reject objects that exist.
-
-use std::cell::OnceCell;
+//! What a CRD's schema finds wrong with an object.
 
 use jsonschema::Validator;
+use marline_model::json::Json;
 use serde_json::{Value, json};
 
-use super::crd::storage_version;
-use super::extensions::{self, Rules};
-use crate::json::Json;
-use crate::model::Object;
+use crate::rules::Rules;
 
-/// One version whose schema an install changes.
-pub struct SchemaChange {
-    pub crd: String,
-    pub version: String,
-    /// The path at which all objects of that version are listed.
-    pub list_path: String,
-    old: Schema,
-    new: Schema,
-}
-
-struct Schema {
-    source: Value,
-    /// Built for the first object: an install is planned several times, and many CRDs have none.
-    validator: OnceCell<Option<Validator>>,
+pub struct Schema {
+    pub source: Value,
+    validator: Option<Validator>,
     rules: Rules,
 }
 
-impl SchemaChange {
-    pub fn between(live: &Object, next: &Object) -> Vec<Self> {
-        let stored = live["spec"]["versions"].find("name", storage_version(&live["spec"]));
-        let change = |new: &Value| {
-            // With no conversion webhook, a new version shows the stored objects as they are.
-            let shown =
-                Some(stored).filter(|_| next["spec"]["conversion"]["strategy"] != "Webhook" && new["served"] == true);
-            let old = Some(live["spec"]["versions"].find("name", new["name"].text()))
-                .filter(|old| !old.is_null())
-                .or(shown)?;
-            let (group, plural) = (live["spec"]["group"].text(), live["spec"]["names"]["plural"].text());
-            (old["served"] == true && new["schema"] != old["schema"]).then(|| Self {
-                crd: live.name().into(),
-                version: new["name"].text().into(),
-                list_path: format!("/apis/{group}/{}/{plural}", old["name"].text()),
-                old: Schema::new(&old["schema"]["openAPIV3Schema"]),
-                new: Schema::new(&new["schema"]["openAPIV3Schema"]),
-            })
-        };
-        next["spec"]["versions"].items().iter().filter_map(change).collect()
-    }
-
-    /// A field of `object` that the new schema does not have, and that the API server would therefore drop.
-    pub fn dropped_field(&self, object: &Value) -> Option<String> {
-        let mut content = object.entries().filter(|(field, _)| !["apiVersion", "kind", "metadata"].contains(field));
-        content.find_map(|(field, value)| extensions::dropped(field, value, &self.new.source))
-    }
-
-    /// What the new schema finds wrong with `object`, apart from what the old one did too.
-    pub fn new_faults(&self, object: &Value) -> Vec<String> {
-        let known = self.old.faults(object);
-        self.new.faults(object).into_iter().filter(|fault| !known.contains(fault)).collect()
-    }
-}
-
 impl Schema {
-    fn new(source: &Value) -> Self {
-        Self { source: source.clone(), validator: OnceCell::new(), rules: Rules::default() }
-    }
-
-    fn validator(&self) -> Option<&Validator> {
+    pub fn new(source: Value) -> Self {
         // Go's regular expressions are RE2, as are this engine's.
         let build = |with_patterns| {
             let options = jsonschema::draft4::options().with_pattern_options(jsonschema::PatternOptions::regex());
-            options.should_validate_formats(true).build(&json_schema(&self.source, with_patterns)).ok()
+            options.should_validate_formats(true).build(&json_schema(&source, with_patterns)).ok()
         };
-        self.validator.get_or_init(|| build(true).or_else(|| build(false))).as_ref()
+        Self { validator: build(true).or_else(|| build(false)), source, rules: Rules::default() }
     }
 
     /// Values are left out of the messages, since users' objects may hold secrets.
-    fn faults(&self, object: &Value) -> Vec<String> {
+    pub fn faults(&self, object: &Value) -> Vec<String> {
         let mut object = object.clone();
         fill_defaults(&mut object, &self.source);
-        let errors = self.validator().into_iter().flat_map(|validator| validator.iter_errors(&object));
+        let errors = self.validator.iter().flat_map(|validator| validator.iter_errors(&object));
         let field =
             |pointer: &str| if pointer.is_empty() { "the object".to_owned() } else { pointer[1..].replace('/', ".") };
         errors
@@ -88,6 +34,11 @@ impl Schema {
             .chain(self.rules.faults(&object, &self.source))
             .collect()
     }
+}
+
+/// The schema of one field of a map, or null.
+pub fn field_schema<'a>(schema: &'a Value, name: &str) -> &'a Value {
+    schema["properties"].get(name).unwrap_or(&schema["additionalProperties"])
 }
 
 /// An OpenAPI v3 schema as JSON Schema draft 4, of which it is a dialect.
@@ -115,7 +66,7 @@ fn json_schema(source: &Value, with_patterns: bool) -> Value {
 }
 
 /// The API server fills in defaults when it reads an object, so a new required field with one breaks nothing.
-fn fill_defaults(value: &mut Value, schema: &Value) {
+pub fn fill_defaults(value: &mut Value, schema: &Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| fill_defaults(item, &schema["items"])),
         Value::Object(fields) => {
@@ -124,7 +75,7 @@ fn fill_defaults(value: &mut Value, schema: &Value) {
                 fields.entry(name).or_insert_with(|| field["default"].clone());
             }
             for (name, field) in fields {
-                fill_defaults(field, extensions::field_schema(schema, name));
+                fill_defaults(field, field_schema(schema, name));
             }
         }
         _ => {}
@@ -134,20 +85,15 @@ fn fill_defaults(value: &mut Value, schema: &Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Kind;
+    use crate::{Impact, ObjectCheck, SchemaChange};
 
     fn faults(old: &Value, new: &Value, spec: &Value) -> Vec<String> {
-        let crd = |spec: &Value| {
-            let schema = json!({ "openAPIV3Schema": { "type": "object", "properties": { "spec": spec } } });
-            Object::at(
-                Kind::CRD.named("a.example.com"),
-                json!({ "spec": { "versions": [{ "name": "v1", "served": true, "schema": schema }] } }),
-            )
-        };
-        SchemaChange::between(&crd(old), &crd(new))
-            .iter()
-            .flat_map(|change| change.new_faults(&json!({ "spec": spec })))
-            .collect()
+        let [old, new] = [old, new].map(|spec| json!({ "type": "object", "properties": { "spec": spec } }).to_string());
+        let [group, plural, listed_version, version] = Default::default();
+        let check = ObjectCheck::new(&SchemaChange { group, plural, listed_version, version, old, new });
+        let mut impact = Impact::default();
+        check.effect_on(&json!({ "spec": spec })).into_iter().for_each(|effect| impact.add(Some("a"), effect));
+        impact.rejected.examples
     }
 
     #[test]

@@ -1,0 +1,103 @@
+//! Where an operator's role can be written without giving its rules to anyone else.
+//!
+//! A binding names its role, and grants whatever that role comes to hold. A namespace's admin may bind a role that
+//! holds only rights of their own, and then wait for marline to fill it in. So a role is created or widened only under
+//! a name that nobody else's binding refers to. If the usual name is not free, it gets a number.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use crate::csv::grants::Grants;
+use crate::json::Json;
+use crate::model::{Key, Kind, Object, Question, Tag, View};
+use crate::render::permissions::{self, Grant};
+
+/// A name that is safe to use, and what is there under it.
+pub struct Place<'a> {
+    pub name: String,
+    pub role: Option<Cow<'a, Object>>,
+    pub binding: Option<Cow<'a, Object>>,
+}
+
+/// `find` looks a role or a binding up.
+pub fn place<'a>(
+    grant: &Grant,
+    scope: &str,
+    csv: &Key,
+    view: &View,
+    find: impl Fn(&Key) -> Option<Cow<'a, Object>>,
+) -> Place<'a> {
+    let rules = grant.rules_in(scope);
+    let name_of = |number: u64| if number == 1 { grant.name.clone() } else { format!("{}-{number}", grant.name) };
+    // In a target namespace, its admin could be binding a role at the very moment that marline fills it in. So one that
+    // was edited there is left alone, and a name that marline has moved on from is not used again.
+    let is_in_a_target = !["", &csv.namespace].contains(&scope);
+    let has_moved_on = |number: u64| {
+        let [next, _] = permissions::keys(scope, &name_of(number + 1));
+        is_in_a_target && find(&next).is_some_and(|role| role.is_labelled_for(csv))
+    };
+    let try_name = |number: u64| {
+        let name = name_of(number);
+        let [role_key, binding_key] = permissions::keys(scope, &name);
+        let (role, binding) = (find(&role_key), find(&binding_key));
+        // A binding's role cannot be changed, so one to another role is someone else's.
+        if binding.as_ref().is_some_and(|binding| !refers_to(binding, &role_key)) {
+            return None;
+        }
+        let may_widen =
+            |role: &Object| role.is_labelled_for(csv) && role["aggregationRule"].is_null() && !is_in_a_target;
+        let is_usable = role.as_ref().is_some_and(|role| has_rules(role, &rules))
+            || role.as_ref().is_none_or(|role| may_widen(role))
+                && !has_moved_on(number)
+                && !is_bound_by_others(&role_key, grant, csv, view);
+        is_usable.then_some(Place { name, role, binding })
+    };
+    (1..).find_map(try_name).expect("a name is taken only by an object, and those are finite")
+}
+
+/// Whether [`place`] could have given this name to a role whose usual name is `usual`.
+pub fn is_named_after(name: &str, usual: &str) -> bool {
+    let numbered = name.rsplit_once('-').filter(|(_, number)| number.parse::<u64>().is_ok());
+    name == usual || numbered.is_some_and(|(start, _)| start == usual)
+}
+
+/// Those of `rules` that a role does not allow, however it spells its own.
+pub fn lacking(role: &Value, rules: &[Value]) -> Vec<Value> {
+    let held = role["rules"].items();
+    let mut lacking: Vec<_> = rules.iter().filter(|rule| !held.contains(rule)).cloned().collect();
+    if !lacking.is_empty() {
+        let covered = Grants::of_rules(held).among(&lacking);
+        lacking.retain(|rule| !covered.contains(rule));
+    }
+    lacking
+}
+
+pub fn has_rules(role: &Value, rules: &[Value]) -> bool {
+    lacking(role, rules).is_empty()
+}
+
+pub fn binds(binding: &Object, namespace: &str, account: &str) -> bool {
+    binding["subjects"].items().iter().any(|subject| binding.bound_account(subject) == Some((namespace, account)))
+}
+
+pub fn refers_to(binding: &Value, role: &Key) -> bool {
+    binding["roleRef"]["kind"] == role.kind.name && binding["roleRef"]["name"] == role.name
+}
+
+fn is_bound_by_others(role: &Key, grant: &Grant, csv: &Key, view: &View) -> bool {
+    let operator = Some((csv.namespace.as_str(), grant.service_account_name.as_str()));
+    let gives_it_to_others = |binding: &Object| {
+        refers_to(binding, role)
+            && binding["subjects"].items().iter().any(|subject| binding.bound_account(subject) != operator)
+    };
+    if role.kind == Kind::CLUSTER_ROLE {
+        let bindings = [Kind::CLUSTER_ROLE_BINDING, Kind::ROLE_BINDING]
+            .map(|kind| view.tagged(kind, Tag::BindsClusterRole(role.name.clone())));
+        return bindings.concat().into_iter().any(gives_it_to_others);
+    }
+    // The watch on bindings may be behind the one that reported the Role's deletion.
+    let listed = || view.ask(Question::List(Kind::ROLE_BINDING, role.namespace.clone())).items();
+    view.within(Kind::ROLE_BINDING, &role.namespace).into_iter().any(gives_it_to_others)
+        || listed().iter().any(|binding| gives_it_to_others(&Object::new(Kind::ROLE_BINDING, binding.clone())))
+}

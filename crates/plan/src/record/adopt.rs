@@ -1,0 +1,217 @@
+//! Makes a release record from what OLM, format 1 of marline, or an installer with fewer rights left.
+//!
+//! A namespace's admin can make Roles and RoleBindings with any labels, and a CSV is only its writer's word. So a rule
+//! is recorded only if the CSV asks for it *and* it has been granted, or is in a completed InstallPlan's status, which
+//! only OLM and marline write. It follows the OperatorGroup to new targets only with a sign that an installer made it.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Backup, Record, Source, entry, manifest, parse};
+use crate::csv::grants::Grants;
+use crate::csv::lineage::is_owned_by;
+use crate::json::{self, Json};
+use crate::model::{Key, Kind, Object, View};
+use crate::render::permissions::{self, Grant};
+use crate::{names, package, rbac};
+
+/// OLM cuts a CSV's name to this length to make room for the hash in a role's name.
+const SHORTEST_PREFIX: usize = 24;
+
+/// What there is to learn from.
+struct Evidence<'a, 'v> {
+    csv: &'a Object,
+    view: &'v View<'a>,
+    /// What the InstallPlan's steps for this CSV name.
+    planned: BTreeSet<Key>,
+    /// The ServiceAccounts and RBAC among those, where the step has a manifest and not a reference to one.
+    manifests: Vec<Object>,
+    /// There is no record yet, so no tenant has had a reason to plant something for this very look.
+    is_first: bool,
+}
+
+/// A restore from backup brings objects back in any order, so a record that was adopted goes on learning.
+pub(super) fn complete<'a>(stored: Option<Record>, csv: &'a Object, view: &View<'a>) -> Record {
+    let inventory = csv.json_annotation(names::INVENTORY);
+    let is_first = stored.is_none();
+    let mut record = stored.unwrap_or_else(|| Record {
+        package: package::of(csv),
+        version: csv["spec"]["version"].text().into(),
+        installed_at: json::time(csv.created()).text().into(),
+        adopted: true,
+        ..Record::default()
+    });
+    if !record.adopted && inventory.is_null() {
+        return record;
+    }
+
+    let plan = install_plan(csv, view);
+    let steps = plan.into_iter().flat_map(|plan| steps(plan, csv));
+    let (planned, manifests) = steps.filter_map(|step| read_step(step, csv)).unzip::<_, _, _, Vec<_>>();
+    let evidence = Evidence { csv, view, planned, manifests: manifests.into_iter().flatten().collect(), is_first };
+    if let Some(plan) = plan.filter(|_| record.source.install_plan.is_empty()) {
+        record.source = source(plan, csv);
+    }
+    evidence.add_grants(&mut record.grants);
+    if inventory.is_array() {
+        record.objects.get_or_insert_default().extend(inventory.texts().map(String::from));
+    } else if record.objects.is_none() && plan.is_some() {
+        let bundled = evidence.planned.iter().filter(|key| !evidence.is_generated(key));
+        record.objects = Some(bundled.map(entry).collect());
+    }
+    evidence.add_access(&mut record);
+
+    for backup in Vec::<Backup>::deserialize(csv.json_annotation(names::ROLLBACK)).unwrap_or_default() {
+        if record.backups.iter().all(|known| known.object != backup.object) {
+            record.backups.push(Backup { beside_record: false, ..backup });
+        }
+    }
+    record
+}
+
+fn install_plan<'a>(csv: &Object, view: &View<'a>) -> Option<&'a Object> {
+    let installed_it = |plan: &&Object| {
+        plan["spec"]["approved"] == true && plan["status"]["phase"] == "Complete" && steps(plan, csv).next().is_some()
+    };
+    let plans = view.within(Kind::INSTALL_PLAN, csv.namespace()).into_iter().filter(installed_it);
+    plans.max_by_key(|plan| plan["spec"]["generation"].number())
+}
+
+fn steps<'a>(plan: &'a Object, csv: &Object) -> impl Iterator<Item = &'a Value> {
+    let own = plan["status"]["plan"].items().iter().filter(|step| step["resolving"] == csv.name());
+    own.map(|step| &step["resource"])
+}
+
+fn read_step(resource: &Value, csv: &Object) -> Option<(Key, Option<Object>)> {
+    let kind = match resource["kind"].text() {
+        "BundleSecret" => Kind::SECRET,
+        // A step of the kind Secret is a catalog's pull Secret.
+        other => Kind::bundled(other).filter(|kind| ![Kind::CSV, Kind::SECRET].contains(kind))?,
+    };
+    let key = kind.key(csv.namespace(), resource["name"].text());
+    let body = serde_json::from_str::<Value>(resource["manifest"].text()).ok();
+    let inline = body.filter(|body| kind.is_access() && body["metadata"].is_object());
+    (kind != Kind::SERVICE_ACCOUNT || key.name != "default")
+        .then(|| (key.clone(), inline.map(|body| Object::at(key, body))))
+}
+
+fn source(plan: &Object, csv: &Object) -> Source {
+    let step = steps(plan, csv).next().unwrap_or_default();
+    Source {
+        catalog: format!("{}/{}", step["sourceNamespace"].text(), step["sourceName"].text()),
+        bundle: plan["status"]["bundleLookups"].find("identifier", csv.name())["path"].text().into(),
+        digest: String::new(),
+        install_plan: plan.name().into(),
+        approval: plan["spec"]["approval"].text().into(),
+    }
+}
+
+impl<'a> Evidence<'a, '_> {
+    fn planned_or_live(&self, key: &Key) -> Option<&Object> {
+        self.manifests.iter().find(|object| object.key == *key).or_else(|| self.view.get(key))
+    }
+
+    /// Whether a role or binding is named as those are that come of the CSV's `permissions`, and not of its bundle.
+    fn is_generated(&self, key: &Key) -> bool {
+        let name = self.csv.name();
+        let is_hashed = self.planned_or_live(key).is_some_and(|object| object.label(names::PERMISSIONS_HASH).is_some());
+        Kind::RBAC.contains(&key.kind)
+            && (is_hashed
+                || key.name.strip_prefix(name).is_some_and(|rest| rest.starts_with('-'))
+                || key.name.len() == 63 && key.name.starts_with(&name[..name.floor_char_boundary(SHORTEST_PREFIX)]))
+    }
+
+    /// Whether an installer made the CSV, and another controller ran it. This one stores a record before it reports on
+    /// requirements.
+    fn was_running(&self) -> bool {
+        let is_installers = [names::INVENTORY, names::PROPERTIES].iter().any(|key| self.csv.annotation(key).is_some());
+        self.is_first && is_installers && !self.csv["status"]["requirementStatus"].is_null()
+    }
+
+    fn add_grants(&self, grants: &mut Vec<Grant>) {
+        let (own, kinds) = (self.csv.namespace(), [Kind::ROLE_BINDING, Kind::CLUSTER_ROLE_BINDING]);
+        let live = kinds.map(|kind| self.view.labelled(kind, &self.csv.key));
+        let [namespaced, cluster_wide] = kinds.map(|kind| self.manifests.iter().filter(move |it| it.key.kind == kind));
+        let mut bindings: Vec<&Object> =
+            namespaced.chain(live[0].clone()).chain(cluster_wide).chain(live[1].clone()).collect();
+        bindings.retain(|binding| ["", own].contains(&binding.namespace()) && self.is_generated(&binding.key));
+        for binding in bindings {
+            if !grants.iter().any(|known| rbac::is_named_after(binding.name(), &known.name)) {
+                grants.extend(self.grant_of(binding));
+            }
+        }
+
+        let targets = self.csv.annotation(names::TARGET_NAMESPACES).unwrap_or(own);
+        for grant in grants.iter_mut().filter(|grant| grant.limited_to.is_some()) {
+            let [usual_place, _] = permissions::keys(if grant.cluster_wide { "" } else { own }, &grant.name);
+            if self.planned.contains(&usual_place) || self.was_running() {
+                grant.limited_to = None;
+                continue;
+            }
+            let scopes = [own, ""].into_iter().chain(targets.split(','));
+            let found: Vec<_> = scopes.filter(|scope| self.holds(grant, scope)).map(String::from).collect();
+            grant.limited_to.get_or_insert_default().extend(found);
+        }
+    }
+
+    /// What `binding` grants of all that the CSV asks for.
+    fn grant_of(&self, binding: &Object) -> Option<Grant> {
+        let [role_key, _] = permissions::keys(binding.namespace(), binding.name());
+        let role = self.planned_or_live(&role_key).filter(|_| rbac::refers_to(binding, &role_key))?;
+        let cluster_wide = role_key.kind == Kind::CLUSTER_ROLE;
+        let subjects = binding["subjects"].items().iter().filter_map(|subject| binding.bound_account(subject));
+        subjects.filter(|(namespace, _)| *namespace == self.csv.namespace()).find_map(|(_, account)| {
+            let rules = Grants::asked_for(self.csv, account, cluster_wide).among(role["rules"].items());
+            let (name, service_account_name) = (binding.name().into(), account.into());
+            let limited_to = Some(BTreeSet::new());
+            (!rules.is_empty()).then_some(Grant { name, service_account_name, rules, cluster_wide, limited_to })
+        })
+    }
+
+    fn holds(&self, grant: &Grant, scope: &str) -> bool {
+        let [role, binding] = permissions::keys(scope, &grant.name);
+        let binds_it = |binding: &Object| {
+            rbac::refers_to(binding, &role) && rbac::binds(binding, self.csv.namespace(), &grant.service_account_name)
+        };
+        self.view.get(&role).is_some_and(|role| rbac::has_rules(role, &grant.rules_in(scope)))
+            && self.view.get(&binding).is_some_and(binds_it)
+    }
+
+    fn add_access(&self, record: &mut Record) {
+        let own = self.csv.namespace();
+        let accounts = record.grants.iter().map(|grant| Kind::SERVICE_ACCOUNT.key(own, &grant.service_account_name));
+        let listed = record.objects.iter().flatten().filter_map(|entry| parse(entry, own));
+        for key in listed.chain(accounts).filter(|key| key.kind.is_access()).collect::<BTreeSet<_>>() {
+            if record.access.iter().any(|known| known["kind"] == key.kind.name && known["metadata"]["name"] == key.name)
+            {
+                continue;
+            }
+            let planned = self.manifests.iter().find(|object| object.key == key).cloned();
+            record.access.extend(planned.or_else(|| self.as_found(&key)).as_ref().map(manifest));
+        }
+    }
+
+    /// A live object, if restoring it can give nobody more than the operator's own accounts have now.
+    fn as_found(&self, key: &Key) -> Option<Object> {
+        let live = self.view.get(key)?;
+        // OLM leaves a bundle's accounts and RBAC with no owner.
+        let is_olms = live.label(names::MANAGED).is_some() && live.labelled_owner().is_none();
+        if key.kind == Kind::SERVICE_ACCOUNT {
+            // The cache has only its metadata.
+            return (is_owned_by(live, self.csv) || is_olms).then(|| self.view.whole(key)).flatten();
+        }
+        let is_own = |subject| live.bound_account(subject).is_some_and(|(namespace, _)| namespace == key.namespace);
+        let is_tenant_safe = self.is_first && live["subjects"].items().iter().all(is_own);
+        let is_ours = is_owned_by(live, self.csv) || is_olms && self.planned.contains(key);
+        let mut found = (is_ours && (!key.kind.namespaced || is_tenant_safe)).then(|| live.clone())?;
+        // In the middle of an upgrade, a role holds the older release's rules too.
+        let form = live.json_annotation(names::FINAL_FORM);
+        if form["csv"] == self.csv.name() && rbac::has_rules(live, form["rules"].items()) {
+            found.value["rules"] = form["rules"].clone();
+            found.value["metadata"]["annotations"].remove(names::FINAL_FORM);
+        }
+        Some(found)
+    }
+}
