@@ -1,20 +1,38 @@
 # What operators' install pages expect of a cluster, under OLM's names.
-# The kustomization, the chart and `marline setup` all read this file.
+# The kustomization, the chart and `marline setup` all read this file. keep.yaml explains `marline/keep`.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: olm
+  labels:
+    marline/keep: "true"
+  annotations:
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
 ---
 apiVersion: v1
 kind: Namespace
 metadata:
   name: operators
+  labels:
+    marline/keep: "true"
+  annotations:
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
 ---
 apiVersion: operators.coreos.com/v1
 kind: OperatorGroup
 metadata:
   name: global-operators
   namespace: operators
+  labels:
+    marline/keep: "true"
+  annotations:
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
 ---
 apiVersion: operators.coreos.com/v1alpha1
 kind: CatalogSource

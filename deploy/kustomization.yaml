@@ -12,3 +12,4 @@ resources:
   - rbac.yaml
   - controller.yaml
   - defaults.yaml
+  - keep.yaml

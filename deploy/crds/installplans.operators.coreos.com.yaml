@@ -3,6 +3,11 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    marline/keep: "true"
   name: installplans.operators.coreos.com
 spec:
   group: operators.coreos.com

@@ -11,6 +11,7 @@
 pub mod api;
 mod cache;
 mod decode;
+mod deletion_policy;
 mod engine;
 mod feed;
 pub mod health;
@@ -139,6 +140,7 @@ async fn lead(setup: &Setup, packages: Option<&Packages>, lease: Option<&mut Lea
     let work = async |setup: &Setup| {
         tokio::select! {
             never = engine::run(setup) => never,
+            never = deletion_policy::keep(&setup.api) => never,
             never = packages::keep(packages, &setup.api, setup.policy) => never,
         }
     };

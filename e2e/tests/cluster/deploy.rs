@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::Duration;
 
-use e2e::{Cluster, Kind, PATIENCE, ServingCert, eventually, kind, tool};
+use e2e::{Cluster, Kind, PATIENCE, SampleBundle, ServingCert, eventually, kind, tool};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
+use crate::backup;
 use crate::support::*;
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
@@ -37,13 +38,7 @@ fn dry_run(flags: &[&str]) -> Rendered {
 
 fn chart(flags: &[&str]) -> Option<Rendered> {
     let template = ["template", "marline", CHART, "--include-crds", "--kube-version=1.30.0"];
-    let mut objects = render(Command::new(tool("helm")?).args(template).args(flags));
-    for object in objects.values_mut() {
-        if object["metadata"]["annotations"] == json!({ "helm.sh/resource-policy": "keep" }) {
-            object["metadata"].as_object_mut().unwrap().remove("annotations");
-        }
-    }
-    Some(objects)
+    Some(render(Command::new(tool("helm")?).args(template).args(flags)))
 }
 
 #[track_caller]
@@ -197,4 +192,52 @@ async fn setup_installs_and_upgrades_marline_and_keeps_what_olm_left() {
     for object in objects.values() {
         cluster.apply(object).await.unwrap();
     }
+}
+
+#[test]
+fn the_policy_is_deleted_only_after_what_it_keeps() {
+    let Some(kustomize) = tool("kustomize") else { return };
+    let output = Command::new(kustomize).args(["build", DEPLOY]).output().unwrap();
+    let objects = bundle_schema::yaml::parse(str::from_utf8(&output.stdout).unwrap()).unwrap();
+    let is_policy = |kind: &Value| kind.as_str().unwrap().starts_with("ValidatingAdmissionPolicy");
+    let later = objects.iter().map(|object| &object.value["kind"]).skip_while(|kind| !is_policy(kind));
+    let later: Vec<_> = later.collect();
+    assert!(!later.is_empty() && later.iter().all(|kind| *kind != "Namespace" && *kind != "CustomResourceDefinition"));
+}
+
+#[tokio::test]
+async fn deleting_all_that_was_deployed_leaves_the_operators_even_twice() {
+    let cluster = Cluster::start().await.unwrap();
+    cluster.deploy_marline(&["--settle=1s"]).await.unwrap();
+    let operator = cluster.install(SampleBundle::new("kept"), "operators").await.unwrap();
+    let printed = cluster.marline(&["setup", "--dry-run", "--no-catalog"]).await.unwrap().stdout;
+    let deployed: Vec<_> = bundle_schema::yaml::parse(&printed).unwrap().into_iter().map(|it| it.value).collect();
+    let is_kept =
+        |object: &&Value| ["CustomResourceDefinition", "Namespace"].contains(&object["kind"].as_str().unwrap());
+
+    // As kubectl does it: in order, and whatever comes of each.
+    for _ in 0..2 {
+        for object in &deployed {
+            backup::objects_of(&cluster, object).delete(name_of(object)).await.ok();
+        }
+        // API servers load policies once a second.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+    for object in deployed.iter().filter(is_kept) {
+        let live = backup::objects_of(&cluster, object).get(name_of(object)).await.unwrap();
+        assert_eq!(live["metadata"]["deletionTimestamp"], Value::Null, "{}", name_of(object));
+        let annotations = &live["metadata"]["annotations"];
+        assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled");
+        assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
+    }
+    assert_eq!(cluster.namespaced(kind::DEPLOYMENT, "marline-system").find("marline").await.unwrap(), None);
+    operator.templates("v1alpha1").create(&operator.bundle.template("v1alpha1", "web", 1)).await.unwrap();
+
+    let namespaces = cluster.all(kind::NAMESPACE);
+    assert!(namespaces.delete("olm").await.unwrap_err().to_string().contains("marline/allow-deletion=true"));
+    namespaces
+        .patch("olm", &json!({ "metadata": { "annotations": { "marline/allow-deletion": "true" } } }))
+        .await
+        .unwrap();
+    namespaces.delete("olm").await.unwrap();
 }

@@ -9,8 +9,16 @@ use serde_json::{Value, json};
 const RBAC: &str = include_str!("../../../manifests/rbac.yaml");
 const CONTROLLER: &str = include_str!("../../../manifests/controller.yaml");
 const DEFAULTS: &str = include_str!("../../../manifests/defaults.yaml");
+const KEEP: &str = include_str!("../../../manifests/keep.yaml");
 
-const NEVER_BUNDLED: [Kind; 4] = [Kind::NAMESPACE, Kind::DEPLOYMENT, Kind::OPERATOR_GROUP, Kind::CATALOG_SOURCE];
+const NEVER_BUNDLED: [Kind; 6] = [
+    Kind::ADMISSION_POLICY,
+    Kind::ADMISSION_POLICY_BINDING,
+    Kind::NAMESPACE,
+    Kind::DEPLOYMENT,
+    Kind::OPERATOR_GROUP,
+    Kind::CATALOG_SOURCE,
+];
 
 pub fn crds() -> Vec<Object> {
     bundle_schema::crds().iter().map(|crd| Object::new(Kind::CRD, json!(crd))).collect()
@@ -19,6 +27,11 @@ pub fn crds() -> Vec<Object> {
 /// marline's namespace, account, pods and Services, each after what it needs.
 pub fn own() -> Result<Vec<Object>> {
     Ok([read(RBAC)?, read(CONTROLLER)?].concat())
+}
+
+/// The policy that keeps the CRDs and namespaces when marline is removed.
+pub fn policy() -> Result<Vec<Object>> {
+    read(KEEP)
 }
 
 /// What OLM's users expect to find, with another catalog if one is named.

@@ -70,8 +70,9 @@ fn deployment_key() -> Key {
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     // Before any connection, so that a mistake in the flags is the first thing said.
     let (own, defaults) = args.objects(&Value::Null)?;
+    let policy = if args.crds_only { Vec::new() } else { manifests::policy()? };
     if args.dry_run {
-        let objects = [manifests::crds(), own, defaults].concat();
+        let objects = [manifests::crds(), own, defaults, policy].concat();
         objects.iter().for_each(|object| output::data(&format!("---\n{}", to_yaml(object))));
         return Ok(());
     }
@@ -84,7 +85,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 
     let mut setup = Setup { api: &api, progress: Progress::start(args.timeout) };
     setup.install_crds().await?;
-    for object in &own {
+    for object in policy.iter().chain(&own) {
         setup.converge(&object.key, |live| Some(Write::apply(object.clone(), live))).await?;
     }
     for object in &defaults {

@@ -1,0 +1,4 @@
+{{- range (include "marline.read" (list $ "keep.yaml") | fromJson).items }}
+---
+{{ toYaml . }}
+{{- end }}
