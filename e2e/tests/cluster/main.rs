@@ -11,6 +11,7 @@ mod deploy;
 mod doctor;
 mod drift;
 mod fairness;
+mod format_1;
 mod getting_started;
 mod groups;
 mod hand_wired;
