@@ -51,7 +51,13 @@ pub fn update(
     let next = (!is_current).then(|| replacement(labelled.clone(), wanted, live, release, users));
 
     // Other owners are no worse off for a CRD that says the same.
-    let is_alike = || includes(&live["spec"], &spec) && includes(&spec["versions"], &live["spec"]["versions"]);
+    let is_alike = || {
+        includes(&live["spec"], &spec)
+            && includes(&spec["versions"], &live["spec"]["versions"])
+            && ["shortNames", "categories"]
+                .iter()
+                .all(|list| spec["names"][list].items() == live["spec"]["names"][list].items())
+    };
     let others = if is_current || users.others.is_empty() || is_alike() { &[][..] } else { &users.others };
     let owner = |csv: &Object| Owner {
         name: group::named_for(release.namespace(), &csv.key, view),
