@@ -72,10 +72,11 @@ async fn webhooks_rbac_and_copies_follow_a_groups_targets() {
     let targets =
         |deployment: &Value| deployment["spec"]["template"]["metadata"]["annotations"]["olm.targetNamespaces"] == "a,c";
     until(&operator.objects(kind::DEPLOYMENT), "aimed-operator", REPAIR_TIME, targets).await;
-    operator.shows("lacks its permissions in namespace c").await.unwrap();
+    let bindings = cluster.namespaced(kind::ROLE_BINDING, "c");
+    eventually("the Role to spread", REPAIR_TIME, async || bindings.list().await.unwrap().len() == 1).await;
     assert!(is_checked(&operator, "c").await && !is_checked(&operator, "b").await);
     operator.run_install(&[]).await.unwrap().succeeded().unwrap();
-    assert_eq!(cluster.namespaced(kind::ROLE_BINDING, "c").list().await.unwrap().len(), 1);
+    assert_eq!(bindings.list().await.unwrap().len(), 1);
 
     // Each fault names itself, leaves the operator running, and clears with its cause.
     groups.patch("aimed", &json!({ "spec": { "selector": { "matchLabels": { "team": "none" } } } })).await.unwrap();

@@ -53,7 +53,9 @@ pub async fn load<'a>(cluster: &'a Cluster, snapshot: &str, time_left: SignedDur
     let mut replacements = vec![
         (secret["data"]["olmCAKey"].to_string(), json!(encode(&ca)).to_string()),
         (secret["metadata"]["annotations"]["olmcahash"].to_string(), format!("\"{:x}\"", Sha256::digest(&ca))),
-        ("\"resources\":[\"widgets\"]".into(), "\"resources\":[\"templates\"]".into()),
+        (r#""resources":["widgets"]"#.into(), r#""resources":["templates"]"#.into()),
+        // The same in the InstallPlan's manifests.
+        (r#"\"resources\":[\"widgets\"]"#.into(), r#"\"resources\":[\"templates\"]"#.into()),
     ];
 
     let bundle = SampleBundle::new("widgets");
