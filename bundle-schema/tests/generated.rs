@@ -103,8 +103,9 @@ fn assert_field(root: &Value, row: &[&str]) {
 }
 
 #[test]
-fn crds_have_every_field_of_olms() {
-    let Some(corpus) = env::var_os("MARLINE_CORPUS") else { return eprintln!("skipped: MARLINE_CORPUS is not set") };
+#[ignore = "needs MARLINE_CORPUS"]
+fn crds_have_every_field_that_the_corpus_lists_for_olms() {
+    let corpus = env::var_os("MARLINE_CORPUS").expect("MARLINE_CORPUS is not set");
     let reference = fs::read_to_string(Path::new(&corpus).join("../reference/api-fields.tsv")).unwrap();
     let crds: BTreeMap<_, _> =
         bundle_schema::crds().into_iter().map(|crd| (crd.metadata.name.unwrap(), json!(crd.spec))).collect();

@@ -15,7 +15,7 @@ use crate::marline_process::{self, Marline, Output};
 use crate::node::Node;
 use crate::programs::Programs;
 use crate::workdir::Workdir;
-use crate::{Audit, Kind, Objects, PATIENCE, dump, objects, wait_for};
+use crate::{Audit, Kind, Mark, Objects, PATIENCE, Request, dump, objects, wait_for};
 
 /// Clusters that compete for the CPU would miss the deadlines that tests assert.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
@@ -142,10 +142,18 @@ impl Cluster {
 
     /// Waits until marline has written nothing for `period`.
     pub async fn quiet_for(&self, period: Duration) -> Result<()> {
+        self.wait_for_silence(period, Mark::writes).await
+    }
+
+    pub(crate) async fn wait_for_silence(
+        &self,
+        period: Duration,
+        writes_since: impl Fn(&Mark) -> Result<Vec<Request>>,
+    ) -> Result<()> {
         let is_quiet = async || {
             let mark = self.audit().mark();
             tokio::time::sleep(period).await;
-            let writes = mark.writes()?;
+            let writes = writes_since(&mark)?;
             ensure!(writes.is_empty(), "it keeps writing: {writes:#?}");
             Ok(())
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{Cluster, Kind, Objects, Output, SampleBundle, Traffic, kind, wait_for};
+use crate::{Cluster, Kind, Mark, Objects, Output, Request, SampleBundle, Traffic, kind, wait_for};
 
 /// Long enough for a rollout on a busy machine. Waits end as soon as they can.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -116,6 +116,22 @@ impl Installed<'_> {
             Ok(())
         };
         wait_for("the other CSVs to go", PATIENCE, is_alone).await
+    }
+
+    /// marline's writes for this operator since `mark`, other than to its copied CSVs, which any new namespace causes.
+    ///
+    /// An object outside its namespace counts if it has the namespace's name in its own, as the sample's have.
+    pub fn writes_since(&self, mark: &Mark) -> Result<Vec<Request>> {
+        let is_own = |write: &Request| match write.resource.as_str() {
+            "clusterserviceversions" => write.namespace == self.namespace && write.name.contains(&self.namespace),
+            _ => write.namespace == self.namespace || write.name.contains(&self.namespace),
+        };
+        Ok(mark.writes()?.into_iter().filter(is_own).collect())
+    }
+
+    /// Waits until marline has written nothing for this operator for `period`.
+    pub async fn quiet_for(&self, period: Duration) -> Result<()> {
+        self.cluster.wait_for_silence(period, |mark| self.writes_since(mark)).await
     }
 
     pub async fn traffic(&self) -> Result<Traffic> {

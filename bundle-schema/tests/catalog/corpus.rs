@@ -7,10 +7,9 @@ use bundle_schema::catalog;
 use crate::fixture::{content, shelved};
 
 #[test]
+#[ignore = "needs MARLINE_CORPUS"]
 fn every_real_catalog_loads() {
-    let Some(corpus) = std::env::var_os("MARLINE_CORPUS").filter(|path| !path.is_empty()) else {
-        return eprintln!("skipped: MARLINE_CORPUS is not set");
-    };
+    let corpus = std::env::var_os("MARLINE_CORPUS").expect("MARLINE_CORPUS is not set");
     let root = PathBuf::from(corpus).join("catalogs");
     let (quick, thorough) = (catalog::read(&root), catalog::check(&root));
     assert!(!thorough.findings.iter().any(|finding| finding.is_error()), "{:#?}", thorough.findings);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::fleet::{self, Operator, Shape};
@@ -20,7 +20,7 @@ pub struct Args {
 
 /// With the catalog and the bundles as images in a registry.
 pub async fn run(Args { runs }: Args) -> Result<()> {
-    let registry = Registry::start().await?.context("this benchmark needs docker-registry")?;
+    let registry = Registry::start().await?;
     let operators = fleet::fleet(runs.into(), Shape::OwnNamespace);
     let mut catalog = SampleCatalog::new();
     for Operator { bundle, .. } in &operators {

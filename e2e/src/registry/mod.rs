@@ -40,14 +40,12 @@ impl Registry {
     pub const PASSWORD: &str = "correct horse";
 
     /// Starts an empty registry that anybody may read.
-    ///
-    /// `None` if the program is missing, in which case [`tool`] has said that the test is skipped.
-    pub async fn start() -> Result<Option<Self>> {
+    pub async fn start() -> Result<Self> {
         Self::start_with(|_| Ok(json!({}))).await
     }
 
     /// Like [`Registry::start`], but it asks for the login in [`Registry::pull_secret`].
-    pub async fn start_private() -> Result<Option<Self>> {
+    pub async fn start_private() -> Result<Self> {
         Self::start_with(|dir| {
             let logins = dir.write("htpasswd", format!("{}:{PASSWORD_HASH}\n", Self::USER))?;
             Ok(json!({"auth": {"htpasswd": {"realm": "tests", "path": logins}}}))
@@ -55,10 +53,10 @@ impl Registry {
         .await
     }
 
-    async fn start_with(settings: impl FnOnce(&Workdir) -> Result<Value>) -> Result<Option<Self>> {
-        let Some(program) = tool("docker-registry") else { return Ok(None) };
+    async fn start_with(settings: impl FnOnce(&Workdir) -> Result<Value>) -> Result<Self> {
+        let program = tool("docker-registry")?;
         let dir = Arc::new(Workdir::create()?);
-        Self::launch(program, settings(&dir)?, dir).await.map(Some)
+        Self::launch(program, settings(&dir)?, dir).await
     }
 
     /// Another registry with the same content. `settings` is merged into its configuration, such as `http.tls`.

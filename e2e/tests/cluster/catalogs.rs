@@ -18,8 +18,9 @@ async fn with_image(catalog: SampleCatalog, registry: &Registry, bundle: &Sample
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn a_new_catalog_upgrades_under_load_through_an_outage_and_kills() {
-    let Some(mut registry) = Registry::start().await.unwrap() else { return };
+    let mut registry = Registry::start().await.unwrap();
     let insecure = format!("--insecure-registry={}", registry.host());
     let (cluster, mut controller) = start_with(Options::default(), &[&insecure]).await;
     let (base, widgets) = (SampleBundle::new("base"), |version| SampleBundle::new("widgets").version(version));
@@ -61,7 +62,7 @@ async fn a_new_catalog_upgrades_under_load_through_an_outage_and_kills() {
 
     catalog = with_image(catalog, &registry, &widgets("1.3.0")).await.replaces("1.2.0").requires_api(&base);
     registry.push_catalog(&catalog, "catalog:latest").await.unwrap();
-    disturbed(&mut controller, true, subscription.runs("1.3.0")).await;
+    with_kills(&mut controller, subscription.runs("1.3.0")).await;
     traffic.stop().await.assert_flawless();
     let plans = subscription.objects(kind::INSTALL_PLAN).list().await.unwrap();
     assert_eq!(plans.iter().map(|plan| text(&plan["status"]["phase"])).collect::<Vec<_>>(), ["Complete"; 4]);
@@ -85,8 +86,9 @@ async fn create_pull_secret(cluster: &Cluster, namespace: &str, registry: &Regis
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn a_private_mirror_serves_only_the_namespace_that_has_its_login() {
-    let Some(registry) = Registry::start_private().await.unwrap() else { return };
+    let registry = Registry::start_private().await.unwrap();
     // Nothing listens on this port, so only the mirror can answer.
     let (upstream, host) = ("127.0.0.1:1", registry.host());
     let flags = [format!("--insecure-registry={host}"), format!("--registry-mirror={upstream}={host}")];

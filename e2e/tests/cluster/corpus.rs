@@ -3,15 +3,14 @@
 use e2e::corpus::{self, Args};
 
 async fn run(upgrades: bool, only: &[&str]) {
-    let Some(corpus) = std::env::var_os("MARLINE_CORPUS") else {
-        return eprintln!("skipped: MARLINE_CORPUS is not set");
-    };
+    let corpus = std::env::var_os("MARLINE_CORPUS").expect("MARLINE_CORPUS is not set");
     corpus::run(Args { corpus: corpus.into(), upgrades, only: only.iter().map(ToString::to_string).collect() })
         .await
         .unwrap();
 }
 
 #[tokio::test]
+#[ignore = "needs MARLINE_CORPUS"]
 async fn untidy_bundles_install_as_they_do_with_olm() {
     let only = [
         "gitlab-runner-operator/1.15",
@@ -26,6 +25,7 @@ async fn untidy_bundles_install_as_they_do_with_olm() {
 }
 
 #[tokio::test]
+#[ignore = "needs MARLINE_CORPUS"]
 async fn real_upgrades_succeed_or_are_refused_for_a_true_reason() {
     run(true, &["flagsmith", "gitlab-runner", "intel-device", "kube-green"]).await;
 }

@@ -36,9 +36,9 @@ fn dry_run(flags: &[&str]) -> Rendered {
     render(Command::new(env!("CARGO_BIN_EXE_e2e")).args(["marline", "setup", "--dry-run"]).args(flags))
 }
 
-fn chart(flags: &[&str]) -> Option<Rendered> {
+fn chart(flags: &[&str]) -> Rendered {
     let template = ["template", "marline", CHART, "--include-crds", "--kube-version=1.30.0"];
-    Some(render(Command::new(tool("helm")?).args(template).args(flags)))
+    render(Command::new(tool("helm").unwrap()).args(template).args(flags))
 }
 
 #[track_caller]
@@ -58,12 +58,14 @@ fn container(deployment: &Value) -> &Value {
 }
 
 #[test]
+#[ignore = "needs kustomize"]
 fn the_kustomization_is_what_setup_prints() {
-    let Some(kustomize) = tool("kustomize") else { return };
+    let kustomize = tool("kustomize").unwrap();
     assert_agree(&render(Command::new(kustomize).args(["build", DEPLOY])), &dry_run(&[]));
 }
 
 #[test]
+#[ignore = "needs helm"]
 fn the_chart_is_what_setup_prints_for_the_same_choices() {
     let catalog = format!("--set=catalog.image={CATALOG}");
     let ca = file(&ServingCert::issue("example.com").unwrap().ca);
@@ -78,8 +80,7 @@ fn the_chart_is_what_setup_prints_for_the_same_choices() {
         ),
     ];
     for (values, flags) in cases {
-        let Some(chart) = chart(values) else { return };
-        assert_agree(&chart, &dry_run(flags));
+        assert_agree(&chart(values), &dry_run(flags));
     }
 }
 
@@ -168,15 +169,19 @@ async fn setup_installs_and_upgrades_marline_and_keeps_what_olm_left() {
     let helm = json!({ "metadata": { "annotations": { "meta.helm.sh/release-name": "mine" } } });
     deployments.patch("marline", &helm).await.unwrap();
     assert_refused(&setup(&["--no-catalog"]).await, &["Helm release mine"]);
+}
 
-    // The chart with every value set.
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn the_chart_with_every_value_set_is_accepted() {
+    let cluster = Cluster::start().await.unwrap();
     let values = json!({
         "replicas": 3, "resources": { "limits": { "memory": "2Gi" } }, "imagePullSecrets": ["pull"],
         "extraEnv": [{ "name": "HTTPS_PROXY", "value": "http://127.0.0.1:1" }], "nodeSelector": { "pool": "system" },
         "tolerations": [{ "operator": "Exists" }], "priorityClassName": "system-cluster-critical",
         "registryCA": ServingCert::issue("example.com").unwrap().ca, "catalog": { "image": CATALOG },
     });
-    let Some(objects) = chart(&["--values", file(&values.to_string()).path().to_str().unwrap()]) else { return };
+    let objects = chart(&["--values", file(&values.to_string()).path().to_str().unwrap()]);
     let pod = &objects[DEPLOYMENT]["spec"]["template"];
     assert_eq!(objects[DEPLOYMENT]["spec"]["replicas"], 3);
     assert_eq!(container(&objects[DEPLOYMENT])["resources"], values["resources"]);
@@ -189,14 +194,16 @@ async fn setup_installs_and_upgrades_marline_and_keeps_what_olm_left() {
     pods.create(&pod).await.unwrap();
     pod["spec"]["securityContext"] = Value::Null;
     assert!(pods.create(&pod).await.unwrap_err().to_string().contains("restricted"));
-    for object in objects.values() {
+    let (namespaces, others): (Vec<_>, Vec<_>) = objects.values().partition(|object| object["kind"] == "Namespace");
+    for object in namespaces.into_iter().chain(others) {
         cluster.apply(object).await.unwrap();
     }
 }
 
 #[test]
+#[ignore = "needs kustomize"]
 fn the_policy_is_deleted_only_after_what_it_keeps() {
-    let Some(kustomize) = tool("kustomize") else { return };
+    let kustomize = tool("kustomize").unwrap();
     let output = Command::new(kustomize).args(["build", DEPLOY]).output().unwrap();
     let objects = bundle_schema::yaml::parse(str::from_utf8(&output.stdout).unwrap()).unwrap();
     let is_policy = |kind: &Value| kind.as_str().unwrap().starts_with("ValidatingAdmissionPolicy");

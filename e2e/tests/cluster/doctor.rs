@@ -89,14 +89,13 @@ async fn it_is_quiet_through_a_rotation_and_finds_each_fault() {
     csvs.delete(operator.bundle.csv_name()).await.unwrap();
     operator.objects(kind::SERVICE).delete(&operator.service_name()).await.ok();
     comes_to_say(&cluster, "sound", "C:Orphaned M:Orphaned A:Orphaned").await;
-
-    if let Some(snapshot) = olm_state::snapshot() {
-        beside_olm(&cluster, &snapshot).await;
-    }
 }
 
-async fn beside_olm(cluster: &Cluster, snapshot: &str) {
-    let operator = olm_state::load(cluster, snapshot, SignedDuration::from_hours(48)).await;
+#[tokio::test]
+#[ignore = "needs MARLINE_CORPUS"]
+async fn before_a_takeover_it_checks_what_olm_made() {
+    let cluster = &Cluster::start().await.unwrap();
+    let operator = olm_state::load(cluster, SignedDuration::from_hours(48)).await;
     cluster.create_namespace("olm").await.unwrap();
     let labels = json!({ "app": "olm-operator" });
     let pod = json!({ "containers": [{ "name": "olm", "image": "example.com/olm" }] });

@@ -1,10 +1,11 @@
-//! What the controller made is repaired, what the installer made is reported, and other managers' fields stay.
+//! What marline made is repaired, a missing object of the bundle is reported, and other managers' fields stay.
 
 use std::time::Duration;
 
-use e2e::{Objects, PATIENCE, SampleBundle, ServingCert, kind};
+use e2e::{Cluster, Objects, PATIENCE, SampleBundle, ServingCert, kind};
 use serde_json::{Value, json};
 
+use crate::rotation::ca_bundles;
 use crate::support::*;
 
 fn set(path: &str, value: impl Into<Value>) -> Value {
@@ -12,9 +13,20 @@ fn set(path: &str, value: impl Into<Value>) -> Value {
 }
 
 #[tokio::test]
-async fn every_edit_and_deletion_is_repaired_in_time() {
+async fn marline_repairs_what_is_its_own_and_leaves_the_rest() {
     let (cluster, _controller) = start().await;
-    let operator = install(&cluster, "drift").await;
+    share_cluster(scenarios![
+        &cluster,
+        a_rival_injector_is_named_and_serve_waits_for_it,
+        other_managers_fields_stay_through_a_rotation_and_an_upgrade,
+        every_edit_and_deletion_is_repaired_in_time,
+        a_missing_bundled_object_is_reported_while_the_rest_is_still_kept
+    ])
+    .await;
+}
+
+async fn every_edit_and_deletion_is_repaired_in_time(cluster: &Cluster) {
+    let operator = install(cluster, "drift").await;
     let first = async |kind| name_of(&operator.labelled(kind).await.unwrap()[0]).to_owned();
     let validating = (cluster.all(kind::VALIDATING_WEBHOOKS), first(kind::VALIDATING_WEBHOOKS).await);
     let mutating = (cluster.all(kind::MUTATING_WEBHOOKS), first(kind::MUTATING_WEBHOOKS).await);
@@ -68,20 +80,18 @@ async fn every_edit_and_deletion_is_repaired_in_time() {
         objects.delete(&name).await.unwrap();
         until(&objects, &name, REPAIR_TIME, |after| after["metadata"]["uid"] != uid).await;
     }
-    cluster.quiet_for(Duration::from_secs(3)).await.unwrap();
+    operator.quiet_for(Duration::from_secs(3)).await.unwrap();
     operator.shows("Succeeded InstallSucceeded").await.unwrap();
     operator.traffic().await.unwrap();
 }
 
-#[tokio::test]
-async fn other_managers_fields_stay_through_a_rotation_and_an_upgrade() {
-    let (cluster, _controller) = start().await;
-    let operator = install(&cluster, "shared").await;
+async fn other_managers_fields_stay_through_a_rotation_and_an_upgrade(cluster: &Cluster) {
+    let operator = install(cluster, "shared").await;
     let (configurations, name) =
         (cluster.all(kind::VALIDATING_WEBHOOKS), operator.labelled(kind::VALIDATING_WEBHOOKS).await.unwrap().remove(0));
     let platforms = json!([{ "key": "control-plane", "operator": "DoesNotExist" }]);
     let restart = json!({ "metadata": { "annotations": { "kubectl.kubernetes.io/restartedAt": "now" } } });
-    cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
+    operator.quiet_for(Duration::from_secs(1)).await.unwrap();
 
     let mark = cluster.audit().mark();
     configurations
@@ -94,7 +104,7 @@ async fn other_managers_fields_stay_through_a_rotation_and_an_upgrade() {
         .await
         .unwrap();
     tokio::time::sleep(Duration::from_secs(3)).await;
-    let mut writes = mark.writes().unwrap();
+    let mut writes = operator.writes_since(&mark).unwrap();
     writes.retain(|write| write.resource != "operators");
     assert_eq!(writes, []);
 
@@ -124,9 +134,7 @@ async fn other_managers_fields_stay_through_a_rotation_and_an_upgrade() {
     }
 }
 
-#[tokio::test]
-async fn a_missing_bundled_object_is_reported_while_the_rest_is_still_kept() {
-    let (cluster, _controller) = start().await;
+async fn a_missing_bundled_object_is_reported_while_the_rest_is_still_kept(cluster: &Cluster) {
     let bundle = SampleBundle::new("reported").add_manifest(core_object("ConfigMap", "anywhere", "settings"));
     let operator = cluster.install(bundle, "reported").await.unwrap();
 
@@ -149,4 +157,40 @@ async fn a_missing_bundled_object_is_reported_while_the_rest_is_still_kept() {
     operator.run_install(&["--wait"]).await.unwrap().succeeded().unwrap();
     let is_clean = |csv: &Value| csv["status"]["message"] == "install strategy completed with no errors";
     until(&operator.objects(kind::CSV), operator.bundle.csv_name(), PATIENCE, is_clean).await;
+}
+
+async fn a_rival_injector_is_named_and_serve_waits_for_it(cluster: &Cluster) {
+    let operator = install(cluster, "rival").await;
+    let (before, old_bundle) = (operator.ca_hash().await.unwrap(), ca_bundles(&operator).await.remove(0));
+    let mark = cluster.audit().mark();
+
+    let patch = json!({ "spec": { "conversion": { "webhook": { "clientConfig": { "caBundle": old_bundle } } } } });
+    let rival = async {
+        loop {
+            cluster.all(kind::CRD).patch(&operator.bundle.crd_name(), &patch).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let observe = async {
+        operator.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
+        assert!(operator.shows("field manager \"e2e\" keeps changing").await.unwrap().contains("caBundle"));
+        tokio::time::sleep(Duration::from_secs(4)).await;
+    };
+    tokio::select! {
+        () = observe => {}
+        () = rival => {}
+    }
+    assert_eq!(operator.ca_hash().await.unwrap(), before);
+    let repairs = operator
+        .writes_since(&mark)
+        .unwrap()
+        .iter()
+        .filter(|write| write.resource == "customresourcedefinitions" && write.code < 300)
+        .count();
+    assert!((5..10).contains(&repairs), "{repairs} repairs");
+
+    operator.rotated_from(&before).await.unwrap();
+    let csvs = operator.objects(kind::CSV);
+    until(&csvs, operator.bundle.csv_name(), PATIENCE, |csv| !csv["status"]["message"].to_string().contains("e2e"))
+        .await;
 }

@@ -12,9 +12,10 @@ fn commands() -> Vec<Vec<&'static str>> {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn three_commands_lead_from_an_empty_cluster_to_a_running_operator() {
     let [mut setup, subscribe, status] = commands().try_into().unwrap();
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     // The sample operator goes by the name that the page uses.
     let bundle = SampleBundle::new(subscribe[1].strip_suffix("-operator").unwrap());
     let image = registry.push_bundle(&bundle, "bundle:v1").await.unwrap();

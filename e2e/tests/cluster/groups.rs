@@ -30,8 +30,17 @@ async fn copies_are_in(cluster: &Cluster, source: &str, namespaces: &[&str]) {
 }
 
 #[tokio::test]
-async fn webhooks_rbac_and_copies_follow_a_groups_targets() {
+async fn a_group_decides_where_its_operators_work() {
     let (cluster, _controller) = start().await;
+    share_cluster(scenarios![
+        &cluster,
+        webhooks_rbac_and_copies_follow_a_groups_targets,
+        an_api_has_one_provider_wherever_groups_overlap
+    ])
+    .await;
+}
+
+async fn webhooks_rbac_and_copies_follow_a_groups_targets(cluster: &Cluster) {
     let operator = cluster.operator(for_any_targets("aimed"), "aimed");
     operator
         .run_install(&["--target-namespace=a", "--target-namespace=b", "--wait"])
@@ -50,12 +59,12 @@ async fn webhooks_rbac_and_copies_follow_a_groups_targets() {
         cluster.namespaced(kind::ROLE_BINDING, "b").list().await.unwrap()[0]["subjects"][0]["namespace"],
         "aimed"
     );
-    copies_are_in(&cluster, "aimed", &["a", "b"]).await;
+    copies_are_in(cluster, "aimed", &["a", "b"]).await;
 
     let selector = json!({ "matchLabels": { "team": "red" } });
     cluster.all(kind::NAMESPACE).patch("a", &json!({ "metadata": { "labels": { "team": "red" } } })).await.unwrap();
     groups.patch("aimed", &json!({ "spec": { "targetNamespaces": null, "selector": selector } })).await.unwrap();
-    copies_are_in(&cluster, "aimed", &["a"]).await;
+    copies_are_in(cluster, "aimed", &["a"]).await;
     until(&cluster.all(kind::NAMESPACE), "b", PATIENCE, |namespace| namespace["metadata"]["labels"][&label].is_null())
         .await;
     eventually("the Role to go", PATIENCE, async || {
@@ -82,7 +91,7 @@ async fn webhooks_rbac_and_copies_follow_a_groups_targets() {
     groups.patch("aimed", &json!({ "spec": { "selector": { "matchLabels": { "team": "none" } } } })).await.unwrap();
     operator.shows("Failed NoTargetNamespaces").await.unwrap();
     groups.patch("aimed", &json!({ "spec": { "selector": selector } })).await.unwrap();
-    create_group(&cluster, "aimed", "second", json!({})).await;
+    create_group(cluster, "aimed", "second", json!({})).await;
     operator.shows("Failed TooManyOperatorGroups").await.unwrap();
     until(&groups, "aimed", PATIENCE, |group| has_condition(group, "MultipleOperatorGroup")).await;
     operator.rotate().await.unwrap();
@@ -90,14 +99,12 @@ async fn webhooks_rbac_and_copies_follow_a_groups_targets() {
     groups.delete("second").await.unwrap();
     operator.shows("Succeeded InstallSucceeded").await.unwrap();
 
-    create_group(&cluster, "own", "own", json!({ "targetNamespaces": ["own"] })).await;
-    let global_only = apply_by_hand(&cluster, without_permissions(SampleBundle::new("own")), "own").await;
+    create_group(cluster, "own", "own", json!({ "targetNamespaces": ["own"] })).await;
+    let global_only = apply_by_hand(cluster, without_permissions(SampleBundle::new("own")), "own").await;
     global_only.shows("UnsupportedOperatorGroup: OwnNamespace InstallModeType not supported").await.unwrap();
 }
 
-#[tokio::test]
-async fn an_api_has_one_provider_wherever_groups_overlap() {
-    let (cluster, _controller) = start().await;
+async fn an_api_has_one_provider_wherever_groups_overlap(cluster: &Cluster) {
     let bundle = || without_permissions(for_any_targets("api"));
     let running = cluster.operator(bundle(), "first");
     running.run_install(&["--target-namespace=shared", "--wait"]).await.unwrap().succeeded().unwrap();
@@ -105,7 +112,7 @@ async fn an_api_has_one_provider_wherever_groups_overlap() {
 
     let refused = cluster.operator(bundle(), "second").run_install(&[]).await.unwrap();
     assert_refused(&refused, &["InterOperatorGroupOwnerConflict", "first/api-operator.v1.0.0"]);
-    create_group(&cluster, "second", "group", json!({ "targetNamespaces": ["shared"] })).await;
+    create_group(cluster, "second", "group", json!({ "targetNamespaces": ["shared"] })).await;
     let second = cluster.operator(bundle(), "second");
     second.objects(kind::CSV).apply(second.bundle.csv()).await.unwrap();
     second.shows("Failed InterOperatorGroupOwnerConflict").await.unwrap();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use e2e::{MISSING_IMAGE, PATIENCE, SampleBundle, kind};
+use e2e::{Cluster, MISSING_IMAGE, PATIENCE, SampleBundle, kind};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -49,8 +49,19 @@ async fn an_install_writes_each_object_once_and_then_nothing() {
 }
 
 #[tokio::test]
-async fn a_refused_install_writes_nothing() {
+async fn an_install_succeeds_or_says_why_not() {
     let (cluster, _controller) = start().await;
+    share_cluster(scenarios![
+        &cluster,
+        a_csv_applied_by_hand_waits_for_each_thing_in_turn_and_is_granted_nothing,
+        a_conversion_that_the_csv_does_not_declare_keeps_its_injected_ca_bundle,
+        each_broken_operator_names_its_cause_and_stops_no_other,
+        a_refused_install_writes_nothing
+    ])
+    .await;
+}
+
+async fn a_refused_install_writes_nothing(cluster: &Cluster) {
     let sample = || SampleBundle::new("refused");
     let monitor =
         json!({ "apiVersion": "monitoring.coreos.com/v1", "kind": "ServiceMonitor", "metadata": { "name": "m" } });
@@ -74,9 +85,7 @@ async fn a_refused_install_writes_nothing() {
     }
 }
 
-#[tokio::test]
-async fn a_csv_applied_by_hand_waits_for_each_thing_in_turn_and_is_granted_nothing() {
-    let (cluster, _controller) = start().await;
+async fn a_csv_applied_by_hand_waits_for_each_thing_in_turn_and_is_granted_nothing(cluster: &Cluster) {
     cluster.create_namespace("hand").await.unwrap();
     let service = json!({ "namespace": "system", "name": "webhook-service" });
     let webhook =
@@ -87,7 +96,7 @@ async fn a_csv_applied_by_hand_waits_for_each_thing_in_turn_and_is_granted_nothi
     operator.objects(kind::CSV).apply(operator.bundle.csv()).await.unwrap();
 
     operator.shows("Failed NoOperatorGroup").await.unwrap();
-    create_group(&cluster, "hand", "global", json!({})).await;
+    create_group(cluster, "hand", "global", json!({})).await;
     operator.shows("Pending RequirementsNotMet: CRD templates.hand.example.com is not present").await.unwrap();
     cluster.apply(operator.bundle.crd()).await.unwrap();
     operator.shows("RequirementsNotMet: ServiceAccount hand/hand-operator does not exist").await.unwrap();
@@ -96,8 +105,8 @@ async fn a_csv_applied_by_hand_waits_for_each_thing_in_turn_and_is_granted_nothi
     assert_eq!(operator.objects(kind::ROLE_BINDING).list().await.unwrap(), Vec::<Value>::new());
 
     let install = &operator.bundle.csv()["spec"]["install"]["spec"];
-    grant(&cluster, ("hand", "hand-operator"), Some("hand"), "own", &install["permissions"][0]["rules"]).await;
-    grant(&cluster, ("hand", "hand-operator"), None, "hand", &install["clusterPermissions"][0]["rules"]).await;
+    grant(cluster, ("hand", "hand-operator"), Some("hand"), "own", &install["permissions"][0]["rules"]).await;
+    grant(cluster, ("hand", "hand-operator"), None, "hand", &install["clusterPermissions"][0]["rules"]).await;
     assert!(operator.shows("Succeeded").await.unwrap().contains("lacks its permissions in all namespaces"));
     let traffic = operator.traffic().await.unwrap();
 
@@ -108,12 +117,10 @@ async fn a_csv_applied_by_hand_waits_for_each_thing_in_turn_and_is_granted_nothi
     traffic.stop().await.assert_flawless();
 }
 
-#[tokio::test]
-async fn each_broken_operator_names_its_cause_and_stops_no_other() {
-    let (cluster, _controller) = start().await;
+async fn each_broken_operator_names_its_cause_and_stops_no_other(cluster: &Cluster) {
     let broken = async |name: &str, edit: &dyn Fn(&mut Value)| {
-        create_group(&cluster, name, "global", json!({})).await;
-        apply_by_hand(&cluster, without_permissions(SampleBundle::new(name)).edit_deployment(edit), name).await
+        create_group(cluster, name, "global", json!({})).await;
+        apply_by_hand(cluster, without_permissions(SampleBundle::new(name)).edit_deployment(edit), name).await
     };
     let pod =
         |deployment: &'_ mut Value, field: &str, value: Value| deployment["spec"]["template"]["spec"][field] = value;
@@ -124,7 +131,7 @@ async fn each_broken_operator_names_its_cause_and_stops_no_other() {
     })
     .await;
     let priority = broken("priority", &|deployment| pod(deployment, "priorityClassName", "absent".into())).await;
-    let refused = broken("refused", &|deployment| pod(deployment, "restartPolicy", "Never".into())).await;
+    let refused = broken("invalid", &|deployment| pod(deployment, "restartPolicy", "Never".into())).await;
     let mount = broken("mount", &|deployment| {
         pod(deployment, "volumes", json!([{ "name": "settings", "secret": { "secretName": "settings" } }]));
         deployment["spec"]["template"]["spec"]["containers"][0]["volumeMounts"] =
@@ -132,13 +139,13 @@ async fn each_broken_operator_names_its_cause_and_stops_no_other() {
     })
     .await;
     // The answer is too deep for this client as well.
-    create_group(&cluster, "deep", "global", json!({})).await;
+    create_group(cluster, "deep", "global", json!({})).await;
     let deep = SampleBundle::new("deep")
         .edit_deployment(|deployment| pod(deployment, "x", (0..150).fold(json!(1), |inner, _| json!([inner]))));
     assert!(
         cluster.namespaced(kind::CSV, "deep").create(deep.csv()).await.unwrap_err().to_string().contains("recursion")
     );
-    install(&cluster, "healthy").await;
+    install(cluster, "healthy").await;
 
     assert!(illegal.shows("Failed Invalid").await.unwrap().contains("deployments[0].name"));
     assert_eq!(illegal.objects(kind::SECRET).list().await.unwrap(), Vec::<Value>::new());
@@ -205,9 +212,7 @@ async fn an_untidy_bundle_installs_as_written_and_settles() {
     assert_eq!(mark.writes().unwrap(), []);
 }
 
-#[tokio::test]
-async fn a_conversion_that_the_csv_does_not_declare_keeps_its_injected_ca_bundle() {
-    let (cluster, _controller) = start().await;
+async fn a_conversion_that_the_csv_does_not_declare_keeps_its_injected_ca_bundle(cluster: &Cluster) {
     let config =
         json!({ "caBundle": "Cg==", "service": { "namespace": "injected", "name": "injected-operator-service" } });
     let conversion =

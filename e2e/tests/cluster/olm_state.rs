@@ -27,16 +27,13 @@ const ORDER: [&str; 8] = [
     "Secret",
 ];
 
-pub fn snapshot() -> Option<String> {
-    let Some(corpus) = std::env::var_os("MARLINE_CORPUS") else {
-        eprintln!("skipped: MARLINE_CORPUS is not set");
-        return None;
-    };
-    Some(std::fs::read_to_string(Path::new(&corpus).join("../snapshots/widgets.json")).unwrap())
+fn snapshot() -> String {
+    let corpus = std::env::var_os("MARLINE_CORPUS").expect("MARLINE_CORPUS is not set");
+    std::fs::read_to_string(Path::new(&corpus).join("../snapshots/widgets.json")).unwrap()
 }
 
-pub async fn load<'a>(cluster: &'a Cluster, snapshot: &str, time_left: SignedDuration) -> Installed<'a> {
-    let mut text = snapshot.to_owned();
+pub async fn load(cluster: &Cluster, time_left: SignedDuration) -> Installed<'_> {
+    let mut text = snapshot();
     let renames = [
         ("widgets.widgets.example.com", "templates.widgets.example.com"),
         ("Widget", "Template"),

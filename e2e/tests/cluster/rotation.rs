@@ -2,18 +2,12 @@
 
 use std::time::Duration;
 
-use e2e::{Installed, Options, PATIENCE, ServingCert, eventually, kind};
+use e2e::{Cluster, Installed, Marline, Options, PATIENCE, ServingCert, eventually, kind};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-const SHORT_LIVED: [&str; 1] = ["--cert-validity=60s"];
-
-fn with_restarts(api_servers: usize) -> Options {
-    Options { api_servers, restart_every: Some(Duration::from_secs(4)), ..Options::default() }
-}
-
-async fn ca_bundles(operator: &Installed<'_>) -> Vec<Value> {
+pub async fn ca_bundles(operator: &Installed<'_>) -> Vec<Value> {
     let mut configs = vec![operator.crd().await.unwrap()["spec"]["conversion"]["webhook"].take()];
     for kind in [kind::MUTATING_WEBHOOKS, kind::VALIDATING_WEBHOOKS] {
         configs.extend(operator.labelled(kind).await.unwrap().iter().map(|live| live["webhooks"][0].clone()));
@@ -27,28 +21,39 @@ async fn only_the_serving_ca_is_trusted(operator: &Installed<'_>) {
     eventually("the old CA to be retired", PATIENCE, is_alone).await;
 }
 
-#[tokio::test]
-async fn requested_and_unattended_rotations_fail_no_request_with_two_api_servers_and_marline_killed() {
-    let (cluster, mut controller) = start_with(with_restarts(2), &SHORT_LIVED).await;
-    let operator = install(&cluster, "rotating").await;
-    let traffic = operator.traffic().await.unwrap();
-
-    let rotations = async {
-        operator.rotate().await.unwrap();
-        let hash = operator.rotate().await.unwrap();
-        // Nobody asks for the third. It differs only in what starts it, and takes 40 s to fall due.
-        operator.rotated_from(&hash).await.unwrap();
-    };
+/// Runs `work`, and kills the controller about every two seconds.
+async fn with_timed_kills<T>(controller: &mut Marline, work: impl Future<Output = T>) -> T {
     let kills = async {
-        for millis in [2300, 1700, 3100].into_iter().cycle() {
-            tokio::time::sleep(Duration::from_millis(millis)).await;
-            controller.restart().unwrap();
+        loop {
+            for millis in [2300, 1700, 3100] {
+                tokio::time::sleep(Duration::from_millis(millis)).await;
+                controller.restart().unwrap();
+            }
         }
     };
     tokio::select! {
-        () = rotations => {}
-        () = kills => {}
+        result = work => result,
+        never = kills => never,
     }
+}
+
+#[tokio::test]
+async fn requested_and_unattended_rotations_fail_no_request_with_two_api_servers_and_marline_killed() {
+    let options = Options { api_servers: 2, restart_every: Some(Duration::from_secs(4)), ..Options::default() };
+    let (cluster, mut controller) = start_with(options, &["--cert-validity=60s"]).await;
+    let operator = install(&cluster, "rotating").await;
+    let traffic = operator.traffic().await.unwrap();
+
+    with_timed_kills(&mut controller, operator.rotate()).await.unwrap();
+    let hash = with_timed_kills(&mut controller, operator.rotate()).await.unwrap();
+    // Nobody asks for the third. It takes 40 s to fall due, which is time for two other scenarios.
+    let mut others = scenarios![&cluster, a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation];
+    others.push((
+        "a_damaged_secret_fails_no_request",
+        Box::pin(a_damaged_secret_fails_no_request(&cluster, &mut controller)),
+    ));
+    share_cluster(others).await;
+    with_timed_kills(&mut controller, operator.rotated_from(&hash)).await.unwrap();
 
     only_the_serving_ca_is_trusted(&operator).await;
     traffic.stop().await.assert_flawless();
@@ -60,10 +65,8 @@ async fn requested_and_unattended_rotations_fail_no_request_with_two_api_servers
     );
 }
 
-#[tokio::test]
-async fn a_deleted_or_garbled_secret_fails_no_request() {
-    let (cluster, mut controller) = start_with(with_restarts(1), &SHORT_LIVED).await;
-    let operator = install(&cluster, "damaged").await;
+async fn a_damaged_secret_fails_no_request(cluster: &Cluster, controller: &mut Marline) {
+    let operator = install(cluster, "damaged").await;
     let (secrets, name) = (operator.objects(kind::SECRET), operator.secret_name());
     let traffic = operator.traffic().await.unwrap();
     let stranger = ServingCert::issue("damaged-operator-service.damaged.svc").unwrap();
@@ -119,10 +122,8 @@ async fn a_good_certificate_outlives_its_pods_and_an_expired_one_is_reissued_onc
     assert_eq!(operator.csv().await.unwrap()["status"]["certsRotateAt"], rotate_at);
 }
 
-#[tokio::test]
-async fn a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation() {
-    let (cluster, _controller) = start_with(Options::default(), &SHORT_LIVED).await;
-    let operator = install(&cluster, "stuck").await;
+async fn a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation(cluster: &Cluster) {
+    let operator = install(cluster, "stuck").await;
     let traffic = operator.traffic().await.unwrap();
     let (deployments, secrets) = (operator.objects(kind::DEPLOYMENT), operator.objects(kind::SECRET));
     deployments.patch("stuck-operator", &json!({ "spec": { "paused": true } })).await.unwrap();
@@ -146,42 +147,4 @@ async fn a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation() {
     operator.rotated_from(&first).await.unwrap();
     operator.shows("Succeeded InstallSucceeded").await.unwrap();
     traffic.stop().await.assert_flawless();
-}
-
-#[tokio::test]
-async fn a_rival_injector_is_named_and_serve_waits_for_it() {
-    let (cluster, _controller) = start().await;
-    let operator = install(&cluster, "rival").await;
-    let (before, old_bundle) = (operator.ca_hash().await.unwrap(), ca_bundles(&operator).await.remove(0));
-    let mark = cluster.audit().mark();
-
-    let patch = json!({ "spec": { "conversion": { "webhook": { "clientConfig": { "caBundle": old_bundle } } } } });
-    let rival = async {
-        loop {
-            cluster.all(kind::CRD).patch(&operator.bundle.crd_name(), &patch).await.unwrap();
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    };
-    let observe = async {
-        operator.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
-        assert!(operator.shows("field manager \"e2e\" keeps changing").await.unwrap().contains("caBundle"));
-        tokio::time::sleep(Duration::from_secs(4)).await;
-    };
-    tokio::select! {
-        () = observe => {}
-        () = rival => {}
-    }
-    assert_eq!(operator.ca_hash().await.unwrap(), before);
-    let repairs = mark
-        .writes()
-        .unwrap()
-        .iter()
-        .filter(|write| write.resource == "customresourcedefinitions" && write.code < 300)
-        .count();
-    assert!((5..10).contains(&repairs), "{repairs} repairs");
-
-    operator.rotated_from(&before).await.unwrap();
-    let csvs = operator.objects(kind::CSV);
-    until(&csvs, operator.bundle.csv_name(), PATIENCE, |csv| !csv["status"]["message"].to_string().contains("e2e"))
-        .await;
 }

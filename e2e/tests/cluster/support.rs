@@ -25,8 +25,17 @@ pub async fn start_with(options: Options, flags: &[&str]) -> (Cluster, Marline) 
     (cluster, controller)
 }
 
+/// By name.
+pub type Scenarios<'a> = Vec<(&'static str, LocalBoxFuture<'a, ()>)>;
+
 /// Runs scenarios on one cluster, a few at a time, and fails with the name of each that failed.
-pub async fn share_cluster(scenarios: Vec<(&str, LocalBoxFuture<'_, ()>)>) {
+///
+/// With `E2E_ONLY` set, only those run that have its text in their name.
+pub async fn share_cluster(mut scenarios: Scenarios<'_>) {
+    if let Ok(only) = std::env::var("E2E_ONLY") {
+        scenarios.retain(|(name, _)| name.contains(&only));
+        assert!(!scenarios.is_empty(), "no scenario of this test matches E2E_ONLY");
+    }
     let run = async |(name, scenario): (_, LocalBoxFuture<()>)| {
         AssertUnwindSafe(scenario).catch_unwind().await.err().map(|_| name)
     };
@@ -231,8 +240,8 @@ pub fn assert_refused(output: &Output, causes: &[&str]) {
     assert!(causes.iter().all(|cause| output.stderr.contains(cause)), "{causes:?} are not all in: {}", output.stderr);
 }
 
-/// Runs `work`, and with `kills` sends the controller SIGKILL after every few writes.
-pub async fn disturbed<T>(controller: &mut Marline, kills: bool, work: impl Future<Output = T>) -> T {
+/// Runs `work`, and sends the controller SIGKILL after every few writes.
+pub async fn with_kills<T>(controller: &mut Marline, work: impl Future<Output = T>) -> T {
     let writes = |controller: &Marline| {
         let log = controller.log();
         ["ClusterServiceVersion", "InstallPlan", "Subscriptions"]
@@ -244,8 +253,8 @@ pub async fn disturbed<T>(controller: &mut Marline, kills: bool, work: impl Futu
     let killer = async {
         loop {
             let due = writes(controller) + [1, 4, 2, 5, 3][killed % 5];
-            while !kills || writes(controller) < due {
-                tokio::time::sleep(Duration::from_millis(if kills { 10 } else { 1000 })).await;
+            while writes(controller) < due {
+                tokio::time::sleep(Duration::from_millis(10)).await;
             }
             controller.restart().unwrap();
             killed += 1;
@@ -255,9 +264,7 @@ pub async fn disturbed<T>(controller: &mut Marline, kills: bool, work: impl Futu
         result = work => result,
         never = killer => never,
     };
-    assert_eq!(killed > 0, kills);
-    if kills {
-        println!("marline was killed {killed} times");
-    }
+    assert!(killed > 0);
+    println!("marline was killed {killed} times");
     result
 }

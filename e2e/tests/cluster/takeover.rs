@@ -45,10 +45,10 @@ async fn identities(operator: &Installed<'_>) -> Vec<Value> {
 }
 
 #[tokio::test]
+#[ignore = "needs MARLINE_CORPUS"]
 async fn marline_waits_for_olm_to_stop_and_then_adopts_everything_in_place() {
-    let Some(snapshot) = olm_state::snapshot() else { return };
     let cluster = Cluster::start().await.unwrap();
-    let operator = olm_state::load(&cluster, &snapshot, DAY * 700).await;
+    let operator = olm_state::load(&cluster, DAY * 700).await;
     let traffic = operator.traffic().await.unwrap();
     let (before, hash) = (identities(&operator).await, operator.ca_hash().await.unwrap());
 
@@ -121,16 +121,16 @@ async fn marline_waits_for_olm_to_stop_and_then_adopts_everything_in_place() {
 }
 
 #[tokio::test]
+#[ignore = "needs MARLINE_CORPUS"]
 async fn a_certificate_of_olms_near_its_end_is_rotated_with_overlap_though_marline_is_killed() {
-    let Some(snapshot) = olm_state::snapshot() else { return };
     let cluster = Cluster::start().await.unwrap();
-    let operator = olm_state::load(&cluster, &snapshot, DAY).await;
+    let operator = olm_state::load(&cluster, DAY).await;
     let traffic = operator.traffic().await.unwrap();
     let (webhooks, hash) = (operator.webhook_names().await.unwrap(), operator.ca_hash().await.unwrap());
     assert!(cluster.marline(&["takeover", "--check"]).await.unwrap().stdout.contains("rotate the certificate"));
 
     let mut controller = cluster.start_controller(&FLAGS).unwrap();
-    disturbed(&mut controller, true, operator.rotated_from(&hash)).await.unwrap();
+    with_kills(&mut controller, operator.rotated_from(&hash)).await.unwrap();
     cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
     traffic.stop().await.assert_flawless();
     assert_eq!(operator.webhook_names().await.unwrap(), webhooks);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{Installed, Kind, PATIENCE, SampleBundle, eventually, kind};
+use e2e::{Cluster, Installed, Kind, Marline, PATIENCE, SampleBundle, eventually, kind};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -13,6 +13,7 @@ async fn nothing_is_left(operator: &Installed<'_>) {
     let look = async || {
         let mut left = operator.cluster.all(kind::OPERATOR).list().await?;
         left.extend(operator.cluster.all(kind::CSV).list().await?);
+        left.retain(|object| name_of(object).starts_with(&operator.bundle.package()));
         let cluster_wide = [
             kind::MUTATING_WEBHOOKS,
             kind::VALIDATING_WEBHOOKS,
@@ -48,8 +49,24 @@ fn spec_of(operator: &Installed, version: &str) -> Value {
 }
 
 #[tokio::test]
-async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversion_back() {
+async fn nothing_of_marlines_is_left_however_an_operator_goes() {
     let (cluster, mut controller) = start().await;
+    share_cluster(scenarios![
+        &cluster,
+        a_deleted_namespace_does_not_hang,
+        objects_stored_in_two_versions_keep_their_conversion_until_uninstall_rewrites_them,
+        delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers
+    ])
+    .await;
+    // These kill the controller.
+    deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversion_back(&cluster, &mut controller).await;
+    a_csv_without_its_finalizer_leaves_no_webhook(&cluster, &mut controller).await;
+}
+
+async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversion_back(
+    cluster: &Cluster,
+    controller: &mut Marline,
+) {
     let class = json!({
         "apiVersion": PRIORITY_CLASSES.0, "kind": "PriorityClass", "metadata": { "name": "operators" }, "value": 1,
     });
@@ -84,9 +101,7 @@ async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversi
     assert_eq!(converted["spec"], spec_of(&operator, "v1alpha1"));
 }
 
-#[tokio::test]
-async fn objects_stored_in_two_versions_keep_their_conversion_until_uninstall_rewrites_them() {
-    let (cluster, _controller) = start().await;
+async fn objects_stored_in_two_versions_keep_their_conversion_until_uninstall_rewrites_them(cluster: &Cluster) {
     let stores_v1alpha1 = SampleBundle::new("stored").edit_crd(|crd| {
         (crd["spec"]["versions"][0]["storage"], crd["spec"]["versions"][1]["storage"]) = (false.into(), true.into());
     });
@@ -114,10 +129,8 @@ async fn objects_stored_in_two_versions_keep_their_conversion_until_uninstall_re
     assert_eq!(operator.templates("v1").get("kept").await.unwrap()["spec"], spec_of(&operator, "v1"));
 }
 
-#[tokio::test]
-async fn delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers() {
-    let (cluster, _controller) = start().await;
-    let operator = install(&cluster, "purged").await;
+async fn delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers(cluster: &Cluster) {
+    let operator = install(cluster, "purged").await;
     operator.traffic().await.unwrap();
     let created = operator.templates("v1").create(&operator.bundle.template("v1", "held", 1)).await.unwrap();
     assert!(created["metadata"]["finalizers"].is_array());
@@ -135,12 +148,10 @@ async fn delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers() {
     nothing_is_left(&operator).await;
 }
 
-#[tokio::test]
-async fn a_deleted_namespace_does_not_hang_and_a_csv_without_its_finalizer_leaves_no_webhook() {
-    let (cluster, mut controller) = start().await;
+async fn a_deleted_namespace_does_not_hang(cluster: &Cluster) {
     // Its own webhook would refuse the deletion of its namespace's content once its pods are gone.
-    let operator =
-        cluster.install(with_guard(SampleBundle::new("doomed"), "maps", "", &["configmaps"]), "doomed").await.unwrap();
+    let bundle = with_guard(SampleBundle::new("doomed"), "maps", "", &["configmaps"]);
+    let operator = cluster.install(bundle, "doomed").await.unwrap();
     let elsewhere = cluster.namespaced(operator.bundle.templates("v1"), "default");
     elsewhere.create(&operator.bundle.template("v1", "kept", 2)).await.unwrap();
     cluster.apply(&core_object("ConfigMap", "doomed", "content")).await.unwrap();
@@ -148,8 +159,10 @@ async fn a_deleted_namespace_does_not_hang_and_a_csv_without_its_finalizer_leave
     gone(&cluster.all(kind::NAMESPACE), "doomed").await;
     nothing_is_left(&operator).await;
     assert_eq!(elsewhere.get("kept").await.unwrap()["spec"], spec_of(&operator, "v1"));
+}
 
-    let operator = install(&cluster, "forced").await;
+async fn a_csv_without_its_finalizer_leaves_no_webhook(cluster: &Cluster, controller: &mut Marline) {
+    let operator = install(cluster, "forced").await;
     controller.kill();
     let csvs = operator.objects(kind::CSV);
     csvs.patch(operator.bundle.csv_name(), &json!({ "metadata": { "finalizers": null } })).await.unwrap();

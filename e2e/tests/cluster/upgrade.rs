@@ -1,21 +1,49 @@
-//! Upgrades under load. With `E2E_KILLS` set, each runs again with marline killed after every few writes.
+//! Upgrades under load. One runs again with marline killed, or all of them if `E2E_KILLS` is set.
+
+use std::time::Duration;
 
 use e2e::{Cluster, Installed, MISSING_IMAGE, PATIENCE, SampleBundle, eventually, kind};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Installs `first`, and runs `scenario` on it under traffic.
-async fn under_load(first: impl Fn(SampleBundle) -> SampleBundle, scenario: impl AsyncFn(&Installed)) {
+#[tokio::test]
+async fn no_request_fails_or_slips_through() {
+    let (cluster, _controller) = start().await;
+    share_cluster(upgrades(&cluster)).await;
+    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
+}
+
+#[tokio::test]
+async fn nor_with_marline_killed_after_every_few_writes() {
     let (cluster, mut controller) = start().await;
-    let with_kills = std::env::var_os("E2E_KILLS").map(|_| ("killed", true));
-    for (name, kills) in [("calm", false)].into_iter().chain(with_kills) {
-        let operator = cluster.install(first(SampleBundle::new(name)), name).await.unwrap();
-        let traffic = operator.traffic().await.unwrap();
-        disturbed(&mut controller, kills, scenario(&operator)).await;
-        traffic.stop().await.assert_flawless();
+    let count = if std::env::var_os("E2E_KILLS").is_some() { usize::MAX } else { 1 };
+    for (_, upgrade) in upgrades(&cluster).into_iter().take(count) {
+        with_kills(&mut controller, upgrade).await;
     }
-    cluster.quiet_for(std::time::Duration::from_secs(2)).await.unwrap();
+    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
+}
+
+fn upgrades(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
+        a_dropped_webhook_goes_before_the_new_pods_and_an_added_one_comes_after_the_old,
+        a_changed_selector_and_a_renamed_deployment_leave_no_gap,
+        a_failed_upgrade_leaves_the_old_pods_serving_and_is_rolled_back_whole,
+        a_renamed_deployment_takes_neither_the_calls_nor_the_orphaned_pods_of_the_one_that_serves,
+        an_upgrade_in_the_middle_of_a_rotation_finishes_both,
+        two_upgrades_in_a_row_pass_everything_on_in_place,
+        a_third_version_gets_past_a_second_that_never_came_up
+    ]
+}
+
+/// Installs `first` in the namespace of its name, and runs `scenario` on it under traffic.
+async fn under_load(cluster: &Cluster, first: SampleBundle, scenario: impl AsyncFn(&Installed)) {
+    let namespace = first.package().trim_end_matches("-operator").to_owned();
+    let operator = cluster.install(first, &namespace).await.unwrap();
+    let traffic = operator.traffic().await.unwrap();
+    scenario(&operator).await;
+    traffic.stop().await.assert_flawless();
 }
 
 fn version(of: &Installed, version: &str) -> SampleBundle {
@@ -52,8 +80,7 @@ fn renamed(bundle: SampleBundle) -> SampleBundle {
     })
 }
 
-#[tokio::test]
-async fn two_upgrades_in_a_row_pass_everything_on_in_place() {
+async fn two_upgrades_in_a_row_pass_everything_on_in_place(cluster: &Cluster) {
     let scenario = async |first: &Installed| {
         let kept = async || {
             let webhooks = first.labelled(kind::VALIDATING_WEBHOOKS).await.unwrap();
@@ -86,11 +113,10 @@ async fn two_upgrades_in_a_row_pass_everything_on_in_place() {
             has_event(&first.objects(kind::EVENT), reason).await;
         }
     };
-    under_load(|bundle| with_settings(bundle, "old"), scenario).await;
+    under_load(cluster, with_settings(SampleBundle::new("twice"), "old"), scenario).await;
 }
 
-#[tokio::test]
-async fn a_dropped_webhook_goes_before_the_new_pods_and_an_added_one_comes_after_the_old() {
+async fn a_dropped_webhook_goes_before_the_new_pods_and_an_added_one_comes_after_the_old(cluster: &Cluster) {
     let scenario = async |first: &Installed| {
         let next = with_guard(version(first, "1.1.0"), "added", "example.org", &["gadgets"]);
         let next = begin(first, next).await;
@@ -107,11 +133,11 @@ async fn a_dropped_webhook_goes_before_the_new_pods_and_an_added_one_comes_after
         assert!(!runs("1.0.0").await, "an old pod runs behind the added webhook");
         next.stands_alone().await.unwrap();
     };
-    under_load(|bundle| with_guard(bundle, "dropped", "example.org", &["gizmos"]), scenario).await;
+    under_load(cluster, with_guard(SampleBundle::new("swapped"), "dropped", "example.org", &["gizmos"]), scenario)
+        .await;
 }
 
-#[tokio::test]
-async fn a_changed_selector_and_a_renamed_deployment_leave_no_gap() {
+async fn a_changed_selector_and_a_renamed_deployment_leave_no_gap(cluster: &Cluster) {
     let scenario = async |first: &Installed| {
         upgrade(first, with_selector(version(first, "1.1.0"))).await;
         assert_eq!(names(first.cluster, kind::REPLICA_SET, &first.namespace).await.len(), 1);
@@ -126,11 +152,10 @@ async fn a_changed_selector_and_a_renamed_deployment_leave_no_gap() {
             .await;
         }
     };
-    under_load(|bundle| bundle, scenario).await;
+    under_load(cluster, SampleBundle::new("relabelled"), scenario).await;
 }
 
-#[tokio::test]
-async fn an_upgrade_in_the_middle_of_a_rotation_finishes_both() {
+async fn an_upgrade_in_the_middle_of_a_rotation_finishes_both(cluster: &Cluster) {
     let scenario = async |first: &Installed| {
         for (key, next) in [("next.crt", "1.1.0"), ("previous-ca.crt", "1.2.0")] {
             let old = first.ca_hash().await.unwrap();
@@ -143,7 +168,7 @@ async fn an_upgrade_in_the_middle_of_a_rotation_finishes_both() {
             first.rotated_from(&old).await.unwrap();
         }
     };
-    under_load(|bundle| bundle, scenario).await;
+    under_load(cluster, SampleBundle::new("rotating"), scenario).await;
 }
 
 fn with_settings(bundle: SampleBundle, value: &str) -> SampleBundle {
@@ -163,8 +188,7 @@ async fn readable(operator: &Installed<'_>) -> Vec<Value> {
     role["rules"].as_array().unwrap().iter().map(|rule| rule["resourceNames"][0].clone()).collect()
 }
 
-#[tokio::test]
-async fn a_failed_upgrade_leaves_the_old_pods_serving_and_is_rolled_back_whole() {
+async fn a_failed_upgrade_leaves_the_old_pods_serving_and_is_rolled_back_whole(cluster: &Cluster) {
     let scenario = async |first: &Installed| {
         let state = async || -> Value {
             let settings = first.objects(kind::CONFIG_MAP).get("settings").await.unwrap();
@@ -208,12 +232,15 @@ async fn a_failed_upgrade_leaves_the_old_pods_serving_and_is_rolled_back_whole()
         })
         .await;
     };
-    under_load(|bundle| with_guard(with_settings(bundle, "old"), "dropped", "example.org", &["gizmos"]), scenario)
-        .await;
+    under_load(
+        cluster,
+        with_guard(with_settings(SampleBundle::new("undone"), "old"), "dropped", "example.org", &["gizmos"]),
+        scenario,
+    )
+    .await;
 }
 
-#[tokio::test]
-async fn a_third_version_gets_past_a_second_that_never_came_up() {
+async fn a_third_version_gets_past_a_second_that_never_came_up(cluster: &Cluster) {
     let scenario = async |first: &Installed| {
         let second = version(first, "1.1.0").image(MISSING_IMAGE);
         let second =
@@ -222,11 +249,10 @@ async fn a_third_version_gets_past_a_second_that_never_came_up() {
         assert!(second.shows("Failed InstallCheckFailed").await.unwrap().contains("marline rollback"));
         upgrade(first, version(first, "1.2.0").replaces("1.1.0")).await;
     };
-    under_load(|bundle| bundle, scenario).await;
+    under_load(cluster, SampleBundle::new("overtaken"), scenario).await;
 }
 
-#[tokio::test]
-async fn a_renamed_deployment_takes_neither_the_calls_nor_the_orphaned_pods_of_the_one_that_serves() {
+async fn a_renamed_deployment_takes_neither_the_calls_nor_the_orphaned_pods_of_the_one_that_serves(cluster: &Cluster) {
     let scenario = async |first: &Installed| {
         let second = begin(first, with_selector(version(first, "1.1.0").image(MISSING_IMAGE))).await;
         second.shows("ImagePullBackOff").await.unwrap();
@@ -238,5 +264,5 @@ async fn a_renamed_deployment_takes_neither_the_calls_nor_the_orphaned_pods_of_t
         until(&first.objects(kind::SERVICE), &service, PATIENCE, is_narrowed).await;
         third.stands_alone().await.unwrap();
     };
-    under_load(|bundle| bundle, scenario).await;
+    under_load(cluster, SampleBundle::new("orphaned"), scenario).await;
 }

@@ -1,6 +1,6 @@
 //! What an upgrade refuses or waits for, and how it treats CRDs.
 
-use e2e::{Installed, MISSING_IMAGE, PATIENCE, SampleBundle, kind};
+use e2e::{Cluster, Installed, MISSING_IMAGE, PATIENCE, SampleBundle, kind};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -34,8 +34,20 @@ async fn assert_refused_unchanged(installed: &Installed<'_>, bundle: SampleBundl
 }
 
 #[tokio::test]
-async fn objects_keep_their_content_while_a_version_comes_and_another_goes() {
+async fn an_upgrade_harms_no_object_and_no_other_operator() {
     let (cluster, _controller) = start().await;
+    share_cluster(scenarios![
+        &cluster,
+        objects_keep_their_content_while_a_version_comes_and_another_goes,
+        an_operator_holds_back_its_upgrade_until_an_admin_overrides_it,
+        a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion_never_wins,
+        a_schema_that_rejects_existing_objects_is_refused_by_their_names,
+        an_older_release_in_another_namespace_leaves_the_newer_crd_alone
+    ])
+    .await;
+}
+
+async fn objects_keep_their_content_while_a_version_comes_and_another_goes(cluster: &Cluster) {
     let first = cluster.install(only_v1alpha1("moving"), "moving").await.unwrap();
     first.templates("v1alpha1").create(&first.bundle.template("v1alpha1", "old", 2)).await.unwrap();
 
@@ -63,9 +75,7 @@ async fn objects_keep_their_content_while_a_version_comes_and_another_goes() {
     assert_eq!(third.templates("v1").get("old").await.unwrap()["spec"], third.bundle.template("v1", "old", 2)["spec"]);
 }
 
-#[tokio::test]
-async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names() {
-    let (cluster, _controller) = start().await;
+async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names(cluster: &Cluster) {
     let limited = |bundle: SampleBundle, keyword: &str, limit: u64| {
         let pointer = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/scale/properties/replicas";
         bundle.edit_crd(|crd| crd.pointer_mut(pointer).unwrap()[keyword] = limit.into())
@@ -91,10 +101,8 @@ async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names() {
     cluster.install(limited(at_least_one(), "maximum", 9), "schema").await.unwrap();
 }
 
-#[tokio::test]
-async fn a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion_never_wins() {
-    let (cluster, _controller) = start().await;
-    let first = install(&cluster, "preview").await;
+async fn a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion_never_wins(cluster: &Cluster) {
+    let first = install(cluster, "preview").await;
     let traffic = first.traffic().await.unwrap();
     let config = json!({ "caBundle": "Cg==", "service": { "namespace": "system", "name": "webhook-service" } });
     let next = with_guard(SampleBundle::new("preview").version("1.1.0"), "added", "example.org", &["gadgets"])
@@ -137,10 +145,8 @@ async fn a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion
     assert_refused(&second.run(&["rollback"]).await.unwrap(), &["no unfinished upgrade"]);
 }
 
-#[tokio::test]
-async fn an_operator_holds_back_its_upgrade_until_an_admin_overrides_it() {
-    let (cluster, _controller) = start().await;
-    let first = install(&cluster, "held").await;
+async fn an_operator_holds_back_its_upgrade_until_an_admin_overrides_it(cluster: &Cluster) {
+    let first = install(cluster, "held").await;
     let (conditions, name) = (first.objects(kind::OPERATOR_CONDITION), first.bundle.csv_name());
     assert_eq!(first.deployment().await.unwrap()["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"], name);
     assert_eq!(first.objects(kind::ROLE_BINDING).get(name).await.unwrap()["subjects"][0]["name"], "held-operator");
@@ -183,7 +189,7 @@ async fn an_operator_holds_back_its_upgrade_until_an_admin_overrides_it() {
         again["metadata"]["uid"] != deployment["metadata"]["uid"] && e2e::has_condition(again, "Available")
     })
     .await;
-    let writes = mark.writes().unwrap();
+    let writes = first.writes_since(&mark).unwrap();
     assert!(writes.iter().all(|write| !write.resource.ends_with("rolebindings")), "{writes:#?}");
 
     conditions.patch(name, &json!({ "spec": { "overrides": upgradeable("True") } })).await.unwrap();
@@ -191,9 +197,7 @@ async fn an_operator_holds_back_its_upgrade_until_an_admin_overrides_it() {
     gone(&conditions, name).await;
 }
 
-#[tokio::test]
-async fn an_older_release_in_another_namespace_leaves_the_newer_crd_alone() {
-    let (cluster, _controller) = start().await;
+async fn an_older_release_in_another_namespace_leaves_the_newer_crd_alone(cluster: &Cluster) {
     let newer =
         for_any_targets("twice").version("2.0.0").edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
     for (bundle, namespace) in [(newer, "new"), (for_any_targets("twice"), "old")] {

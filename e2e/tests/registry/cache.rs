@@ -16,8 +16,9 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn a_private_image_serves_only_the_namespace_and_the_credentials_that_pulled_it() {
-    let Some(mut registry) = Registry::start_private().await.unwrap() else { return };
+    let mut registry = Registry::start_private().await.unwrap();
     let catalog = registry.push_catalog(&catalog_of("a"), "catalog:1").await.unwrap();
     let bundle = registry.push_bundle(&SampleBundle::new("a"), "bundle:1").await.unwrap();
     let (bundle, folder) = (registry.pinned(&bundle).await.unwrap(), tempdir().unwrap());
@@ -41,8 +42,9 @@ async fn a_private_image_serves_only_the_namespace_and_the_credentials_that_pull
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn the_last_whole_catalog_is_kept_and_a_damaged_entry_is_not_used() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let folder = tempdir().unwrap();
     let client = caching_client(&registry, folder.path(), None);
     let image = registry.push_catalog(&catalog_of("a"), "catalog:1").await.unwrap();
@@ -63,9 +65,10 @@ async fn the_last_whole_catalog_is_kept_and_a_damaged_entry_is_not_used() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn the_cache_keeps_what_was_used_last_within_its_limit_among_several_users() {
     const LIMIT: u64 = 500_000;
-    let Some(mut registry) = Registry::start().await.unwrap() else { return };
+    let mut registry = Registry::start().await.unwrap();
     let (folder, mut images) = (tempdir().unwrap(), Vec::new());
     for index in 0..4 {
         let layer = SampleBundle::new("a").layer().unwrap().file("metadata/.padding", vec![index; 200_000]);

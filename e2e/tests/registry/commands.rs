@@ -25,8 +25,9 @@ async fn marline(arguments: &[&str], variables: &[(&str, &OsStr)]) -> (bool, Str
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn validate_and_render_take_images() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let sample = SampleBundle::new("widgets");
     let (folder, sound) = (sample.write().unwrap(), registry.push_bundle(&sample, "widgets:1").await.unwrap());
     let flawed = sample.clone().edit_csv(|csv| csv["spec"]["install"]["strategy"] = json!("helm"));
@@ -61,8 +62,9 @@ async fn validate_and_render_take_images() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn commands_use_the_logins_of_docker_and_podman() {
-    let Some(registry) = Registry::start_private().await.unwrap() else { return };
+    let registry = Registry::start_private().await.unwrap();
     let image = registry.push_bundle(&SampleBundle::new("widgets"), "team/widgets:1").await.unwrap();
     let validate = ["validate", &image, "--insecure-registry", registry.host()];
     let folder = tempdir().unwrap();
@@ -110,8 +112,9 @@ async fn relay(address: &str, target: &str, is_proxy: bool) -> (String, Arc<Atom
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn the_proxy_is_used_but_for_exempt_hosts_and_loopback() {
-    let Some(open) = Registry::start().await.unwrap() else { return };
+    let open = Registry::start().await.unwrap();
     let local = open.push_bundle(&SampleBundle::new("widgets"), "widgets:1").await.unwrap();
     // Of all loopback addresses, only 127.0.0.1 is exempt by itself.
     let authority = Authority::new("127.0.0.2");

@@ -57,8 +57,9 @@ fn login(host: &str, password: &str) -> String {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn each_matching_login_is_tried_and_none_is_shown_or_passed_on() {
-    let Some(registry) = Registry::start_private().await.unwrap() else { return };
+    let registry = Registry::start_private().await.unwrap();
     let image = registry.push_bundle(&SampleBundle::new("widgets"), "widgets:1").await.unwrap();
     let open = registry.twin(json!({})).await.unwrap();
     let (front, storage) = (Front::of(&registry).await, Front::of(&open).await);
@@ -84,8 +85,9 @@ async fn each_matching_login_is_tried_and_none_is_shown_or_passed_on() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn tokens_are_fetched_once_for_each_namespace_and_again_when_refused() {
-    let Some(open) = Registry::start().await.unwrap() else { return };
+    let open = Registry::start().await.unwrap();
     for name in ["public", "private"] {
         open.push_catalog(&catalog_of(name), &format!("{name}:1")).await.unwrap();
     }
@@ -148,8 +150,9 @@ async fn tokens_are_fetched_once_for_each_namespace_and_again_when_refused() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn a_private_authority_is_trusted_only_when_named() {
-    let Some(open) = Registry::start().await.unwrap() else { return };
+    let open = Registry::start().await.unwrap();
     open.push_catalog(&catalog_of("a"), "catalog:1").await.unwrap();
     let (authority, stranger) = (Authority::new("127.0.0.1"), Authority::new("stranger"));
     let registry = authority.serve(&open).await;

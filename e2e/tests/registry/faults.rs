@@ -9,8 +9,9 @@ use tokio::net::TcpListener;
 use crate::support::{Front, anonymous, catalog_of, client, fails, load, packages, reply, settings};
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn brief_failures_are_retried_and_lasting_ones_reported() {
-    let Some(mut registry) = Registry::start().await.unwrap() else { return };
+    let mut registry = Registry::start().await.unwrap();
     let direct = registry.push_catalog(&catalog_of("a"), "catalog:1").await.unwrap();
     let front = Front::of(&registry).await;
     let (client, image) = (client(&[&front.host, registry.host()]), format!("{}/catalog:1", front.host));
@@ -59,8 +60,9 @@ async fn a_silent_registry_times_out() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn content_that_does_not_match_its_digest_is_refused() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let layer = |name| Layer::default().file("configs/x", catalog_of(name).to_json()).plain();
     let tagged = registry.push(&SampleImage::new([layer("a")]), "catalog:a").await.unwrap();
     registry.push(&SampleImage::new([layer("b")]), "catalog:b").await.unwrap();
@@ -92,8 +94,9 @@ async fn content_that_does_not_match_its_digest_is_refused() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn plain_http_is_only_for_named_hosts_even_after_a_redirect() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let direct = registry.push_catalog(&catalog_of("a"), "catalog:1").await.unwrap();
     let (front, storage) = (Front::of(&registry).await, Front::of(&registry).await);
     let (image, storage_host) = (format!("{}/catalog:1", front.host), storage.host.clone());
@@ -115,8 +118,9 @@ async fn plain_http_is_only_for_named_hosts_even_after_a_redirect() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn mirrors_are_tried_in_order_in_place_of_the_origin() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let (origin, first) = (Front::of(&registry).await, Front::of(&registry).await);
     registry.push_bundle(&SampleBundle::new("widgets"), "copy/widgets:1").await.unwrap();
     let mut settings = settings(&[&origin.host, &first.host, registry.host()]);

@@ -16,8 +16,9 @@ fn only(path: &str, package: &str) -> Layer {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn a_bundle_is_read_by_tag_and_digest_in_every_compression() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let (client, sample) = (client(&[registry.host()]), SampleBundle::new("widgets"));
     let layer = sample.layer().unwrap();
     let gzip_members = layer.clone().plain().chunks(3000).flat_map(gzip).collect();
@@ -42,8 +43,9 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn a_bundle_with_six_megabytes_of_crds_is_read_whole() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let sample = SampleBundle::new("widgets");
     let layer = (0..6).fold(sample.layer().unwrap(), |layer, index| {
         let mut crd = sample.crd().clone();
@@ -59,8 +61,9 @@ async fn a_bundle_with_six_megabytes_of_crds_is_read_whole() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn polling_costs_one_head_until_the_tag_moves() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let front = Front::of(&registry).await;
     let (client, image) = (client(&[&front.host]), format!("{}/catalog:latest", front.host));
     let pushed = registry.push_catalog(&catalog_of("a"), "catalog:latest").await.unwrap();
@@ -77,8 +80,9 @@ async fn polling_costs_one_head_until_the_tag_moves() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn an_index_gives_this_architecture_or_else_any_linux() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let client = client(&[registry.host()]);
     let here = format!("linux/{}", std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64"));
     let images = [("windows/amd64", "windows"), ("unknown/unknown", "proof"), ("linux/mips", "other"), (&here, "here")];
@@ -91,8 +95,9 @@ async fn an_index_gives_this_architecture_or_else_any_linux() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn layers_are_applied_in_order_with_their_whiteouts() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let client = client(&[registry.host()]);
     // As a base image has them.
     let base = Layer::default().folder("./").symlink("bin", "/usr/bin").symlink("etc/mtab", "../../proc/mounts");
@@ -122,8 +127,9 @@ async fn layers_are_applied_in_order_with_their_whiteouts() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn layers_that_escape_or_are_too_large_are_refused() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let (client, outside) = (client(&[registry.host()]), tempfile::tempdir().unwrap());
     let target = outside.path().to_str().unwrap();
     let sound = || only("configs/a.json", "a");
@@ -158,8 +164,9 @@ async fn layers_that_escape_or_are_too_large_are_refused() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn the_catalog_is_where_the_source_or_the_label_says() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let client = client(&[registry.host()]);
     let layer = with(with(only("configs/x", "usual"), "data/labelled/x", "labelled"), "given/x", "given");
     let image = SampleImage::new([layer.file("broken/x.json", "{").gzip()]).catalog_in("/data/labelled/");

@@ -44,8 +44,9 @@ fn bomb(kind: EntryType, path: &str, mib: usize) -> Vec<u8> {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn a_layer_past_a_limit_is_refused() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let empty = Layer::default;
     let links = (0..1000).fold(empty(), |layer, _| layer.symlink("manifests/a", "b")).plain();
     let one_file = empty().file("manifests/a", vec![0; MIB]);
@@ -76,8 +77,9 @@ async fn a_layer_past_a_limit_is_refused() {
 }
 
 #[tokio::test]
+#[ignore = "needs docker-registry"]
 async fn an_answer_past_a_limit_is_refused() {
-    let Some(registry) = Registry::start().await.unwrap() else { return };
+    let registry = Registry::start().await.unwrap();
     let front = Front::of(&registry).await;
     let image = registry.push(&SampleImage::new([Layer::default().gzip()]), "a:1").await.unwrap();
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();

@@ -181,8 +181,9 @@ fn a_rollback_and_an_uninstall_that_marline_sees_an_hour_late() {
 }
 
 #[test]
+#[ignore = "needs MARLINE_CORPUS"]
 fn a_takeover_from_olm() {
-    let Some(corpus) = env::var_os("MARLINE_CORPUS") else { return eprintln!("skipped: MARLINE_CORPUS is not set") };
+    let corpus = env::var_os("MARLINE_CORPUS").expect("MARLINE_CORPUS is not set");
     let simulation = olm::widgets(&Path::new(&corpus).join("../snapshots/widgets.json"));
     let takeover = Stage::new(|_| Ok(()), Outcome::adopted_in_place(olm::CSV, &simulation.cluster));
     survives_every_crash("takeover", simulation, &[takeover]);

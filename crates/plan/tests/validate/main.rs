@@ -94,8 +94,9 @@ fn the_manual_lists_exactly_the_codes_in_use() {
 }
 
 #[test]
-fn of_published_bundles_exactly_the_refused_ones_have_errors() {
-    let Some(corpus) = env::var_os("MARLINE_CORPUS") else { return eprintln!("skipped: MARLINE_CORPUS is not set") };
+#[ignore = "needs MARLINE_CORPUS"]
+fn of_the_corpus_exactly_the_refused_ones_have_errors() {
+    let corpus = env::var_os("MARLINE_CORPUS").expect("MARLINE_CORPUS is not set");
     let corpus = Path::new(&corpus);
     let index = fs::read_to_string(corpus.join("index.tsv")).unwrap();
     let mut rows = index.lines().map(|line| line.split('\t').collect::<Vec<_>>());

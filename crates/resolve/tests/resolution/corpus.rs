@@ -60,8 +60,9 @@ fn resolves(catalog: &Catalog, want: Want, head: &Listing) -> bool {
 }
 
 #[test]
+#[ignore = "needs MARLINE_CORPUS"]
 fn every_channel_head_resolves_or_lacks_a_dependency() {
-    let Some(corpus) = env::var_os("MARLINE_CORPUS") else { return eprintln!("skipped: MARLINE_CORPUS is not set") };
+    let corpus = env::var_os("MARLINE_CORPUS").expect("MARLINE_CORPUS is not set");
     for name in ["community", "legacy"] {
         let folder = Path::new(&corpus).join("catalogs").join(name);
         let whole = heads(&folder);

@@ -175,10 +175,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_certificate_that_olm_issued_verifies() {
-        let Some(corpus) = std::env::var_os("MARLINE_CORPUS") else {
-            return eprintln!("skipped: MARLINE_CORPUS is not set");
-        };
+    #[ignore = "needs MARLINE_CORPUS"]
+    fn the_certificate_that_olm_issued_for_the_corpus_verifies() {
+        let corpus = std::env::var_os("MARLINE_CORPUS").expect("MARLINE_CORPUS is not set");
         let text = std::fs::read(std::path::Path::new(&corpus).join("../snapshots/widgets.json")).unwrap();
         let snapshot: serde_json::Value = serde_json::from_slice(&text).unwrap();
         let chain = Chain::of(&Object::new(Kind::SECRET, snapshot["items"].find("kind", "Secret").clone())).unwrap();
