@@ -1,10 +1,10 @@
-//! Keeps the [`World`] from going back in time. Watches, reads and the results of writes all feed it, in any order.
+//! Keeps the [`Cache`] from going back in time. Watches, reads and the results of writes all feed it, in any order.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use marline_plan::json::Json;
-use marline_plan::model::{Interest, Key, Kind, Object, World};
+use marline_plan::model::{Cache, Key, Kind, Object, Read};
 
 /// Longer than any request takes, so that no late answer brings a deleted object back.
 const MEMORY: Duration = Duration::from_secs(60);
@@ -12,27 +12,27 @@ const MEMORY: Duration = Duration::from_secs(60);
 /// Bytes of parsed objects: the parts of about eight operators.
 const OPEN_OBJECTS: usize = 2 << 20;
 
-pub struct Cache {
-    pub world: World,
+pub struct VersionedCache {
+    pub objects: Cache,
     /// The revision at which an object went.
     tombstones: HashMap<Key, (u128, Instant)>,
     /// Held when a list of their kind began, and not seen since.
     doubted: HashSet<Key>,
 }
 
-impl Default for Cache {
+impl Default for VersionedCache {
     fn default() -> Self {
-        Self { world: World::within(OPEN_OBJECTS), tombstones: HashMap::new(), doubted: HashSet::new() }
+        Self { objects: Cache::within(OPEN_OBJECTS), tombstones: HashMap::new(), doubted: HashSet::new() }
     }
 }
 
-impl Cache {
+impl VersionedCache {
     pub fn is_news(&self, key: &Key, revision: u128) -> bool {
-        self.world.revision(key).is_none_or(|held| held < revision)
+        self.objects.revision(key).is_none_or(|held| held < revision)
             && self.tombstones.get(key).is_none_or(|(went, _)| *went <= revision)
     }
 
-    pub fn upsert(&mut self, object: Object) -> Vec<Interest> {
+    pub fn upsert(&mut self, object: Object) -> Vec<Read> {
         if !self.is_news(&object.key, object.revision()) {
             return Vec::new();
         }
@@ -41,31 +41,31 @@ impl Cache {
         if object.is_deleting() && object["metadata"]["finalizers"].is_zero() && !has_own_grace {
             return self.remove(&object.key, object.revision() + 1);
         }
-        self.world.insert(object)
+        self.objects.insert(object)
     }
 
-    pub fn upsert_directly(&mut self, object: Object) -> Vec<Interest> {
+    pub fn upsert_directly(&mut self, object: Object) -> Vec<Read> {
         self.doubted.remove(&object.key);
         self.upsert(object)
     }
 
     /// A later version stays: it has been made again since, or only left a watch's filter and was read back.
-    pub fn remove(&mut self, key: &Key, revision: u128) -> Vec<Interest> {
-        if self.world.revision(key).is_some_and(|held| held > revision) {
+    pub fn remove(&mut self, key: &Key, revision: u128) -> Vec<Read> {
+        if self.objects.revision(key).is_some_and(|held| held > revision) {
             return Vec::new();
         }
         self.tombstones.insert(key.clone(), (revision, Instant::now()));
-        self.world.remove(key)
+        self.objects.remove(key)
     }
 
     /// An empty `namespace` stands for all.
     pub fn begin_list(&mut self, kind: Kind, namespace: &str) {
-        self.doubted.extend(self.world.keys(kind, namespace).into_iter().cloned());
+        self.doubted.extend(self.objects.keys(kind, namespace).into_iter().cloned());
     }
 
     /// Whether a listed object is held just so, and need not be parsed.
     pub fn confirm(&mut self, key: &Key, revision: u128) -> bool {
-        let is_held = self.world.revision(key) == Some(revision);
+        let is_held = self.objects.revision(key) == Some(revision);
         if is_held {
             self.doubted.remove(key);
         }
@@ -73,10 +73,10 @@ impl Cache {
     }
 
     /// A list is the truth, except for what marline has written or read since it began.
-    pub fn upsert_listed(&mut self, object: Object) -> Vec<Interest> {
+    pub fn upsert_listed(&mut self, object: Object) -> Vec<Read> {
         // After etcd is restored from a backup, the truth has lower revisions.
         let mut touched = if self.doubted.remove(&object.key) && !self.is_news(&object.key, object.revision()) {
-            self.world.remove(&object.key)
+            self.objects.remove(&object.key)
         } else {
             Vec::new()
         };
@@ -84,17 +84,17 @@ impl Cache {
         touched
     }
 
-    pub fn end_list(&mut self, kind: Kind, namespace: &str) -> Vec<Interest> {
+    pub fn end_list(&mut self, kind: Kind, namespace: &str) -> Vec<Read> {
         let gone =
             self.doubted.extract_if(|key| key.kind == kind && (namespace.is_empty() || key.namespace == namespace));
-        let touched = gone.flat_map(|key| self.world.remove(&key)).collect();
+        let touched = gone.flat_map(|key| self.objects.remove(&key)).collect();
         self.doubted.shrink_to_fit();
         touched
     }
 
     pub fn forget_pods(&mut self, namespace: &str) {
         self.end_list(Kind::POD, namespace);
-        self.world.forget_pods(namespace);
+        self.objects.forget_pods(namespace);
     }
 
     pub fn forget_the_past(&mut self) {
@@ -113,13 +113,13 @@ mod tests {
         Object::at(Kind::ROLE.key("ns", name), json!({ "metadata": { "resourceVersion": revision.to_string() } }))
     }
 
-    fn held(cache: &Cache) -> Vec<(&str, u128)> {
-        cache.world.objects().map(|object| (object.name(), object.revision())).collect()
+    fn held(cache: &VersionedCache) -> Vec<(&str, u128)> {
+        cache.objects.objects().map(|object| (object.name(), object.revision())).collect()
     }
 
     #[test]
     fn late_news_changes_nothing() {
-        let mut cache = Cache::default();
+        let mut cache = VersionedCache::default();
         cache.upsert(object("a", 5));
         assert!(cache.upsert(object("a", 4)).is_empty() && cache.remove(&object("a", 0).key, 3).is_empty());
         cache.remove(&object("b", 0).key, 7);
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_list_wins_over_all_but_what_was_written_since_it_began() {
-        let mut cache = Cache::default();
+        let mut cache = VersionedCache::default();
         cache.upsert(object("deleted", 5));
         cache.upsert(object("restored", 9));
         cache.upsert(object("same", 7));

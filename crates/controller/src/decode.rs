@@ -117,7 +117,10 @@ mod tests {
         for (field, is_scaled) in [("f:replicas", true), ("f:paused", false)] {
             let entry = json!({ "manager": "hpa", "fieldsV1": { "f:spec": { field: {} } } });
             let object = cached(Kind::DEPLOYMENT, &json!({ "metadata": { "managedFields": [entry] } }).to_string());
-            assert_eq!((object.managers.scaled_by_other, object.managers.rival.as_deref()), (is_scaled, Some("hpa")));
+            assert_eq!(
+                (object.managers.scaled_by_other, object.managers.other_manager.as_deref()),
+                (is_scaled, Some("hpa"))
+            );
         }
     }
 

@@ -7,23 +7,23 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use marline_pki::Policy;
-use marline_plan::model::{Interest, Kind};
-use marline_subscription::Supplies;
+use marline_plan::model::{Kind, Read};
+use marline_subscription::CatalogInputs;
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tracing::info;
 
 use crate::api::Api;
-use crate::cache::Cache;
+use crate::backoff::Backoff;
+use crate::cache::VersionedCache;
+use crate::catalog_inputs::{self, BundleRequests};
+use crate::catalog_store::CatalogStore;
 use crate::feed::feed;
-use crate::history::History;
 use crate::job::Job;
 use crate::lanes::Lane;
-use crate::library::Library;
 use crate::metrics::{Metrics, Tally};
+use crate::queue::Queue;
 use crate::reconcile::reconcile;
-use crate::schedule::Schedule;
-use crate::supply::{self, Orders};
 use crate::watch::SOURCES;
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ const TIDY_EVERY: Duration = Duration::from_secs(5);
 pub struct Setup {
     pub api: Api,
     pub policy: Policy,
-    pub library: Arc<Library>,
+    pub catalog_store: Arc<CatalogStore>,
     pub proxy_variables: Vec<(String, String)>,
     pub metrics: Metrics,
 }
@@ -41,7 +41,7 @@ pub struct Setup {
 pub struct Engine {
     pub api: Api,
     pub policy: Policy,
-    pub library: Arc<Library>,
+    pub catalog_store: Arc<CatalogStore>,
     state: Mutex<State>,
     pub changed: Notify,
 }
@@ -49,11 +49,11 @@ pub struct Engine {
 /// One lock for both, so that no change can fall between a plan's look at the cache and its subscription.
 #[derive(Default)]
 pub struct State {
-    pub cache: Cache,
-    pub schedule: Schedule,
-    pub histories: HashMap<Job, History>,
-    pub supplies: Supplies,
-    pub orders: Orders,
+    pub cache: VersionedCache,
+    pub queue: Queue,
+    pub backoffs: HashMap<Job, Backoff>,
+    pub catalog_inputs: CatalogInputs,
+    pub bundle_requests: BundleRequests,
     pub tally: Tally,
     pub listed: Vec<Kind>,
 }
@@ -64,22 +64,22 @@ impl Engine {
     }
 
     /// Changes the cache, and wakes the jobs that it matters to.
-    pub fn learn(&self, change: impl FnOnce(&mut Cache) -> Vec<Interest>) {
+    pub fn learn(&self, change: impl FnOnce(&mut VersionedCache) -> Vec<Read>) {
         let state = &mut *self.state();
         let touched = change(&mut state.cache);
-        state.schedule.touch(&touched);
+        state.queue.touch(&touched);
         let mut last = None;
-        for interest in &touched {
-            if let Interest::Object(key) = interest
+        for read in &touched {
+            if let Read::Object(key) = read
                 && last.replace(key) != Some(key)
             {
-                for job in state.cache.world.get(key).map(Job::raised_by).unwrap_or_default() {
-                    state.schedule.introduce(job, |job| Lane::first(job, &state.cache.world));
+                for job in state.cache.objects.get(key).map(Job::raised_by).unwrap_or_default() {
+                    state.queue.introduce(job, |job| Lane::first(job, &state.cache.objects));
                 }
-                state.cache.world.pack();
+                state.cache.objects.pack();
             }
         }
-        if state.schedule.can_start() {
+        if state.queue.can_start() {
             self.changed.notify_one();
         }
     }
@@ -92,19 +92,19 @@ impl State {
 
     fn tidy(&mut self) {
         let now = Instant::now();
-        self.histories.retain(|_, history| history.prune(now));
-        self.histories.shrink_to_fit();
+        self.backoffs.retain(|_, backoff| backoff.prune(now));
+        self.backoffs.shrink_to_fit();
         self.cache.forget_the_past();
     }
 }
 
 /// Dropping the future stops every watch and every write.
 pub async fn run(setup: &Setup) -> Infallible {
-    let Setup { api, policy, library, proxy_variables, metrics } = setup.clone();
-    let engine = Arc::new(Engine { api, policy, library, state: Mutex::default(), changed: Notify::new() });
-    engine.state().cache.world.pass_to_operators(&proxy_variables);
+    let Setup { api, policy, catalog_store, proxy_variables, metrics } = setup.clone();
+    let engine = Arc::new(Engine { api, policy, catalog_store, state: Mutex::default(), changed: Notify::new() });
+    engine.state().cache.objects.pass_to_operators(&proxy_variables);
     let mut tasks = JoinSet::new();
-    tasks.spawn(supply::feed_catalogs(engine.clone()));
+    tasks.spawn(catalog_inputs::feed_catalogs(engine.clone()));
     for source in SOURCES {
         tasks.spawn(feed(engine.clone(), source.kind, String::new()));
     }
@@ -124,12 +124,12 @@ pub async fn run(setup: &Setup) -> Infallible {
                 tidied_at = Instant::now();
                 state.tidy();
             }
-            let sleep = state.schedule.ring(Timestamp::now());
-            while let Some((job, lane)) = state.schedule.start() {
+            let sleep = state.queue.ring(Timestamp::now());
+            while let Some((job, lane)) = state.queue.start() {
                 tasks.spawn(reconcile(engine.clone(), job, lane));
             }
-            supply::serve_orders(&engine, state, &mut tasks);
-            let wanted = state.schedule.pod_namespaces();
+            catalog_inputs::fetch_requested(&engine, state, &mut tasks);
+            let wanted = state.queue.pod_namespaces();
             for (namespace, watch) in pod_watches.extract_if(|namespace, _| !wanted.contains_key(namespace)) {
                 watch.abort();
                 state.cache.forget_pods(&namespace);

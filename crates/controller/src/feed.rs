@@ -79,7 +79,7 @@ impl Feed {
             let mut touched: Vec<_> =
                 std::mem::take(listed).into_iter().flat_map(|it| cache.upsert_listed(it)).collect();
             touched.extend(cache.end_list(*kind, namespace));
-            touched.extend((*kind == Kind::POD).then(|| cache.world.learn_pods(namespace)));
+            touched.extend((*kind == Kind::POD).then(|| cache.objects.learn_pods(namespace)));
             touched
         });
         let mut state = engine.state();

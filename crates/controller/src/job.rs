@@ -1,9 +1,9 @@
-//! What gets a turn: an operator's subject, or a task on the way from a catalog to a CSV.
+//! What is reconciled: an operator's subject, or a task on the way from a catalog to a CSV.
 
 use std::fmt;
 
 use marline_plan::Subject;
-use marline_plan::model::{Key, Kind, Object, World};
+use marline_plan::model::{Cache, Key, Kind, Object};
 use marline_subscription::Task;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,10 +29,10 @@ impl Job {
     }
 
     /// Whether all that could raise it is gone.
-    pub fn is_over(&self, world: &World) -> bool {
+    pub fn is_over(&self, cache: &Cache) -> bool {
         match self {
-            Self::Task(Task::Subscriptions(key)) => world.keys(Kind::SUBSCRIPTION, &key.name).is_empty(),
-            _ => world.revision(self.key()).is_none(),
+            Self::Task(Task::Subscriptions(key)) => cache.keys(Kind::SUBSCRIPTION, &key.name).is_empty(),
+            _ => cache.revision(self.key()).is_none(),
         }
     }
 

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use marline_plan::json::{self, Json};
-use marline_plan::model::{Answers, Object, View, World};
+use marline_plan::model::{Answers, Cache, Object, View};
 use marline_plan::{Lineage, Subject};
 
 use crate::job::Job;
@@ -24,7 +24,7 @@ pub enum Lane {
     Upkeep,
     /// First installs that have begun, and groups.
     Install,
-    /// CSVs that have had no turn yet. They wait for those that have, which keeps few installs open at a time.
+    /// CSVs that have not been reconciled yet. They wait for those that have, which keeps few installs open at a time.
     Arrival,
     /// Catalogs, Subscriptions and InstallPlans, which wait for large writes and long lists.
     Task,
@@ -37,23 +37,23 @@ pub enum Lane {
 impl Lane {
     const ALL: [Self; 6] = [Self::Upkeep, Self::Install, Self::Arrival, Self::Task, Self::Oversize, Self::Bulk];
 
-    /// For a job's first turn.
-    pub fn first(job: &Job, world: &World) -> Self {
-        match Self::of(job, world) {
+    /// For a job's first reconcile.
+    pub fn first(job: &Job, cache: &Cache) -> Self {
+        match Self::of(job, cache) {
             Self::Install if job.is_csv() => Self::Arrival,
             lane => lane,
         }
     }
 
-    pub fn of(job: &Job, world: &World) -> Self {
+    pub fn of(job: &Job, cache: &Cache) -> Self {
         match job {
             Job::Task(_) => Self::Task,
             Job::Subject(Subject::Namespace(_)) => Self::Upkeep,
             Job::Subject(Subject::Group(_) | Subject::Config(_)) => Self::Install,
             Job::Subject(Subject::CopiesOf(_) | Subject::Operator(_) | Subject::Record(_)) => Self::Bulk,
-            Job::Subject(Subject::Csv(key)) => match world.get(key) {
+            Job::Subject(Subject::Csv(key)) => match cache.get(key) {
                 Some(csv) if json::weight(csv) > OVERSIZE => Self::Oversize,
-                Some(csv) if is_first_install(csv, world) => Self::Install,
+                Some(csv) if is_first_install(csv, cache) => Self::Install,
                 _ => Self::Upkeep,
             },
         }
@@ -70,12 +70,12 @@ impl Lane {
     }
 }
 
-fn is_first_install(csv: &Object, world: &World) -> bool {
+fn is_first_install(csv: &Object, cache: &Cache) -> bool {
     let status = &csv["status"];
     let has_run = status["phase"] == "Succeeded"
         || !status["conditions"].find("phase", "Succeeded").is_null()
         || status["phase"] != "Installing" && !status["certsRotateAt"].is_null();
-    !has_run && !csv.is_deleting() && Lineage::of(csv, &View::new(world, &Answers::new())).members.len() == 1
+    !has_run && !csv.is_deleting() && Lineage::of(csv, &View::new(cache, &Answers::new())).members.len() == 1
 }
 
 pub struct Lanes<T> {
@@ -181,10 +181,10 @@ mod tests {
             (json!({ "spec": { "webhookdefinitions": vec![json!({ "type": "" }); 10_000] } }), Lane::Oversize),
         ];
         for (body, lane) in cases {
-            let (mut world, key) = (World::default(), Kind::CSV.key("ns", "new"));
-            world.insert(Object::at(Kind::CSV.key("ns", "old"), Value::Null));
-            world.insert(Object::at(key.clone(), body.clone()));
-            assert_eq!(Lane::of(&Job::Subject(Subject::Csv(key)), &world), lane, "{:.99}", body.to_string());
+            let (mut cache, key) = (Cache::default(), Kind::CSV.key("ns", "new"));
+            cache.insert(Object::at(Kind::CSV.key("ns", "old"), Value::Null));
+            cache.insert(Object::at(key.clone(), body.clone()));
+            assert_eq!(Lane::of(&Job::Subject(Subject::Csv(key)), &cache), lane, "{:.99}", body.to_string());
         }
     }
 }

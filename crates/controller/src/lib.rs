@@ -1,7 +1,7 @@
 //! Carries out marline's plans.
 //!
 //! ```text
-//! watches ──> cache ──> schedule ──> reconcile: plan, write, plan again, report
+//! watches ──> cache ──> queue ──> reconcile: plan, write, plan again, report
 //!               ^                                 │
 //!               └───── each write's result ───────┘
 //! ```
@@ -9,27 +9,27 @@
 //! All decisions are those of `marline-plan` and `marline-subscription`. This crate only sees, writes and waits.
 
 pub mod api;
+mod backoff;
 mod cache;
+mod catalog_inputs;
+pub mod catalog_store;
 mod decode;
 mod deletion_policy;
 mod engine;
 mod feed;
 pub mod health;
-mod history;
 pub mod inspection;
 mod job;
 mod lanes;
 mod lease;
-pub mod library;
 mod metrics;
 pub mod olm;
 pub mod packages;
 pub mod preflight;
 mod questions;
+mod queue;
 mod reconcile;
-mod schedule;
 pub mod snapshot;
-mod supply;
 mod unread;
 mod watch;
 
@@ -42,12 +42,12 @@ use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 use crate::api::Api;
+use crate::catalog_store::CatalogStore;
 use crate::engine::Setup;
 use crate::health::Readiness;
 use crate::lease::Lease;
-use crate::library::Library;
 use crate::metrics::Metrics;
-use crate::olm::Lookout;
+use crate::olm::OlmDetector;
 use crate::packages::Packages;
 
 /// No longer than the Lease, so that a deposed leader's last write does not land long after.
@@ -95,35 +95,36 @@ pub async fn run_with(
     let registries = services.registries.unwrap_or_else(|| {
         Registries::new(marline_catalog::Settings::default()).expect("the default settings name no file or host")
     });
-    let library =
-        Library::new(registries, services.catalog_namespace.unwrap_or_else(|| names::CATALOG_NAMESPACE.into()));
+    let catalog_store =
+        CatalogStore::new(registries, services.catalog_namespace.unwrap_or_else(|| names::CATALOG_NAMESPACE.into()));
     let setup = Setup {
         api: api.clone(),
         policy: options.policy,
-        library: library.clone(),
+        catalog_store: catalog_store.clone(),
         proxy_variables: services.proxy_variables,
         metrics: Metrics::default(),
     };
-    let packages =
-        services.packages.map(|listener| Packages::start(&api, listener, library.catalogs(), &services.readiness));
-    let mut lookout = Lookout::start(&api);
+    let packages = services
+        .packages
+        .map(|listener| Packages::start(&api, listener, catalog_store.catalogs(), &services.readiness));
+    let mut olm_detector = OlmDetector::start(&api);
     let mut lease = options.leader_elect.then(|| Lease::new(api.clone()));
 
     let unconnected = services.readiness.hold("the API server has not answered yet");
     let work = async {
-        lookout.wait_until_known().await;
+        olm_detector.wait_until_known().await;
         drop(unconnected);
         loop {
-            lookout.wait_until_stopped().await;
+            olm_detector.wait_until_stopped().await;
             tokio::select! {
                 lost = lead(&setup, packages.as_ref(), lease.as_mut()) => return lost,
-                () = lookout.wait_until_running() => warn!("OLM has started, so marline stops writing"),
+                () = olm_detector.wait_until_running() => warn!("OLM has started, so marline stops writing"),
             }
         }
     };
     tokio::select! {
         lost = work => return Err(lost),
-        never = library.run(api.clone()) => match never {},
+        never = catalog_store.run(api.clone()) => match never {},
         never = health::serve(services.metrics, services.readiness.clone(), setup.metrics.clone()) => match never {},
         () = shutdown => info!("shutting down"),
     }

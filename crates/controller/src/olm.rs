@@ -38,14 +38,14 @@ pub fn advice<'a>(running: impl IntoIterator<Item = &'a Key>) -> String {
     format!("OLM is still running, with ready pods of {running}; marline writes nothing until they are scaled to 0")
 }
 
-pub(crate) struct Lookout {
+pub(crate) struct OlmDetector {
     events: SelectAll<BoxStream<'static, (usize, Event<Object>)>>,
     /// For each watch, what runs; `None` while it lists.
     running: [Option<BTreeSet<Key>>; 2],
     listing: [BTreeSet<Key>; 2],
 }
 
-impl Lookout {
+impl OlmDetector {
     pub fn start(api: &Api) -> Self {
         let follow = |(index, name)| {
             Source { name, ..Source::all(Kind::DEPLOYMENT) }.follow(api).map(move |event| (index, event)).boxed()

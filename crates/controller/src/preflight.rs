@@ -4,7 +4,7 @@ use marline_plan::model::{Kind, Write};
 
 use crate::api::{Api, Error, side_by_side};
 
-const REHEARSALS_AT_ONCE: usize = 8;
+const DRY_RUNS_AT_ONCE: usize = 8;
 
 /// Each write that the API server would refuse, or gives no verdict on, by its index.
 pub async fn refused(api: &Api, writes: &[Write]) -> Vec<(usize, Error)> {
@@ -13,16 +13,16 @@ pub async fn refused(api: &Api, writes: &[Write]) -> Vec<(usize, Error)> {
 
 /// The same for a caller that goes on to make the writes in order, and stops at a refusal.
 pub async fn first_refusal(api: &Api, writes: &[Write]) -> Option<(usize, Error)> {
-    // The first write is its own rehearsal, and mostly a CRD, on which the API server spends longest.
+    // The first write needs no dry run, since nothing precedes it. It is mostly a CRD, on which the API server spends longest.
     refused_from(1, api, writes).await.into_iter().next()
 }
 
 async fn refused_from(first: usize, api: &Api, writes: &[Write]) -> Vec<(usize, Error)> {
     let is_new = |namespace: &str| writes.iter().any(|write| write.key == Kind::NAMESPACE.named(namespace));
-    let rehearsals: Vec<_> = writes.iter().map(|write| write.rehearse.first().unwrap_or(write)).enumerate().collect();
+    let dry_runs: Vec<_> = writes.iter().map(|write| write.dry_runs.first().unwrap_or(write)).enumerate().collect();
     let mut refused = Vec::new();
-    for batch in rehearsals.get(first..).unwrap_or_default().chunks(REHEARSALS_AT_ONCE) {
-        let answers = side_by_side(batch.len(), |index| api.rehearse(batch[index].1)).await;
+    for batch in dry_runs.get(first..).unwrap_or_default().chunks(DRY_RUNS_AT_ONCE) {
+        let answers = side_by_side(batch.len(), |index| api.dry_runs(batch[index].1)).await;
         for (&(index, write), answer) in batch.iter().zip(answers) {
             let error = answer.err().filter(|error| stands(error, is_new(&write.key.namespace)));
             refused.extend(error.map(|error| (index, error)));

@@ -11,7 +11,7 @@ use crate::inspection;
 
 pub enum Answer {
     Value(Value),
-    /// To be put into the world.
+    /// To be put into the cache.
     Objects(Vec<Object>),
     /// The object that was to be confirmed does not exist.
     Absent,

@@ -1,7 +1,7 @@
 //! One look at a cluster with no watches, for commands that plan once.
 
 use kube::core::params::ListParams;
-use marline_plan::model::{Answers, Interest, Kind, Question, Tag, View, World};
+use marline_plan::model::{Answers, Cache, Index, Kind, Question, Read, View};
 use serde_json::Value;
 
 use crate::api::{Api, Error};
@@ -10,7 +10,7 @@ use crate::watch::{SOURCES, Source};
 
 pub struct Snapshot<'a> {
     api: &'a Api,
-    pub world: World,
+    pub cache: Cache,
     answers: Answers,
     listed: Vec<Kind>,
 }
@@ -18,8 +18,8 @@ pub struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     /// Lists these kinds as the controller's watches would.
     pub async fn of(api: &'a Api, kinds: &[Kind]) -> Result<Self, Error> {
-        let (world, answers, listed) = Default::default();
-        let mut snapshot = Self { api, world, answers, listed };
+        let (cache, answers, listed) = Default::default();
+        let mut snapshot = Self { api, cache, answers, listed };
         for kind in kinds {
             snapshot.list(*kind, *kind == Kind::RECORD).await?;
         }
@@ -34,7 +34,7 @@ impl<'a> Snapshot<'a> {
         self.listed.push(kind);
         match self.api.list(kind, source.namespace, params).await {
             Err(error) if is_optional && error.code() == Some(403) => {}
-            objects => objects?.into_iter().for_each(|object| drop(self.world.insert(object))),
+            objects => objects?.into_iter().for_each(|object| drop(self.cache.insert(object))),
         }
         Ok(())
     }
@@ -47,18 +47,18 @@ impl<'a> Snapshot<'a> {
     /// Calls `planner` until it has been given all that it asks for.
     pub async fn plan<T>(&mut self, planner: impl Fn(&View) -> T) -> Result<T, Error> {
         loop {
-            let view = View::new(&self.world, &self.answers);
+            let view = View::new(&self.cache, &self.answers);
             let planned = planner(&view);
-            let (interests, mut questions) = view.finish();
+            let (reads, mut questions) = view.finish();
             let listed = self.listed.len();
-            for interest in interests {
-                match interest {
-                    Interest::Tagged(Kind::POD, Tag::In(namespace)) if !self.world.knows_pods(&namespace) => {
-                        self.world.learn_pods(&namespace);
+            for read in reads {
+                match read {
+                    Read::Index(Kind::POD, Index::In(namespace)) if !self.cache.knows_pods(&namespace) => {
+                        self.cache.learn_pods(&namespace);
                         questions.insert(Question::ConfirmPods(namespace));
                     }
                     // A cluster's bindings are many, and matter only to a plan that creates or widens a ClusterRole.
-                    Interest::Tagged(kind, Tag::BindsClusterRole(_)) if !self.listed.contains(&kind) => {
+                    Read::Index(kind, Index::BindsClusterRole(_)) if !self.listed.contains(&kind) => {
                         self.list(kind, true).await?;
                     }
                     _ => {}
@@ -71,11 +71,11 @@ impl<'a> Snapshot<'a> {
                 let value = match (questions::answer(self.api, &question).await?, &question) {
                     (Answer::Value(value), _) => value,
                     (Answer::Objects(objects), _) => {
-                        objects.into_iter().for_each(|object| drop(self.world.insert(object)));
+                        objects.into_iter().for_each(|object| drop(self.cache.insert(object)));
                         Value::Null
                     }
                     (Answer::Absent, Question::Confirm(key)) => {
-                        self.world.remove(key);
+                        self.cache.remove(key);
                         Value::Null
                     }
                     (Answer::Absent, _) => Value::Null,

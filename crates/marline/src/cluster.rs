@@ -66,7 +66,7 @@ impl Cluster {
         Snapshot::of(&self.api, kinds).await.map_err(explain)
     }
 
-    /// A caller who may not list Deployments is let through: the controller keeps its own lookout.
+    /// A caller who may not list Deployments is let through: the controller checks for OLM itself.
     pub async fn refuse_beside_olm(&self) -> Result<()> {
         let running = olm::running(&self.api).await.unwrap_or_default();
         if !running.is_empty() {

@@ -11,7 +11,7 @@ use futures::future::join_all;
 use http::Method;
 use kube::core::params::ListParams;
 use marline_controller::api::{self, Error};
-use marline_controller::library;
+use marline_controller::catalog_store;
 use marline_controller::packages::{API_VERSION, Offer, PLURAL};
 use marline_plan::json::Json;
 use marline_plan::model::{Kind, Object};
@@ -107,7 +107,7 @@ impl<'a> Packages<'a> {
         );
         let registries = registries.registries()?;
         let contents =
-            join_all(sources.iter().map(|source| library::load_once(&cluster.api, &registries, source))).await;
+            join_all(sources.iter().map(|source| catalog_store::load_once(&cluster.api, &registries, source))).await;
         let mut loaded = Vec::new();
         for (source, content) in sources.into_iter().zip(contents) {
             match content {

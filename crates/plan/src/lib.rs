@@ -25,6 +25,6 @@ pub mod validate;
 
 pub use csv::lineage::Lineage;
 pub use csv::pods::{belongs_to as is_pod_of, fault as pod_fault};
-pub use csv::standing::held_back_by;
+pub use csv::preconditions::held_back_by;
 pub use marline_model::json;
 pub use subject::{Subject, plan};

@@ -31,9 +31,9 @@ fn is_installers_replace(entry: &Value) -> bool {
 
 pub(crate) fn summarize(entries: &[Value]) -> Managers {
     let others = || entries.iter().filter(|entry| !is_ours(entry));
-    let rival = others().filter(|entry| !is_status(entry)).max_by_key(|entry| entry["time"].text());
+    let other_manager = others().filter(|entry| !is_status(entry)).max_by_key(|entry| entry["time"].text());
     Managers {
-        rival: rival.map(|entry| entry["manager"].text().to_owned()),
+        other_manager: other_manager.map(|entry| entry["manager"].text().to_owned()),
         unmerged: entries
             .iter()
             .any(|entry| !is_status(entry) && (is_ours(entry) && !is_our_apply(entry) || is_installers_replace(entry))),
@@ -94,7 +94,7 @@ mod tests {
         ]);
         let before = summarize(entries.items());
         assert!(before.unmerged && before.scaled_by_other && !before.status_edited_by_other);
-        assert_eq!(before.rival.as_deref(), Some("hpa"));
+        assert_eq!(before.other_manager.as_deref(), Some("hpa"));
 
         let after = merged(&json!({ "apiVersion": "v1", "metadata": { "managedFields": entries } }), MANAGER);
         assert_eq!(after.items()[..2], [scaler, status]);

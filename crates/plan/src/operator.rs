@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::json::{self, Json};
-use crate::model::{Action, Key, Kind, Object, Plan, Tag, View, Write};
+use crate::model::{Action, Index, Key, Kind, Object, Plan, View, Write};
 use crate::names;
 
 /// In the order of their names, as `status.components.refs` is.
@@ -36,7 +36,7 @@ const LEAST_INSTALL_TIME: SignedDuration = SignedDuration::from_secs(2);
 pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let components: Vec<_> =
-        COMPONENT_KINDS.iter().flat_map(|kind| view.tagged(*kind, Tag::Component(key.name.clone()))).collect();
+        COMPONENT_KINDS.iter().flat_map(|kind| view.by_index(*kind, Index::Component(key.name.clone()))).collect();
     let live = view.get(key);
     // CRDs outlive their operator, and an installer creates the other parts before the CSV.
     let is_installed = components.iter().any(|component| matches!(component.key.kind, Kind::CSV | Kind::SUBSCRIPTION));

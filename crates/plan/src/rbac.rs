@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::csv::grants::Grants;
 use crate::json::Json;
-use crate::model::{Key, Kind, Object, Question, Tag, View};
+use crate::model::{Index, Key, Kind, Object, Question, View};
 use crate::render::permissions::{self, Grant};
 
 /// A name that is safe to use, and what is there under it.
@@ -93,7 +93,7 @@ fn is_bound_by_others(role: &Key, grant: &Grant, csv: &Key, view: &View) -> bool
     };
     if role.kind == Kind::CLUSTER_ROLE {
         let bindings = [Kind::CLUSTER_ROLE_BINDING, Kind::ROLE_BINDING]
-            .map(|kind| view.tagged(kind, Tag::BindsClusterRole(role.name.clone())));
+            .map(|kind| view.by_index(kind, Index::BindsClusterRole(role.name.clone())));
         return bindings.concat().into_iter().any(gives_it_to_others);
     }
     // The watch on bindings may be behind the one that reported the Role's deletion.

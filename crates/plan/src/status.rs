@@ -54,13 +54,13 @@ pub enum Reason {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct PhaseStatus {
     pub phase: Phase,
     pub reason: Reason,
     pub message: String,
 }
 
-impl Verdict {
+impl PhaseStatus {
     pub fn new(phase: Phase, reason: Reason, message: impl Into<String>) -> Self {
         Self { phase, reason, message: message.into() }
     }
@@ -80,14 +80,14 @@ impl Verdict {
 
 /// A write that could not be made.
 #[derive(Clone, Debug)]
-pub enum Setback {
+pub enum WriteFailure {
     Refused { write: String, message: String, forbidden: bool, optional: bool },
-    Contested { object: String, field: String, rival: String },
+    Contested { object: String, field: String, other_manager: String },
 }
 
 #[derive(Clone, Debug)]
 pub struct Report {
-    pub verdict: Verdict,
+    pub phase_status: PhaseStatus,
     /// What the admin should know, though it does not change the phase.
     pub notices: Vec<String>,
     /// What was found when the release was installed. Each is in the message, and has an Event of its own.
@@ -97,34 +97,34 @@ pub struct Report {
     pub certs_rotate_at: Option<Timestamp>,
 }
 
-impl From<Verdict> for Report {
-    fn from(verdict: Verdict) -> Self {
+impl From<PhaseStatus> for Report {
+    fn from(phase_status: PhaseStatus) -> Self {
         let (notices, findings, requirements) = Default::default();
-        Self { verdict, notices, findings, requirements, certs_last_updated: None, certs_rotate_at: None }
+        Self { phase_status, notices, findings, requirements, certs_last_updated: None, certs_rotate_at: None }
     }
 }
 
 impl Report {
-    pub fn noting(mut self, setbacks: &[Setback]) -> Self {
+    pub fn noting(mut self, write_failures: &[WriteFailure]) -> Self {
         // Backwards, so that the first refusal has the last word.
-        for setback in setbacks.iter().rev() {
-            match setback {
-                Setback::Refused { write, message, forbidden, optional: false }
-                    if self.verdict.phase != Phase::Deleting =>
+        for write_failure in write_failures.iter().rev() {
+            match write_failure {
+                WriteFailure::Refused { write, message, forbidden, optional: false }
+                    if self.phase_status.phase != Phase::Deleting =>
                 {
                     let reason =
                         if *forbidden { Reason::InstallComponentFailedNoRetry } else { Reason::InstallComponentFailed };
-                    self.verdict = Verdict::failed(reason, format!("cannot {write}: {message}"));
+                    self.phase_status = PhaseStatus::failed(reason, format!("cannot {write}: {message}"));
                 }
                 _ => {}
             }
         }
-        let noted = setbacks.iter().filter_map(|setback| match setback {
-            Setback::Refused { write, message, optional, .. } => {
-                (*optional || self.verdict.phase == Phase::Deleting).then(|| format!("cannot {write}: {message}"))
+        let noted = write_failures.iter().filter_map(|write_failure| match write_failure {
+            WriteFailure::Refused { write, message, optional, .. } => {
+                (*optional || self.phase_status.phase == Phase::Deleting).then(|| format!("cannot {write}: {message}"))
             }
-            Setback::Contested { object, field, rival } => Some(format!(
-                "field manager {rival:?} keeps changing {field} of {object}, so marline repairs it less often; \
+            WriteFailure::Contested { object, field, other_manager } => Some(format!(
+                "field manager {other_manager:?} keeps changing {field} of {object}, so marline repairs it less often; \
                  stop that manager from writing it"
             )),
         });
@@ -135,7 +135,7 @@ impl Report {
 
     /// The status write, with its Event, unless `csv` says the same already.
     pub fn write(&self, csv: &Object, now: Timestamp) -> Option<Write> {
-        let Verdict { phase, reason, message } = &self.verdict;
+        let PhaseStatus { phase, reason, message } = &self.phase_status;
         let findings: Vec<_> = self.findings.iter().map(Finding::to_string).collect();
         let message =
             shorten(&[std::slice::from_ref(message), &self.notices, &findings].concat().join("; "), MAX_MESSAGE);

@@ -7,7 +7,7 @@ use marline_plan::status::{self, condition};
 use serde_json::{Value, json};
 
 use crate::origin::{self, Origin, Place};
-use crate::{Catalogs, Health, Stock, Work};
+use crate::{Catalogs, Health, LoadedCatalog, Work};
 
 const IMAGE_TEMPLATE: &str = "olm.catalogImageTemplate";
 /// Most catalogs are read within this time, and their status is then written once.
@@ -16,7 +16,7 @@ const MAX_MESSAGE: usize = 2048;
 
 pub fn plan(key: &Key, view: &View, catalogs: &Catalogs, now: Timestamp) -> Work {
     let mut work = Work::default();
-    let (Some(source), Some(stock)) = (view.get(key), catalogs.stocks.get(key)) else { return work };
+    let (Some(source), Some(loaded)) = (view.get(key), catalogs.loaded_catalogs.get(key)) else { return work };
     let mut conditions = Vec::new();
     if let Some(template) = source.annotation(IMAGE_TEMPLATE).filter(|template| !template.is_empty()) {
         let image = fill(template, view.ask(Question::ServerVersion).text());
@@ -34,14 +34,14 @@ pub fn plan(key: &Key, view: &View, catalogs: &Catalogs, now: Timestamp) -> Work
 
     // What was said before a restart stands until the catalog has been tried again.
     let has_status = !source["status"]["connectionState"].is_null();
-    if stock.health == Health::Loading && (has_status || !work.plan.has_come(source.created() + QUICK, now)) {
+    if loaded.health == Health::Loading && (has_status || !work.plan.has_come(source.created() + QUICK, now)) {
         return work;
     }
-    let mut status = status_of(source, stock, now);
+    let mut status = status_of(source, loaded, now);
     status["conditions"] = json!((!conditions.is_empty()).then_some(conditions));
     json::drop_nulls(&mut status);
     if status != source["status"] {
-        let is_news = matches!(stock.health, Health::Failing { .. }) && status["reason"] != source["status"]["reason"];
+        let is_news = matches!(loaded.health, Health::Failing { .. }) && status["reason"] != source["status"]["reason"];
         let event =
             is_news.then(|| status::event(source, true, status["reason"].text(), status["message"].text(), now));
         work.reports.push(Write::to(source, Action::Status(status)).with_events(event));
@@ -50,19 +50,19 @@ pub fn plan(key: &Key, view: &View, catalogs: &Catalogs, now: Timestamp) -> Work
 }
 
 /// Times move only with the rest, so that a poll that finds nothing new writes nothing.
-fn status_of(source: &Object, stock: &Stock, now: Timestamp) -> Value {
+fn status_of(source: &Object, loaded: &LoadedCatalog, now: Timestamp) -> Value {
     let old = &source["status"];
     let held =
-        stock.content.as_ref().map(|content| format!("{} packages at {}", content.packages().len(), stock.revision));
+        loaded.content.as_ref().map(|content| format!("{} packages at {}", content.packages().len(), loaded.revision));
     let bad_interval = origin::interval(source).and_then(Result::err);
-    let (state, reason, message) = match &stock.health {
+    let (state, reason, message) = match &loaded.health {
         Health::Loading => ("CONNECTING", None, "reading the catalog".to_owned()),
         Health::Ready => {
             let reason = bad_interval.as_ref().map(|_| "InvalidIntervalError");
             (
                 "READY",
                 reason,
-                [held, stock.flaw.clone(), bad_interval].into_iter().flatten().collect::<Vec<_>>().join("; "),
+                [held, loaded.flaw.clone(), bad_interval].into_iter().flatten().collect::<Vec<_>>().join("; "),
             )
         }
         Health::Failing { reason, message } => {
@@ -82,9 +82,9 @@ fn status_of(source: &Object, stock: &Stock, now: Timestamp) -> Value {
         Ok(Origin { place: Place::Image { .. }, interval: Some(_), .. }) => {
             status["latestImageRegistryPoll"] = time(&old["latestImageRegistryPoll"]);
         }
-        Ok(Origin { place: Place::ConfigMap(name), .. }) if stock.content.is_some() => {
+        Ok(Origin { place: Place::ConfigMap(name), .. }) if loaded.content.is_some() => {
             status["configMapReference"] = json!({
-                "name": name, "namespace": source.namespace(), "resourceVersion": stock.revision,
+                "name": name, "namespace": source.namespace(), "resourceVersion": loaded.revision,
                 "lastUpdateTime": time(&old["configMapReference"]["lastUpdateTime"]),
             });
         }

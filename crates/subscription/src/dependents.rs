@@ -8,29 +8,29 @@ use marline_plan::model::Object;
 use marline_plan::names;
 use serde_json::Value;
 
-use crate::follower::{self, Follower};
 use crate::install_plan::GENERATED_BY;
+use crate::subscriber::{self, Subscriber};
 
-/// Sets [`Follower::waits_with`].
-pub fn share_approval(followers: &mut [Follower]) {
-    let is_free = |follower: &Follower| {
-        let annotation = |key| follower.subscription.annotation(key);
-        annotation(GENERATED_BY).is_some() && annotation(names::APPROVAL_SCOPE).is_none() && !follower.is_manual()
+/// Sets [`Subscriber::waits_with`].
+pub fn share_approval(subscribers: &mut [Subscriber]) {
+    let is_free = |subscriber: &Subscriber| {
+        let annotation = |key| subscriber.subscription.annotation(key);
+        annotation(GENERATED_BY).is_some() && annotation(names::APPROVAL_SCOPE).is_none() && !subscriber.is_manual()
     };
-    let holds_itself = |at: &usize| followers[*at].is_manual() && followers[*at].is_apart();
-    let mut holding: Vec<usize> = (0..followers.len()).filter(holds_itself).collect();
+    let holds_itself = |at: &usize| subscribers[*at].is_manual() && subscribers[*at].is_apart();
+    let mut holding: Vec<usize> = (0..subscribers.len()).filter(holds_itself).collect();
     while let Some(dependent) = holding.pop() {
-        let manual = followers[dependent].waits_with.unwrap_or(followers[dependent].name());
-        for at in 0..followers.len() {
-            if is_free(&followers[at]) && may_depend(&followers[dependent], &followers[at]) {
-                followers[at].waits_with = Some(manual);
+        let manual = subscribers[dependent].waits_with.unwrap_or(subscribers[dependent].name());
+        for at in 0..subscribers.len() {
+            if is_free(&subscribers[at]) && may_depend(&subscribers[dependent], &subscribers[at]) {
+                subscribers[at].waits_with = Some(manual);
                 holding.push(at);
             }
         }
     }
 }
 
-fn may_depend(dependent: &Follower, other: &Follower) -> bool {
+fn may_depend(dependent: &Subscriber, other: &Subscriber) -> bool {
     // A CSV that was deleted cannot say what it needs until it is back.
     if dependent.csvs.is_empty() {
         return dependent.subscription["status"]["installedCSV"].is_string();
@@ -56,7 +56,7 @@ fn may_need(constraint: &Value, package: &str, provides: &dyn Fn(&Value) -> bool
 }
 
 fn properties(csvs: &[&Object]) -> Vec<(String, Value)> {
-    let all = csvs.iter().flat_map(|csv| follower::properties(csv));
+    let all = csvs.iter().flat_map(|csv| subscriber::properties(csv));
     all.map(|property| (property.type_.to_string(), serde_json::from_str(&property.value).unwrap_or_default()))
         .collect()
 }
@@ -86,15 +86,19 @@ mod tests {
             let csv = Object::at(Kind::CSV.key("ns", name), json!({ "metadata": { "annotations": stated } }));
             (Object::at(Kind::SUBSCRIPTION.key("ns", name), subscription), csv)
         });
-        let mut followers = objects.each_ref().map(|(subscription, csv)| Follower {
+        let mut subscribers = objects.each_ref().map(|(subscription, csv)| Subscriber {
             subscription,
             csvs: vec![csv],
-            stock: None,
+            loaded: None,
             range: Ok(None),
             waits_with: None,
         });
-        share_approval(&mut followers);
-        followers.iter().filter(|follower| follower.waits_with == Some("app")).map(|it| it.name().to_owned()).collect()
+        share_approval(&mut subscribers);
+        subscribers
+            .iter()
+            .filter(|subscriber| subscriber.waits_with == Some("app"))
+            .map(|it| it.name().to_owned())
+            .collect()
     }
 
     #[test]

@@ -54,8 +54,8 @@ impl<'a> InstallPlan<'a> {
             let subscription = generated.iter().find(|generated| generated["spec"]["startingCSV"] == csv).cloned();
             let stated =
                 parsed(&lookup["properties"])["properties"].find("type", "olm.package")["value"]["packageName"].clone();
-            let follower = subscriptions.iter().find(|follower| follower["status"]["currentCSV"] == csv);
-            let subscribed = subscription.as_ref().or(follower.map(|follower| &follower.value));
+            let subscriber = subscriptions.iter().find(|subscriber| subscriber["status"]["currentCSV"] == csv);
+            let subscribed = subscription.as_ref().or(subscriber.map(|subscriber| &subscriber.value));
             let package = stated.as_str().or(subscribed.and_then(|subscribed| subscribed["spec"]["name"].as_str()));
             let package = package.or(csv.split('.').next()).unwrap_or_default().to_owned();
             let [image, replaces] = ["path", "replaces"].map(|field| lookup[field].text().to_owned());
@@ -121,12 +121,12 @@ impl<'a> InstallPlan<'a> {
     /// Whether a Subscription has gone or, before its CSV was written, has come or asks for something else.
     pub(crate) fn is_outdated(&self, subscriptions: &[&Object], view: &View) -> bool {
         let recorded = self.object.json_annotation(TERMS);
-        self.items.iter().any(|item| match item.follower(subscriptions) {
+        self.items.iter().any(|item| match item.subscriber(subscriptions) {
             None => item.subscription.is_none(),
             Some(_) if view.get(&Kind::CSV.key(self.object.namespace(), &item.csv)).is_some() => false,
             // OLM made the plan, and knew no range.
-            Some(follower) if recorded.is_null() => follower.annotation(names::VERSION_RANGE).is_some(),
-            Some(follower) => recorded[&item.package] != terms(follower),
+            Some(subscriber) if recorded.is_null() => subscriber.annotation(names::VERSION_RANGE).is_some(),
+            Some(subscriber) => recorded[&item.package] != terms(subscriber),
         })
     }
 
@@ -138,7 +138,7 @@ impl<'a> InstallPlan<'a> {
 
 impl Item {
     /// Of several Subscriptions to one package, the oldest counts.
-    pub(crate) fn follower<'s>(&self, subscriptions: &[&'s Object]) -> Option<&'s Object> {
+    pub(crate) fn subscriber<'s>(&self, subscriptions: &[&'s Object]) -> Option<&'s Object> {
         let own = subscriptions.iter().filter(|other| other["spec"]["name"] == self.package && !other.is_deleting());
         own.min_by_key(|other| (other.created(), other.name())).copied()
     }

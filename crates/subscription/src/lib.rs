@@ -6,25 +6,25 @@
 //!
 //! From the CSV on, `marline-plan` takes over. As there, nothing here has a client or a clock.
 
+mod catalog_inputs;
 mod catalog_source;
 mod dependents;
 mod execute;
-mod follower;
 pub mod install_plan;
 mod namespace;
 pub mod origin;
 mod proposal;
-mod puzzle;
 mod report;
-mod supplies;
+mod resolve_request;
+mod subscriber;
 
 use std::fmt;
 
 use k8s_openapi::jiff::Timestamp;
 use marline_plan::model::{Key, Kind, Object, Plan, View, Write};
 
-pub use self::puzzle::{Puzzle, Solved};
-pub use self::supplies::{BundleId, Catalogs, Fetched, Health, Stock, Supplies};
+pub use self::catalog_inputs::{BundleId, CatalogInputs, Catalogs, Fetched, Health, LoadedCatalog};
+pub use self::resolve_request::{ResolveRequest, Solved};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Task {
@@ -34,9 +34,9 @@ pub enum Task {
     InstallPlan(Key),
 }
 
-/// What came of the task's earlier plans in this turn.
+/// What came of the task's earlier plans in this reconcile.
 #[derive(Default)]
-pub struct Hindsight {
+pub struct PriorResults {
     pub refusal: Option<Refusal>,
     pub solved: Option<Solved>,
 }
@@ -61,7 +61,7 @@ pub struct Work {
     /// To be fetched, and kept for as long as plans ask for them.
     pub bundles: Vec<BundleId>,
     /// Like an open question: the plan is to be made again with its solution.
-    pub puzzle: Option<Puzzle>,
+    pub resolve_request: Option<ResolveRequest>,
 }
 
 impl From<Plan> for Work {
@@ -94,10 +94,16 @@ impl fmt::Display for Task {
 }
 
 /// A change to a catalog's content counts as a change to its CatalogSource in `view`.
-pub fn plan(task: &Task, view: &View, supplies: &Supplies, hindsight: &Hindsight, now: Timestamp) -> Work {
+pub fn plan(
+    task: &Task,
+    view: &View,
+    catalog_inputs: &CatalogInputs,
+    prior_results: &PriorResults,
+    now: Timestamp,
+) -> Work {
     match task {
-        Task::Catalog(key) => catalog_source::plan(key, view, &supplies.catalogs, now),
-        Task::Subscriptions(key) => namespace::plan(&key.name, view, &supplies.catalogs, hindsight, now),
-        Task::InstallPlan(key) => execute::plan(key, view, supplies, hindsight.refusal.as_ref(), now),
+        Task::Catalog(key) => catalog_source::plan(key, view, &catalog_inputs.catalogs, now),
+        Task::Subscriptions(key) => namespace::plan(&key.name, view, &catalog_inputs.catalogs, prior_results, now),
+        Task::InstallPlan(key) => execute::plan(key, view, catalog_inputs, prior_results.refusal.as_ref(), now),
     }
 }

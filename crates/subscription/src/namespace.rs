@@ -9,10 +9,10 @@ use marline_plan::{group, names, record};
 use marline_resolve::{Choice, Resolution};
 use serde_json::json;
 
-use crate::follower::{self, Follower};
 use crate::install_plan::{COMPLETE, InstallPlan, Item};
-use crate::puzzle::catalog_key;
-use crate::{Catalogs, Hindsight, Puzzle, Stock, Work, dependents, proposal};
+use crate::resolve_request::catalog_key;
+use crate::subscriber::{self, Subscriber};
+use crate::{Catalogs, LoadedCatalog, PriorResults, ResolveRequest, Work, dependents, proposal};
 
 /// Besides those that are still needed.
 const PLANS_KEPT: usize = 5;
@@ -22,9 +22,9 @@ pub struct Pass<'a, 'v> {
     pub view: &'v View<'a>,
     pub namespace: &'v str,
     pub catalogs: &'a Catalogs,
-    pub stocks: Vec<&'a Stock>,
+    pub loaded_catalogs: Vec<&'a LoadedCatalog>,
     /// Oldest first.
-    pub followers: Vec<Follower<'a>>,
+    pub subscribers: Vec<Subscriber<'a>>,
     /// Newest first.
     pub plans: Vec<InstallPlan<'a>>,
     pub fails_forward: bool,
@@ -36,7 +36,7 @@ pub fn plan<'a>(
     namespace: &str,
     view: &View<'a>,
     catalogs: &'a Catalogs,
-    hindsight: &Hindsight,
+    prior_results: &PriorResults,
     now: Timestamp,
 ) -> Work {
     let mut work = Work::default();
@@ -45,7 +45,7 @@ pub fn plan<'a>(
     if subscriptions.is_empty() || !view.is_open(namespace) {
         return work;
     }
-    let stocks = catalogs.watched_from(namespace, view);
+    let loaded_catalogs = catalogs.watched_from(namespace, view);
     if !catalogs.is_listed {
         return work;
     }
@@ -54,38 +54,45 @@ pub fn plan<'a>(
     let plans = view.within(Kind::INSTALL_PLAN, namespace).into_iter().filter(|plan| !plan.is_deleting());
     let mut plans: Vec<_> = plans.map(|plan| InstallPlan::of(plan, &subscriptions)).collect();
     plans.sort_by_key(|plan| std::cmp::Reverse((plan.generation(), plan.object.created())));
-    let mut followers: Vec<_> =
-        subscriptions.iter().map(|subscription| Follower::of(subscription, &stocks, view)).collect();
-    dependents::share_approval(&mut followers);
+    let mut subscribers: Vec<_> =
+        subscriptions.iter().map(|subscription| Subscriber::of(subscription, &loaded_catalogs, view)).collect();
+    dependents::share_approval(&mut subscribers);
     let group = group::sole(namespace, view).map_err(|fault| fault.message);
     let fails_forward =
         group.as_ref().is_ok_and(|group| group["spec"]["upgradeStrategy"] == "TechPreviewUnsafeFailForward");
-    let puzzle = Puzzle {
+    let resolve_request = ResolveRequest {
         namespace: namespace.into(),
-        stocks: stocks.iter().map(|stock| catalogs.stocks[&stock.source.key].clone()).collect(),
-        wants: followers.iter().map(|follower| follower.want(fails_forward)).collect(),
-        installed: follower::installed(namespace, &followers, view),
+        loaded_catalogs: loaded_catalogs
+            .iter()
+            .map(|loaded| catalogs.loaded_catalogs[&loaded.source.key].clone())
+            .collect(),
+        wants: subscribers.iter().map(|subscriber| subscriber.want(fails_forward)).collect(),
+        installed: subscriber::installed(namespace, &subscribers, view),
     };
-    let resolution = match (group, hindsight.solved.as_ref().and_then(|solved| solved.answer_to(&puzzle))) {
+    let resolution = match (group, prior_results.solved.as_ref().and_then(|solved| solved.answer_to(&resolve_request)))
+    {
         (Err(why), _) => Err(why),
         (Ok(_), Some(resolution)) => Ok(resolution.clone()),
-        (Ok(_), None) => return Work { puzzle: Some(puzzle), ..work },
+        (Ok(_), None) => return Work { resolve_request: Some(resolve_request), ..work },
     };
 
-    let pass = Pass { view, namespace, catalogs, stocks, followers, plans, fails_forward, resolution };
+    let pass = Pass { view, namespace, catalogs, loaded_catalogs, subscribers, plans, fails_forward, resolution };
     work.plan.writes = pass.keep_plans();
-    let labels = pass.followers.iter().filter(|follower| !pass.is_about_to_install(follower)).filter_map(label);
+    let labels = pass.subscribers.iter().filter(|subscriber| !pass.is_about_to_install(subscriber)).filter_map(label);
     work.plan.writes.extend(pass.old_plans().chain(labels).map(Write::optional));
-    work.reports =
-        pass.followers.iter().filter_map(|follower| pass.report(follower, hindsight.refusal.as_ref(), now)).collect();
+    work.reports = pass
+        .subscribers
+        .iter()
+        .filter_map(|subscriber| pass.report(subscriber, prior_results.refusal.as_ref(), now))
+        .collect();
     work
 }
 
 /// The label that makes a Subscription a component of its Operator.
-fn label(follower: &Follower) -> Option<Write> {
-    let subscription = follower.subscription;
-    let key = format!("{}{}", names::OPERATOR_PREFIX, names::operator(follower.package(), subscription.namespace()));
-    let is_due = follower.listed().is_some() && subscription.label(&key).is_none();
+fn label(subscriber: &Subscriber) -> Option<Write> {
+    let subscription = subscriber.subscription;
+    let key = format!("{}{}", names::OPERATOR_PREFIX, names::operator(subscriber.package(), subscription.namespace()));
+    let is_due = subscriber.listed().is_some() && subscription.label(&key).is_none();
     is_due
         .then(|| Write::merge(subscription, json!({ "metadata": { "labels": { key: "" } } })).about("metadata.labels"))
 }
@@ -109,11 +116,11 @@ impl<'a> Pass<'a, '_> {
 
     /// Whether a first CSV may be moments away. The label can wait for it: until then, each of the plan's writes would
     /// be followed by one to the Operator.
-    fn is_about_to_install(&self, follower: &Follower) -> bool {
+    fn is_about_to_install(&self, subscriber: &Subscriber) -> bool {
         let goes_ahead = |plan: &InstallPlan| {
-            plan.involves(follower.subscription) && plan.is_approved() && plan.obstacle().is_none()
+            plan.involves(subscriber.subscription) && plan.is_approved() && plan.obstacle().is_none()
         };
-        follower.csvs.is_empty() && (follower.subscription["status"].is_null() || self.open_plans().any(goes_ahead))
+        subscriber.csvs.is_empty() && (subscriber.subscription["status"].is_null() || self.open_plans().any(goes_ahead))
     }
 
     /// Whether this very upgrade was made before, and rolled back. Making it again unasked would undo the rollback.
@@ -132,37 +139,38 @@ impl<'a> Pass<'a, '_> {
     /// Deletes the plans that are no longer wanted and, once they are gone, makes those that are.
     fn keep_plans(&self) -> Vec<Write> {
         let Ok(resolution) = &self.resolution else { return Vec::new() };
-        let propose = |groups: &[_]| proposal::of(groups, &self.followers, &self.stocks, |item| self.was_undone(item));
+        let propose =
+            |groups: &[_]| proposal::of(groups, &self.subscribers, &self.loaded_catalogs, |item| self.was_undone(item));
         let is_wanted = |item: &Item| {
             let mut choices = resolution.groups.iter().flat_map(|group| &group.choices);
             choices.any(|Choice { csv, source, .. }| *csv == item.csv && catalog_key(source) == item.catalog)
         };
 
-        let subscriptions: Vec<_> = self.followers.iter().map(|follower| follower.subscription).collect();
-        let (mut standing, mut unsettled, mut obsolete) = (Vec::new(), Vec::new(), Vec::new());
+        let subscriptions: Vec<_> = self.subscribers.iter().map(|subscriber| subscriber.subscription).collect();
+        let (mut preconditions, mut unsettled, mut obsolete) = (Vec::new(), Vec::new(), Vec::new());
         for plan in self.open_plans() {
             let missing: Vec<_> = plan.items.iter().filter(|item| self.csv(&item.csv).is_none()).collect();
             let is_stuck = plan.obstacle().is_some();
             if plan.is_outdated(&subscriptions, self.view) {
                 obsolete.push(plan);
             } else if self.is_undecided(plan, resolution) {
-                standing.push(plan);
+                preconditions.push(plan);
             } else if !plan.is_approved() {
                 unsettled.push(plan);
             } else if is_stuck && missing.iter().any(|item| !is_wanted(item)) {
                 obsolete.push(plan);
             } else if !is_stuck || !missing.is_empty() {
-                standing.push(plan);
+                preconditions.push(plan);
             }
         }
 
         let mut groups = resolution.groups.clone();
         groups.retain(|group| {
-            group.choices.iter().all(|choice| standing.iter().all(|plan| plan.item(&choice.package).is_none()))
+            group.choices.iter().all(|choice| preconditions.iter().all(|plan| plan.item(&choice.package).is_none()))
         });
         let mut proposals = propose(&groups);
         let is_blank = |plan: &&InstallPlan| {
-            plan.items.is_empty() && self.followers.iter().any(|follower| plan.involves(follower.subscription))
+            plan.items.is_empty() && self.subscribers.iter().any(|subscriber| plan.involves(subscriber.subscription))
         };
         let mut writes = Vec::new();
         for plan in unsettled.into_iter().chain(self.plans.iter().filter(is_blank)) {
@@ -178,8 +186,10 @@ impl<'a> Pass<'a, '_> {
         // A delete names the version that was seen, so an approval that gets there first stands.
         writes.extend(obsolete.iter().filter_map(|plan| Write::delete(plan.object)));
         if obsolete.is_empty() {
-            let known =
-                self.followers.iter().map(|follower| follower.subscription["status"]["installPlanGeneration"].number());
+            let known = self
+                .subscribers
+                .iter()
+                .map(|subscriber| subscriber.subscription["status"]["installPlanGeneration"].number());
             let last = known.chain(self.plans.iter().map(InstallPlan::generation)).max().unwrap_or_default();
             let generations = (1..).map(|step| last.saturating_add(step));
             writes.extend(proposals.iter().zip(generations).map(|(proposal, generation)| {
@@ -191,9 +201,9 @@ impl<'a> Pass<'a, '_> {
 
     /// Whether the resolver could not say just now what one of the plan's Subscriptions needs.
     fn is_undecided(&self, plan: &InstallPlan, resolution: &Resolution) -> bool {
-        self.followers.iter().filter(|follower| plan.involves(follower.subscription)).any(|follower| {
-            follower.is_busy(self.fails_forward) && plan.item(follower.package()).is_some()
-                || resolution.failures.get(follower.name()).is_some_and(|failure| failure.awaits.is_some())
+        self.subscribers.iter().filter(|subscriber| plan.involves(subscriber.subscription)).any(|subscriber| {
+            subscriber.is_busy(self.fails_forward) && plan.item(subscriber.package()).is_some()
+                || resolution.failures.get(subscriber.name()).is_some_and(|failure| failure.awaits.is_some())
         })
     }
 
@@ -204,11 +214,12 @@ impl<'a> Pass<'a, '_> {
             let concerns = plan.items.iter().filter(|item| self.csv(&item.csv).or(self.csv(&item.replaces)).is_some());
             let claims =
                 plan.phase() == COMPLETE && concerns.filter(|item| claimed.insert(item.csv.clone())).count() > 0;
-            let is_referred_to =
-                |follower: &Follower| follower.subscription["status"]["installPlanRef"]["uid"] == plan.object.uid();
+            let is_referred_to = |subscriber: &Subscriber| {
+                subscriber.subscription["status"]["installPlanRef"]["uid"] == plan.object.uid()
+            };
             claims
                 || plan.items.is_empty()
-                || self.followers.iter().any(is_referred_to)
+                || self.subscribers.iter().any(is_referred_to)
                 || self.open_plans().any(|open| open.object.key == plan.object.key)
         };
         let needed: Vec<bool> = self.plans.iter().map(is_needed).collect();

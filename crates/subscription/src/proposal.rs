@@ -9,10 +9,10 @@ use marline_plan::render::Owner;
 use marline_resolve::{Choice, Group};
 use serde_json::{Value, json};
 
-use crate::Stock;
-use crate::follower::Follower;
+use crate::LoadedCatalog;
 use crate::install_plan::{INSTALLING, InstallPlan, Item, REQUIRES_APPROVAL, TERMS, terms};
-use crate::puzzle::catalog_key;
+use crate::resolve_request::catalog_key;
+use crate::subscriber::Subscriber;
 
 const MAX_NAME: usize = 253;
 
@@ -26,18 +26,18 @@ pub struct Proposal<'a> {
 /// What must change together shares a plan. So does all that a manual Subscription holds up, as in OLM.
 pub fn of<'a>(
     groups: &[Group],
-    followers: &[Follower<'a>],
-    stocks: &[&Stock],
+    subscribers: &[Subscriber<'a>],
+    loaded_catalogs: &[&LoadedCatalog],
     was_undone: impl Fn(&Item) -> bool,
 ) -> Vec<Proposal<'a>> {
-    let is_held = followers.iter().any(|follower| follower.is_manual() && !follower.is_apart());
+    let is_held = subscribers.iter().any(|subscriber| subscriber.is_manual() && !subscriber.is_apart());
     let (mut proposals, mut shared) = (Vec::new(), Proposal { is_manual: true, ..Proposal::default() });
     for group in groups {
-        let members: Vec<_> = followers
+        let members: Vec<_> = subscribers
             .iter()
-            .filter(|follower| group.subscriptions.iter().any(|name| name == follower.name()))
+            .filter(|subscriber| group.subscriptions.iter().any(|name| name == subscriber.name()))
             .collect();
-        let items: Vec<_> = group.choices.iter().map(|choice| item(choice, stocks)).collect();
+        let items: Vec<_> = group.choices.iter().map(|choice| item(choice, loaded_catalogs)).collect();
         let owners = members.iter().map(|member| member.subscription).collect();
         let is_undone = items.iter().any(&was_undone);
         if is_held && !is_undone && members.iter().any(|member| !member.is_apart()) {
@@ -55,10 +55,11 @@ pub fn of<'a>(
     proposals
 }
 
-fn item(choice: &Choice, stocks: &[&Stock]) -> Item {
+fn item(choice: &Choice, loaded_catalogs: &[&LoadedCatalog]) -> Item {
     let Choice { package, csv, channel, source, .. } = choice;
     let catalog = catalog_key(source);
-    let content = stocks.iter().find(|stock| stock.source.key == catalog).and_then(|stock| stock.content.as_ref());
+    let content =
+        loaded_catalogs.iter().find(|loaded| loaded.source.key == catalog).and_then(|loaded| loaded.content.as_ref());
     let listed = content.and_then(|content| content.package(package));
     let in_channel = listed.and_then(|listed| listed.channel(channel)?.entry(csv)?.replaces.as_deref());
     let subscription = choice.subscription.is_none().then(|| {
@@ -115,7 +116,7 @@ impl Proposal<'_> {
         let (mut labels, mut recorded) = (json!({ names::MANAGED: "true" }), json!({}));
         for item in &self.items {
             labels[format!("{}{}", names::OPERATOR_PREFIX, names::operator(&item.package, namespace))] = "".into();
-            recorded[&item.package] = json!(item.follower(subscriptions).map(terms));
+            recorded[&item.package] = json!(item.subscriber(subscriptions).map(terms));
         }
         let body = json!({
             "metadata": { "labels": labels, "annotations": { TERMS: recorded.to_string() }, "ownerReferences": owners },

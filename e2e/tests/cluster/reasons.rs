@@ -7,7 +7,7 @@ use std::path::Path;
 const MANUAL: &str = include_str!("../../../docs/troubleshooting.md");
 /// Where reasons and conditions are written as strings.
 const SOURCES: [&str; 7] = [
-    "controller/src/library",
+    "controller/src/catalog_store",
     "controller/src/reconcile",
     "marline/src/commands/doctor",
     "marline/src/commands/status",

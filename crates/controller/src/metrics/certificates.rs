@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use k8s_openapi::jiff::Timestamp;
 use marline_pki::store::HASH_ANNOTATION;
 use marline_pki::{Authority, Policy, Step, Store};
-use marline_plan::model::{Kind, Object, Tag, World};
+use marline_plan::model::{Cache, Index, Kind, Object};
 use marline_plan::names;
 
 use super::page::Page;
@@ -18,8 +18,8 @@ struct Certificate {
     step: Step,
 }
 
-pub fn describe(world: &World, policy: &Policy, page: &mut Page) {
-    let certificates = find(world);
+pub fn describe(cache: &Cache, policy: &Policy, page: &mut Page) {
+    let certificates = find(cache);
     page.gauge("marline_certificate_validity_seconds", "The value of --cert-validity.")
         .add(&[], policy.validity().as_secs_f64());
 
@@ -57,19 +57,19 @@ fn start_of(step: Step, store: &Store, policy: &Policy) -> Option<Timestamp> {
     }
 }
 
-fn find(world: &World) -> Vec<Certificate> {
+fn find(cache: &Cache) -> Vec<Certificate> {
     let pod_hash = |live: Cow<Object>| {
         let hash = live["spec"]["template"]["metadata"]["annotations"][HASH_ANNOTATION].as_str()?;
         Some(((live.namespace().to_owned(), names::service(live.name())), hash.to_owned()))
     };
-    let pod_hashes: HashMap<_, _> = world.scan(Kind::DEPLOYMENT, Tag::All).filter_map(pod_hash).collect();
-    let certificates = world.scan(Kind::SECRET, Tag::All).filter_map(|found| {
+    let pod_hashes: HashMap<_, _> = cache.scan(Kind::DEPLOYMENT, Index::All).filter_map(pod_hash).collect();
+    let certificates = cache.scan(Kind::SECRET, Index::All).filter_map(|found| {
         let key = &found.key;
         let service = names::service_of_secret(&key.name)?;
         let pod_hash = pod_hashes.get(&(key.namespace.clone(), service.to_owned())).map(String::as_str);
         // A bundle may ship a TLS Secret with such a name.
         pod_hash.or(found.annotation(HASH_ANNOTATION))?;
-        let store = world.store(key)?;
+        let store = cache.store(key)?;
         let step = store.step(pod_hash == found.annotation(HASH_ANNOTATION));
         Some(Certificate { namespace: key.namespace.clone(), service: service.into(), store, step })
     });

@@ -34,9 +34,9 @@ impl Metrics {
             .add(&[], engine.is_some().into());
         if let Some(engine) = engine {
             let state = engine.state();
-            objects::describe(&state.cache.world, &mut page);
-            certificates::describe(&state.cache.world, &engine.policy, &mut page);
-            state.tally.describe(&state.cache.world, &mut page);
+            objects::describe(&state.cache.objects, &mut page);
+            certificates::describe(&state.cache.objects, &engine.policy, &mut page);
+            state.tally.describe(&state.cache.objects, &mut page);
         }
         page.text
     }

@@ -1,12 +1,12 @@
 //! OLM's gauges, under its names and labels.
 
 use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object, Tag, World};
+use marline_plan::model::{Cache, Index, Kind, Object};
 
 use super::page::Page;
 
-pub fn describe(world: &World, page: &mut Page) {
-    let all = |kind| world.scan(kind, Tag::All);
+pub fn describe(cache: &Cache, page: &mut Page) {
+    let all = |kind| cache.scan(kind, Index::All);
     let counts = [
         ("csv_count", Kind::CSV),
         ("install_plan_count", Kind::INSTALL_PLAN),
@@ -14,7 +14,7 @@ pub fn describe(world: &World, page: &mut Page) {
         ("catalog_source_count", Kind::CATALOG_SOURCE),
     ];
     for (name, kind) in counts {
-        page.gauge(name, &format!("How many {}s there are.", kind.name)).add(&[], world.keys(kind, "").len() as f64);
+        page.gauge(name, &format!("How many {}s there are.", kind.name)).add(&[], cache.keys(kind, "").len() as f64);
     }
 
     let mut ready = page.gauge("catalogsource_ready", "Whether the catalog's state is READY.");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use marline_plan::Subject;
 use marline_plan::json::Json;
-use marline_plan::model::{Action, Key, Kind, Tag, World, Write};
+use marline_plan::model::{Action, Cache, Index, Key, Kind, Write};
 use marline_subscription::{Catalogs, Task};
 
 use super::page::Page;
@@ -49,12 +49,12 @@ impl Tally {
         self.upgrades += u64::from(job.is_csv() && write.key.kind == Kind::CSV && (verb, result) == ("delete", "ok"));
     }
 
-    pub fn reconciled(&mut self, job: &Job, took: Duration, world: &World) {
+    pub fn reconciled(&mut self, job: &Job, took: Duration, cache: &Cache) {
         let kind = match job {
             Job::Subject(Subject::CopiesOf(_)) => "CopiedCSVs",
             Job::Task(Task::Subscriptions(namespace)) => {
                 let old = self.syncs.remove(&namespace.name).unwrap_or_default();
-                for subscription in world.keys(Kind::SUBSCRIPTION, &namespace.name) {
+                for subscription in cache.keys(Kind::SUBSCRIPTION, &namespace.name) {
                     let count = old.get(&subscription.name).unwrap_or(&0) + 1;
                     self.syncs.entry(namespace.name.clone()).or_default().insert(subscription.name.clone(), count);
                 }
@@ -69,16 +69,16 @@ impl Tally {
         self.resolutions.entry(if has_succeeded { "succeeded" } else { "failed" }).or_default().observe(took);
     }
 
-    pub fn stocked(&mut self, catalogs: &Catalogs) {
-        self.snapshots.retain(|key, _| catalogs.stocks.contains_key(key));
-        for (key, stock) in &catalogs.stocks {
+    pub fn count_catalogs(&mut self, catalogs: &Catalogs) {
+        self.snapshots.retain(|key, _| catalogs.loaded_catalogs.contains_key(key));
+        for (key, loaded) in &catalogs.loaded_catalogs {
             let (revision, count) = self.snapshots.entry(key.clone()).or_default();
-            *count += u64::from(*revision != stock.revision);
-            revision.clone_from(&stock.revision);
+            *count += u64::from(*revision != loaded.revision);
+            revision.clone_from(&loaded.revision);
         }
     }
 
-    pub(super) fn describe(&self, world: &World, page: &mut Page) {
+    pub(super) fn describe(&self, cache: &Cache, page: &mut Page) {
         page.counter("csv_upgrade_count", "CSVs that a later one has replaced.").add(&[], self.upgrades as f64);
         page.counter("installplan_warnings_total", "Writes of InstallPlans that drew a warning from the API server.")
             .add(&[], self.install_warnings as f64);
@@ -86,7 +86,7 @@ impl Tally {
         for (key, (_, count)) in &self.snapshots {
             snapshots.add(&[("name", &key.name), ("namespace", &key.namespace)], *count as f64);
         }
-        self.describe_syncs(world, page);
+        self.describe_syncs(cache, page);
         let help = "How long a namespace's Subscriptions took to resolve.";
         let mut resolutions = page.family("summary", "olm_resolution_duration_seconds", help);
         self.resolutions.iter().for_each(|(outcome, took)| took.as_summary(("outcome", outcome), &mut resolutions));
@@ -95,15 +95,15 @@ impl Tally {
         for ([kind, result, verb], count) in &self.writes {
             writes.add(&[("kind", kind), ("result", result), ("verb", verb)], *count as f64);
         }
-        let help = "How long a turn took, with its requests.";
+        let help = "How long a reconcile took, with its requests.";
         let mut reconciles = page.family("histogram", "marline_reconcile_duration_seconds", help);
         self.reconciles.iter().for_each(|(kind, took)| took.as_histogram(("kind", kind), &mut reconciles));
     }
 
     /// OLM's labels leave the namespace out, so like Subscriptions of several share a series.
-    fn describe_syncs(&self, world: &World, page: &mut Page) {
+    fn describe_syncs(&self, cache: &Cache, page: &mut Page) {
         let mut series = BTreeMap::<_, u64>::new();
-        for subscription in world.scan(Kind::SUBSCRIPTION, Tag::All) {
+        for subscription in cache.scan(Kind::SUBSCRIPTION, Index::All) {
             let spec = &subscription["spec"];
             let labels = [
                 ("approval", spec["installPlanApproval"].text()),
@@ -115,7 +115,7 @@ impl Tally {
             let count = self.syncs.get(subscription.namespace()).and_then(|counts| counts.get(subscription.name()));
             *series.entry(labels.map(|(label, value)| (label, value.to_owned()))).or_default() += count.unwrap_or(&0);
         }
-        let mut syncs = page.counter("subscription_sync_total", "Turns that the Subscription has had.");
+        let mut syncs = page.counter("subscription_sync_total", "How often the Subscription was reconciled.");
         for (labels, count) in &series {
             syncs.add(&labels.each_ref().map(|(label, value)| (*label, value.as_str())), *count as f64);
         }

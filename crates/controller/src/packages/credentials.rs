@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use super::front_proxy::FrontProxy;
-use super::sight::Sight;
+use super::observed::Observed;
 
 pub struct Credentials {
     pub tls: Arc<ServerConfig>,
@@ -22,18 +22,18 @@ pub struct Credentials {
 
 impl Credentials {
     /// When the Secret or the ConfigMap is lost or damaged, what it last held stays in use.
-    pub async fn follow(mut sights: watch::Receiver<Sight>, sender: watch::Sender<Option<Arc<Self>>>) {
+    pub async fn follow(mut observations: watch::Receiver<Observed>, sender: watch::Sender<Option<Arc<Self>>>) {
         let (mut versions, mut secret, mut proxy) = ([None, None], None, None);
-        while sights.changed().await.is_ok() {
-            let sight = sights.borrow_and_update();
-            let latest = [Kind::SECRET, Kind::CONFIG_MAP].map(|kind| sight.the(kind).map(Version::of));
+        while observations.changed().await.is_ok() {
+            let observed = observations.borrow_and_update();
+            let latest = [Kind::SECRET, Kind::CONFIG_MAP].map(|kind| observed.the(kind).map(Version::of));
             if latest == versions {
                 continue;
             }
             versions = latest;
             secret =
-                Some(sight.store()).filter(|store| store.serving.is_some()).as_ref().map(Store::content).or(secret);
-            proxy = sight.the(Kind::CONFIG_MAP).and_then(|live| FrontProxy::read(live)).or(proxy);
+                Some(observed.store()).filter(|store| store.serving.is_some()).as_ref().map(Store::content).or(secret);
+            proxy = observed.the(Kind::CONFIG_MAP).and_then(|live| FrontProxy::read(live)).or(proxy);
             match secret.as_ref().zip(proxy.clone()).map(|(secret, proxy)| Self::new(secret, proxy)) {
                 Some(Ok(credentials)) => sender.send_modify(|held| *held = Some(Arc::new(credentials))),
                 Some(Err(error)) => warn!("packagemanifests: cannot use the certificate: {error}"),

@@ -8,29 +8,29 @@ use http::{HeaderValue, StatusCode};
 use super::Offer;
 use super::query::Query;
 use super::reply::Refusal;
-use crate::library::{Catalogs, Health, Stock};
+use crate::catalog_store::{Catalogs, Health, LoadedCatalog};
 
 /// The offers, and a warning that names the catalogs which have no content to offer.
 pub fn look_up(catalogs: &Catalogs, query: &Query) -> Result<(Vec<Offer>, Option<HeaderValue>), Refusal> {
     if !catalogs.is_listed {
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "marline has not listed the CatalogSources yet"));
     }
-    let stocks: Vec<&Stock> = match query.namespace.as_str() {
-        "" => catalogs.stocks.values().map(Arc::as_ref).collect(),
+    let loaded_catalogs: Vec<&LoadedCatalog> = match query.namespace.as_str() {
+        "" => catalogs.loaded_catalogs.values().map(Arc::as_ref).collect(),
         namespace => catalogs.visible_from(namespace).collect(),
     };
-    let sources = stocks.iter().filter_map(|stock| Some((stock.source.clone(), stock.content.clone()?)));
+    let sources = loaded_catalogs.iter().filter_map(|loaded| Some((loaded.source.clone(), loaded.content.clone()?)));
     let offers = Offer::all(sources.collect(), &query.namespace, query.name());
-    let missing = stocks.iter().filter(|stock| stock.content.is_none());
+    let missing = loaded_catalogs.iter().filter(|loaded| loaded.content.is_none());
 
     // A list can say that it is partial, so one slow catalog does not fail it. "Not found" would simply be untrue.
     if let Some(name) = query.name().filter(|_| offers.is_empty())
-        && let Some(stock) = missing.clone().find(|stock| stock.health == Health::Loading)
+        && let Some(loaded) = missing.clone().find(|loaded| loaded.health == Health::Loading)
     {
-        let message = format!("{} is still being read, and may hold {name:?}; try again", stock.source.key);
+        let message = format!("{} is still being read, and may hold {name:?}; try again", loaded.source.key);
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
     }
-    let missing = text::listing(missing.map(|stock| stock.source.key.to_string()));
+    let missing = text::listing(missing.map(|loaded| loaded.source.key.to_string()));
     let warning = format!("299 - \"not loaded, so no packages are shown of {missing}\"");
     Ok((offers, HeaderValue::from_str(&warning).ok().filter(|_| !missing.is_empty())))
 }
@@ -56,8 +56,9 @@ mod tests {
         ];
         for (health, namespace, rest, expected) in cases {
             let key = Kind::CATALOG_SOURCE.key("team", "own");
-            let stock = Stock { health, ..Stock::loading(Object::at(key.clone(), json!({}))) };
-            let catalogs = Catalogs { is_listed: true, stocks: [(key, stock.into())].into(), ..Catalogs::default() };
+            let loaded = LoadedCatalog { health, ..LoadedCatalog::loading(Object::at(key.clone(), json!({}))) };
+            let catalogs =
+                Catalogs { is_listed: true, loaded_catalogs: [(key, loaded.into())].into(), ..Catalogs::default() };
             let uri = format!("/apis/{API_VERSION}/namespaces/{namespace}/{PLURAL}{rest}").parse().unwrap();
             let found = look_up(&catalogs, &Query::parse(&http::Method::GET, &uri, "").unwrap());
             let found = found.map(|(_, warning)| warning.is_some()).map_err(|refusal| refusal.code.as_u16());

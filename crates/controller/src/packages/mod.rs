@@ -1,8 +1,8 @@
 //! Serves `packagemanifests` as an aggregated API.
 //!
 //! ```text
-//! every replica:  sight ──> credentials ──> server ──> query ──> access ──> look_up ──> answer ──> offer
-//! the leader:     sight ──> decision ──> keeper, which writes the Secret and the APIService
+//! every replica:  observed ──> credentials ──> server ──> query ──> access ──> look_up ──> answer ──> offer
+//! the leader:     observed ──> decision ──> registrar, which writes the Secret and the APIService
 //! ```
 //!
 //! Nothing else in marline depends on it.
@@ -13,14 +13,14 @@ mod credentials;
 mod decision;
 mod discovery;
 mod front_proxy;
-mod keeper;
 mod look_up;
+mod observed;
 mod offer;
 mod query;
+mod registrar;
 mod reply;
 mod selector;
 mod server;
-mod sight;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -36,12 +36,12 @@ use tracing::info;
 
 use self::access::Access;
 use self::credentials::Credentials;
+use self::observed::Observed;
 pub use self::offer::{FAULT_ANNOTATION, Offer};
 use self::server::Server;
-use self::sight::Sight;
 use crate::api::Api;
+use crate::catalog_store::{Catalogs, Health};
 use crate::health::{Hold, Readiness};
-use crate::library::{Catalogs, Health};
 
 pub const API_VERSION: &str = "packages.operators.coreos.com/v1";
 pub const PLURAL: &str = "packagemanifests";
@@ -62,7 +62,7 @@ const CLOSING_TIME: Duration = Duration::from_secs(10);
 /// One replica's part. Dropping it stops the server.
 pub(crate) struct Packages {
     api: Api,
-    sights: watch::Receiver<Sight>,
+    observations: watch::Receiver<Observed>,
     closing: watch::Sender<bool>,
     server: JoinHandle<()>,
     _followers: JoinSet<()>,
@@ -72,32 +72,33 @@ impl Packages {
     /// Holds `readiness` back until no request would fail, or miss a catalog, for being sent to this replica.
     pub fn start(api: &Api, listener: TcpListener, catalogs: watch::Receiver<Catalogs>, readiness: &Readiness) -> Self {
         listener.local_addr().into_iter().for_each(|address| info!("serving packagemanifests on {address}"));
-        let (sight_sender, sights) = watch::channel(Sight::default());
+        let (observed_sender, observations) = watch::channel(Observed::default());
         let (credentials_sender, credentials) = watch::channel(None);
         let mut followers = JoinSet::new();
-        followers.spawn(Credentials::follow(sights.clone(), credentials_sender));
-        followers.spawn(Sight::follow(api.clone(), sight_sender));
+        followers.spawn(Credentials::follow(observations.clone(), credentials_sender));
+        followers.spawn(Observed::follow(api.clone(), observed_sender));
         let hold = readiness.hold("waiting for the certificate and the catalogs that packagemanifests need");
-        followers.spawn(become_ready(sights.clone(), credentials.clone(), catalogs.clone(), hold));
+        followers.spawn(become_ready(observations.clone(), credentials.clone(), catalogs.clone(), hold));
 
         let (closing, is_closing) = watch::channel(false);
         let access = Access::new(api.clone());
         let server = Server { access, catalogs, credentials, has_refused_a_certificate: false.into() };
         let server = tokio::spawn(server.run(listener, is_closing));
-        Self { api: api.clone(), sights, closing, server, _followers: followers }
+        Self { api: api.clone(), observations, closing, server, _followers: followers }
     }
 
     /// Serves until requests go elsewhere. The last replica takes the APIService with it.
     pub async fn stop(self) {
-        if self.sights.borrow().registration().is_some() {
+        if self.observations.borrow().registration().is_some() {
             sleep(DRAIN_TIME).await;
         }
         // A container that is only restarted is still among the endpoints.
         let pod = std::env::var("HOSTNAME").ok();
-        let is_last =
-            |sight: &Sight| sight.is_listed() && sight.ready_pods().all(|ready| Some(ready) == pod.as_deref());
-        if is_last(&self.sights.borrow()) {
-            let _ = timeout(CLOSING_TIME, keeper::withdraw(&self.api)).await;
+        let is_last = |observed: &Observed| {
+            observed.is_listed() && observed.ready_pods().all(|ready| Some(ready) == pod.as_deref())
+        };
+        if is_last(&self.observations.borrow()) {
+            let _ = timeout(CLOSING_TIME, registrar::withdraw(&self.api)).await;
         }
         self.closing.send_replace(true);
         let _ = timeout(CLOSING_TIME, self.server).await;
@@ -107,22 +108,22 @@ impl Packages {
 /// The leader's part. One that does not serve the API would not rotate its certificate, so it withdraws it.
 pub(crate) async fn keep(packages: Option<&Packages>, api: &Api, policy: Policy) -> Infallible {
     let Some(packages) = packages else {
-        keeper::withdraw(api).await;
+        registrar::withdraw(api).await;
         return std::future::pending().await;
     };
-    keeper::keep(api, packages.sights.clone(), policy).await
+    registrar::keep(api, packages.observations.clone(), policy).await
 }
 
 /// While the API is not registered there is nothing to wait for, and a certificate may never come: OLM may be
 /// running, or the leader may be one that does not serve the API.
 async fn become_ready(
-    mut sights: watch::Receiver<Sight>,
+    mut observations: watch::Receiver<Observed>,
     mut credentials: watch::Receiver<Option<Arc<Credentials>>>,
     mut catalogs: watch::Receiver<Catalogs>,
     _hold: Hold,
 ) {
     let is_loaded = |catalogs: &Catalogs| {
-        catalogs.is_listed && catalogs.stocks.values().all(|stock| !matches!(stock.health, Health::Loading))
+        catalogs.is_listed && catalogs.loaded_catalogs.values().all(|loaded| !matches!(loaded.health, Health::Loading))
     };
     let can_serve = async {
         let _ = timeout(LOADING_TIME, catalogs.wait_for(is_loaded)).await;
@@ -130,6 +131,6 @@ async fn become_ready(
     };
     tokio::select! {
         () = can_serve => {}
-        _ = sights.wait_for(|sight| sight.is_listed() && sight.registration().is_none()) => {}
+        _ = observations.wait_for(|observed| observed.is_listed() && observed.registration().is_none()) => {}
     }
 }

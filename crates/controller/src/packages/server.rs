@@ -28,7 +28,7 @@ use super::discovery;
 use super::look_up::look_up;
 use super::query::Query;
 use super::reply::{Refusal, Reply};
-use crate::library::Catalogs;
+use crate::catalog_store::Catalogs;
 
 const MAX_CONNECTIONS: usize = 512;
 /// Each of a user's groups is a header.

@@ -1,4 +1,4 @@
-//! Makes a turn's writes, and takes in what comes of them.
+//! Makes a reconcile's writes, and takes in what comes of them.
 
 use std::time::Instant;
 
@@ -8,12 +8,12 @@ use marline_plan::model::{Kind, Object, Question, Version, Write};
 use marline_plan::status;
 use tracing::{debug, info, warn};
 
-use super::Turn;
+use super::Reconcile;
 use crate::api::{Api, Error, Outcome, Warnings};
 use crate::preflight;
 use crate::questions::{self, Answer};
 
-impl Turn<'_> {
+impl Reconcile<'_> {
     /// Makes the writes in order, until one fails. A check that fails counts as a refusal of the first.
     pub(super) async fn install(&mut self, writes: &[Write], needs_dry_run: bool) -> Result<(), Error> {
         let api = self.engine.api.for_install();
@@ -37,7 +37,7 @@ impl Turn<'_> {
             return;
         }
         self.engine.state().tally.install_warnings += 1;
-        let plan = self.engine.state().cache.world.get(self.job.key()).cloned();
+        let plan = self.engine.state().cache.objects.get(self.job.key()).cloned();
         if let Some(plan) = plan.filter(|_| write.key.kind != Kind::SECRET) {
             let message = format!("{}: {}", write.key, warnings.join("; "));
             self.record(status::event(&plan, true, "AppliedWithWarnings", &message, Timestamp::now())).await;
@@ -46,9 +46,9 @@ impl Turn<'_> {
 
     /// Makes every write, whatever comes of the others.
     pub(super) async fn carry_out_all(&mut self, writes: &[Write]) -> Result<(), Error> {
-        let (api, width) = (&self.engine.api, self.engine.state().schedule.width(self.lane));
+        let (api, width) = (&self.engine.api, self.engine.state().queue.width(self.lane));
         // An account that may not `bind` needs a role to exist before its binding.
-        let stands_alone = |write: &Write| write.seen.is_none() && write.account.is_none() && write.rehearse.is_empty();
+        let stands_alone = |write: &Write| write.seen.is_none() && write.account.is_none() && write.dry_runs.is_empty();
         let runs = writes.chunk_by(|a, b| stands_alone(a) && stands_alone(b));
         for batch in runs.flat_map(|run| run.chunks(width)).collect::<Vec<_>>() {
             if let [write] = batch {
@@ -65,21 +65,22 @@ impl Turn<'_> {
 
     /// False if the write was refused.
     async fn carry_out(&mut self, api: &Api, write: &Write) -> Result<bool, Error> {
-        for rehearsal in &write.rehearse {
-            if let Err(error) = api.rehearse(rehearsal).await {
-                return self.fail(write, rehearsal, error).await.map(|()| false);
+        for dry_run in &write.dry_runs {
+            if let Err(error) = api.dry_runs(dry_run).await {
+                return self.fail(write, dry_run, error).await.map(|()| false);
             }
         }
-        let rival = self.engine.state().cache.world.get(&write.key).and_then(|live| live.managers.rival.clone());
+        let other_manager =
+            self.engine.state().cache.objects.get(&write.key).and_then(|live| live.managers.other_manager.clone());
         let result = self.send(api, write).await;
-        self.take_result(write, rival, result).await
+        self.take_result(write, other_manager, result).await
     }
 
-    /// `rival` is the other manager that had written the object last.
+    /// `other_manager` is the field manager that had written the object last.
     async fn take_result(
         &mut self,
         write: &Write,
-        rival: Option<String>,
+        other_manager: Option<String>,
         result: Result<Outcome, Error>,
     ) -> Result<bool, Error> {
         let seen = write.seen.as_ref().and_then(|seen| seen.resource_version.parse::<u128>().ok());
@@ -96,7 +97,7 @@ impl Turn<'_> {
             }
         };
         info!("{}: {write}", self.job);
-        self.history.succeeded(write, changed_nothing, rival.as_deref(), Instant::now());
+        self.backoff.succeeded(write, changed_nothing, other_manager.as_deref(), Instant::now());
         for event in &write.events {
             self.record(event.clone()).await;
         }
@@ -122,7 +123,7 @@ impl Turn<'_> {
             let (held, answer) = (self.held(&question), questions::answer(&self.engine.api, &question).await?);
             let read = if let Answer::Objects(objects) = &answer { objects.first().map(Version::of) } else { None };
             self.take_in(&question, held, answer);
-            let now = self.engine.state().cache.world.get(&refused.key).map(Version::of).or(read);
+            let now = self.engine.state().cache.objects.get(&refused.key).map(Version::of).or(read);
             if now != refused.seen {
                 debug!("{}: {refused} was planned against an older version", self.job);
                 return Ok(());
@@ -130,13 +131,13 @@ impl Turn<'_> {
         }
         warn!("{}: cannot {refused}: {error}", self.job);
         // Only a CSV has a status that could say it.
-        let about = self.engine.state().cache.world.get(self.job.key()).cloned();
-        let is_news = !error.is_transient() && !self.history.has_any_failure() && !self.job.is_csv();
+        let about = self.engine.state().cache.objects.get(self.job.key()).cloned();
+        let is_news = !error.is_transient() && !self.backoff.has_any_failure() && !self.job.is_csv();
         if let Some(about) = about.filter(|_| is_news) {
             let message = format!("cannot {refused}: {error}");
             self.record(status::event(&about, true, "WriteRefused", &message, Timestamp::now())).await;
         }
-        self.history.failed(write, refused, &error, Instant::now());
+        self.backoff.failed(write, refused, &error, Instant::now());
         Ok(())
     }
 }

@@ -25,27 +25,27 @@ pub async fn run(_: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
     let mut snapshot = Snapshot::whole(&cluster.api).await.map_err(cluster::explain)?;
     // Taking OLM's fields over is the first write to each object, and says nothing. What comes after it does.
-    let unmerged: Vec<Object> = snapshot.world.objects().filter(|object| object.managers.unmerged).cloned().collect();
+    let unmerged: Vec<Object> = snapshot.cache.objects().filter(|object| object.managers.unmerged).cloned().collect();
     for mut object in unmerged {
         object.managers.unmerged = false;
-        snapshot.world.insert(object);
+        snapshot.cache.insert(object);
     }
 
-    let subjects: BTreeSet<Subject> = snapshot.world.objects().flat_map(Subject::raised_by).collect();
+    let subjects: BTreeSet<Subject> = snapshot.cache.objects().flat_map(Subject::raised_by).collect();
     let (mut changes, mut failing) = (0, Vec::new());
     for subject in subjects {
         let (lines, report) = snapshot.plan(|view| preview(&subject, view)).await?;
         changes += lines.len();
         output::section(&subject.to_string(), &lines);
-        let is_healthy = snapshot.world.get(subject.key()).is_some_and(|csv| csv["status"]["phase"] == "Succeeded");
+        let is_healthy = snapshot.cache.get(subject.key()).is_some_and(|csv| csv["status"]["phase"] == "Succeeded");
         let worse =
-            report.filter(|report| is_healthy && matches!(report.verdict.phase, Phase::Failed | Phase::Pending));
-        failing.extend(
-            worse.map(|report| format!("{subject} would be {:?}: {}", report.verdict.phase, report.verdict.message)),
-        );
+            report.filter(|report| is_healthy && matches!(report.phase_status.phase, Phase::Failed | Phase::Pending));
+        failing.extend(worse.map(|report| {
+            format!("{subject} would be {:?}: {}", report.phase_status.phase, report.phase_status.message)
+        }));
     }
 
-    let subscriptions = snapshot.world.objects().filter(|object| object.key.kind == Kind::SUBSCRIPTION).count();
+    let subscriptions = snapshot.cache.objects().filter(|object| object.key.kind == Kind::SUBSCRIPTION).count();
     if subscriptions > 0 {
         output::say(&format!(
             "{subscriptions} Subscriptions would go on following their catalogs, which marline reads itself; \

@@ -1,6 +1,6 @@
 //! What `status` and `doctor` share: a look at the cluster with whatever rights the caller has, and their findings.
 
-mod sight;
+mod observed;
 
 use marline_model::text::printable;
 use std::io::{self, Write};
@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use clap::builder::styling::AnsiColor;
 use serde::Serialize;
 
-pub use self::sight::Sight;
+pub use self::observed::Observed;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Pass;
 use super::grants::Grants;
-use super::standing::Standing;
+use super::preconditions::Preconditions;
 use crate::group::Targets;
 use crate::json::Json;
 use crate::model::{Key, Kind, Object, Question, Write};
@@ -76,8 +76,8 @@ impl Pass<'_, '_> {
     }
 
     /// Brings back the accounts and RBAC that the record holds, and spreads its Roles to the targets.
-    pub(super) fn restore_access(&mut self, record: &Record, standing: &Standing) {
-        let Some(release) = &standing.release else { return };
+    pub(super) fn restore_access(&mut self, record: &Record, preconditions: &Preconditions) {
+        let Some(release) = &preconditions.release else { return };
         let owner = Owner::of(self.csv);
         let mut writes: Vec<_> = self.lost_objects(record, &owner).into_iter().map(Write::create).collect();
         for recorded in &record.grants {

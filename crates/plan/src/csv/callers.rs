@@ -4,11 +4,11 @@ use serde_json::Value;
 
 use super::Pass;
 use crate::json::Json;
-use crate::model::{Kind, Object, Tag};
+use crate::model::{Index, Kind, Object};
 use crate::names;
 
 /// A place from which the API server calls a Service.
-pub struct Holder<'a> {
+pub struct ClientConfig<'a> {
     pub object: &'a Object,
     /// The JSON pointer to `config`.
     pub pointer: String,
@@ -31,8 +31,9 @@ impl<'a> Pass<'a, '_> {
     pub(super) fn registrations(&self) -> Vec<&'a Object> {
         let mut found = Kind::REGISTRATIONS.map(|kind| self.lineage.objects(kind, self.view)).concat();
         // One that has lost its labels is known by marline's annotation and the Service that it calls.
-        let callers =
-            Kind::ADMISSION.into_iter().flat_map(|kind| self.view.tagged(kind, Tag::Calls(self.namespace().into())));
+        let callers = Kind::ADMISSION
+            .into_iter()
+            .flat_map(|kind| self.view.by_index(kind, Index::Calls(self.namespace().into())));
         found.extend(callers.filter(|live| {
             let secret = names::secret(live["webhooks"][0]["clientConfig"]["service"]["name"].text());
             live.annotation(names::INTENT).is_some()
@@ -45,15 +46,18 @@ impl<'a> Pass<'a, '_> {
         found
     }
 
-    pub(super) fn holders(&self, service: &str) -> Vec<Holder<'a>> {
+    pub(super) fn client_configs(&self, service: &str) -> Vec<ClientConfig<'a>> {
         let objects =
             self.callers.get_or_init(|| [self.registrations(), self.converted_crds()].concat()).iter().copied();
-        let mut holders: Vec<_> = objects
-            .flat_map(|object| client_configs(object).map(move |(pointer, config)| Holder { object, pointer, config }))
+        let mut client_configs: Vec<_> = objects
+            .flat_map(|object| {
+                client_configs(object).map(move |(pointer, config)| ClientConfig { object, pointer, config })
+            })
             .collect();
-        holders.retain(|holder| {
-            holder.config["service"]["name"] == service && holder.config["service"]["namespace"] == self.namespace()
+        client_configs.retain(|client_config| {
+            client_config.config["service"]["name"] == service
+                && client_config.config["service"]["namespace"] == self.namespace()
         });
-        holders
+        client_configs
     }
 }

@@ -8,7 +8,7 @@ use marline_pki::store::HASH_ANNOTATION;
 use marline_pki::{Authority, Change, Published, Seen, ServiceName, Store};
 use serde_json::{Value, json};
 
-use super::callers::Holder;
+use super::callers::ClientConfig;
 use super::{Pass, ownership, pods};
 use crate::json::{self, Json};
 use crate::model::{Action, Kind, Object, Write};
@@ -112,12 +112,13 @@ impl<'a> Pass<'a, '_> {
         }
 
         let store = live.and_then(|live| self.view.store(live)).unwrap_or_default();
-        let holders = self.holders(service);
+        let client_configs = self.client_configs(service);
         // Nearly always a caBundle holds just what the Secret does, and need not be parsed.
         let known = store.authorities();
         let as_known = secret::ca_bundle(&known);
         let read = |bundle: &Value| if *bundle == as_known { known.clone() } else { secret::authorities(bundle) };
-        let bundles: Vec<_> = holders.iter().map(|holder| read(&holder.config["caBundle"])).collect();
+        let bundles: Vec<_> =
+            client_configs.iter().map(|client_config| read(&client_config.config["caBundle"])).collect();
         let deployment = self.mounting_deployment(service);
         let seen = Seen {
             service: ServiceName { name: service, namespace: &key.namespace },
@@ -142,7 +143,7 @@ impl<'a> Pass<'a, '_> {
             published.pod_hash = hash.into();
         }
         if next.confirm {
-            let objects = holders.iter().map(|holder| holder.object).chain(live).chain(deployment);
+            let objects = client_configs.iter().map(|client_config| client_config.object).chain(live).chain(deployment);
             objects.for_each(|object| self.view.confirm(&object.key));
             if !matches!(next.write, Some((Change::Serve, _))) {
                 self.confirm_pods();
@@ -163,7 +164,7 @@ impl<'a> Pass<'a, '_> {
             (None, None) => None,
         };
         self.write(write);
-        let stall = self.stall(service, &store, &holders, &bundles);
+        let stall = self.stall(service, &store, &client_configs, &bundles);
         Some(Certificate { store, published: next.published, stall })
     }
 
@@ -198,15 +199,16 @@ impl<'a> Pass<'a, '_> {
         &mut self,
         service: &str,
         store: &Store,
-        holders: &[Holder],
+        client_configs: &[ClientConfig],
         bundles: &[Vec<Authority>],
     ) -> Option<String> {
         if let Some(staged) = store.staged.as_ref().filter(|_| store.trusted_since.is_none())
-            && let Some((holder, _)) = holders.iter().zip(bundles).find(|(_, held)| !held.contains(&staged.authority))
+            && let Some((client_config, _)) =
+                client_configs.iter().zip(bundles).find(|(_, held)| !held.contains(&staged.authority))
         {
             return Some(format!(
                 "the rotation for Service {service} waits until {} trusts the new CA",
-                holder.object.key
+                client_config.object.key
             ));
         }
         let oldest = store.previous.iter().map(Authority::not_after).min()?;
@@ -233,10 +235,11 @@ impl<'a> Pass<'a, '_> {
             let (Some(published), Some(ca_bundle)) = (&certificate.published, certificate.ca_bundle()) else {
                 continue;
             };
-            for holder in self.holders(service) {
-                if holder.config["caBundle"] != ca_bundle {
-                    let operation = Action::set(&format!("{}/caBundle", holder.pointer), ca_bundle.clone());
-                    self.plan.back_up(Write::to(holder.object, Action::Patch(vec![operation])).about("caBundle"));
+            for client_config in self.client_configs(service) {
+                if client_config.config["caBundle"] != ca_bundle {
+                    let operation = Action::set(&format!("{}/caBundle", client_config.pointer), ca_bundle.clone());
+                    self.plan
+                        .back_up(Write::to(client_config.object, Action::Patch(vec![operation])).about("caBundle"));
                 }
             }
             if let Some(live) = self.mounting_deployment(service).filter(|live| !live.is_deleting())

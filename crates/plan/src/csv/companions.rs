@@ -3,16 +3,16 @@
 use serde_json::{Value, json};
 
 use super::Pass;
-use super::standing::Standing;
+use super::preconditions::Preconditions;
 use crate::json::Json;
 use crate::model::{Action, Kind, Write};
 use crate::render::{Release, condition, user_roles};
 use crate::{drift, names};
 
 impl Pass<'_, '_> {
-    pub(super) fn keep_condition(&mut self, standing: &Standing) {
+    pub(super) fn keep_condition(&mut self, preconditions: &Preconditions) {
         let live = self.view.get(&Kind::OPERATOR_CONDITION.key(self.namespace(), self.csv.name()));
-        if let Some(release) = standing.release.as_ref().filter(|_| standing.block.is_none()) {
+        if let Some(release) = preconditions.release.as_ref().filter(|_| preconditions.block.is_none()) {
             // The Role and its binding need the condition's UID.
             for wanted in
                 condition::objects(release, live).into_iter().take(if live.is_some() { usize::MAX } else { 1 })

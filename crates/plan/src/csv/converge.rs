@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 
 use super::admission::Registering;
 use super::certificates::Certificates;
+use super::preconditions::{self, Preconditions};
 use super::rollout::Rollout;
-use super::standing::{self, Standing};
 use super::{Pass, lineage, pods};
 use crate::install::rollback;
 use crate::model::{Action, Object, Question, Write};
 use crate::record::Record;
 use crate::render::Release;
-use crate::status::{Phase, Reason, Report, Verdict};
+use crate::status::{Phase, PhaseStatus, Reason, Report};
 
 impl<'a> Pass<'a, '_> {
-    pub(super) fn converge(&mut self, standing: &Standing, record: &Record) -> Report {
-        let release = standing.release.as_ref().map(|release| (release, self.rollout(release)));
-        let (verdict, certificates) = match (release, &standing.block) {
+    pub(super) fn converge(&mut self, preconditions: &Preconditions, record: &Record) -> Report {
+        let release = preconditions.release.as_ref().map(|release| (release, self.rollout(release)));
+        let (phase_status, certificates) = match (release, &preconditions.block) {
             (Some((release, rollout)), None) => self.install(release, record, &rollout),
             (Some((release, rollout)), Some(block)) if self.runs_as_written(&rollout, block) => {
                 (block.clone(), self.install(release, record, &rollout).1)
@@ -25,20 +25,20 @@ impl<'a> Pass<'a, '_> {
             (_, block) => {
                 let certificates = self.rotate(self.live_services());
                 self.publish(&certificates);
-                (block.clone().unwrap_or_else(Verdict::succeeded), certificates)
+                (block.clone().unwrap_or_else(PhaseStatus::succeeded), certificates)
             }
         };
-        self.report(verdict, &certificates)
+        self.report(phase_status, &certificates)
     }
 
     /// Whether a blocked CSV was installed just as it reads now, so that a repair rolls out nothing new.
-    fn runs_as_written(&self, rollout: &Rollout, block: &Verdict) -> bool {
+    fn runs_as_written(&self, rollout: &Rollout, block: &PhaseStatus) -> bool {
         !matches!(block.reason, Reason::OwnerConflict | Reason::InterOperatorGroupOwnerConflict)
             && lineage::has_started(self.csv, self.view)
             && rollout.workloads.iter().all(|workload| workload.is_current)
     }
 
-    fn install(&mut self, release: &Release, record: &Record, rollout: &Rollout<'a>) -> (Verdict, Certificates) {
+    fn install(&mut self, release: &Release, record: &Record, rollout: &Rollout<'a>) -> (PhaseStatus, Certificates) {
         let backends = release.backends();
         let mut services: BTreeSet<String> = backends.iter().map(|backend| backend.service_name.clone()).collect();
         let unwanted: Vec<String> = self.live_services().difference(&services).cloned().collect();
@@ -80,19 +80,19 @@ impl<'a> Pass<'a, '_> {
             self.confirm_pods();
         }
 
-        let verdict = self.health(release, rollout, &registered, are_crds_final);
-        if verdict.phase == Phase::Succeeded {
+        let phase_status = self.health(release, rollout, &registered, are_crds_final);
+        if phase_status.phase == Phase::Succeeded {
             self.keep_user_roles(release);
             self.narrow_access(record, release);
             self.finish_roles();
             self.report_missing(release);
             self.dismiss_predecessors(record);
         }
-        (verdict, certificates)
+        (phase_status, certificates)
     }
 
     /// The oldest release before this one that has pods, with this one's owners. Once the other releases' pods are on
-    /// their way out, no setback of the new ones may point anything back at them.
+    /// their way out, no failure of the new ones may point anything back at them.
     fn older_release(&self, release: &Release) -> Option<Release> {
         let members = &self.lineage.members;
         let mut others = pods::running(self.namespace(), self.view)?;
@@ -102,7 +102,8 @@ impl<'a> Pass<'a, '_> {
         });
         let has_pods = |csv: &&&Object| others.iter().any(|pod| pods::release_of(pod) == csv.name());
         let oldest = members.iter().take_while(|csv| csv.key != self.csv.key).find(has_pods)?;
-        let csv = standing::read(oldest, self.view).ok().filter(|_| !others.iter().all(|pod| pod.is_deleting()))?;
+        let csv =
+            preconditions::read(oldest, self.view).ok().filter(|_| !others.iter().all(|pod| pod.is_deleting()))?;
         Some(Release { csv, ..release.clone() })
     }
 
@@ -127,7 +128,7 @@ impl<'a> Pass<'a, '_> {
         }
         if is_prepared {
             starts.retain(|write| matches!(write.action, Action::Apply(_)));
-            removals.iter_mut().for_each(|removal| removal.rehearse.clone_from(&starts));
+            removals.iter_mut().for_each(|removal| removal.dry_runs.clone_from(&starts));
             self.write(removals);
             self.pause();
         }

@@ -10,7 +10,7 @@ use super::rollout::Rollout;
 use super::{Pass, lineage};
 use crate::install::crd::{self, FinalForm};
 use crate::json::Json;
-use crate::model::{Action, Kind, Object, Question, Tag, View, Write};
+use crate::model::{Action, Index, Kind, Object, Question, View, Write};
 use crate::render::{Release, apis};
 use crate::{group, names, record, secret};
 
@@ -27,7 +27,7 @@ impl<'a> Pass<'a, '_> {
         let is_declared =
             |crd| declarations(crd).any(|webhook| service_of(crd) == names::service(webhook["deploymentName"].text()));
         let secret = |crd: &Object| self.view.get(&Kind::SECRET.key(self.namespace(), &names::secret(service_of(crd))));
-        let mut crds = self.view.tagged(Kind::CRD, Tag::Calls(self.namespace().into()));
+        let mut crds = self.view.by_index(Kind::CRD, Index::Calls(self.namespace().into()));
         crds.retain(|crd| match secret(crd) {
             Some(secret) if self.lineage.owns(secret) => is_declared(crd) || is_marked(crd),
             Some(secret) => {

@@ -6,13 +6,13 @@ use super::lineage::{self, is_owned_by};
 use super::{Pass, ownership};
 use crate::install::values;
 use crate::json::Json;
-use crate::model::{Key, Kind, Object, Tag, Write};
+use crate::model::{Index, Key, Kind, Object, Write};
 use crate::render::Owner;
 use crate::{group, names, record, status};
 
 impl<'a> Pass<'a, '_> {
     /// All that is cached of what this CSV owns.
-    pub(super) fn belongings(&self) -> Vec<&'a Object> {
+    pub(super) fn owned_objects(&self) -> Vec<&'a Object> {
         let local =
             [Kind::SERVICE, Kind::SECRET, Kind::CONFIG_MAP, Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING];
         let mut objects: Vec<_> =
@@ -46,7 +46,7 @@ impl<'a> Pass<'a, '_> {
             used.map(|object| &object.key).collect()
         };
         let others =
-            self.view.matching(Kind::CSV, Tag::All, |other| !other.is_deleting() && !used_by(other).is_empty());
+            self.view.matching(Kind::CSV, Index::All, |other| !other.is_deleting() && !used_by(other).is_empty());
         let others: Vec<_> = others.into_iter().filter(is_trusted).map(|other| (other, used_by(other))).collect();
         for object in all() {
             let user = others.iter().find(|(_, used)| used.contains(&&object.key));

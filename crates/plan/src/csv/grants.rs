@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::json::Json;
-use crate::model::{Kind, Object, Tag, View};
+use crate::model::{Index, Kind, Object, View};
 use crate::rbac;
 
 /// Not a field of a rule: the namespace that it holds in, or empty for the whole cluster.
@@ -130,7 +130,7 @@ impl Rules {
 
 fn bindings<'a>(namespace: &str, view: &View<'a>) -> Vec<&'a Object> {
     [Kind::ROLE_BINDING, Kind::CLUSTER_ROLE_BINDING]
-        .map(|kind| view.tagged(kind, Tag::Binds(namespace.into())))
+        .map(|kind| view.by_index(kind, Index::Binds(namespace.into())))
         .concat()
 }
 

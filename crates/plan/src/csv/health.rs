@@ -11,7 +11,7 @@ use super::{Pass, conversion};
 use crate::json::Json;
 use crate::model::Kind;
 use crate::render::{Release, apis};
-use crate::status::{Phase, Reason, Report, Verdict};
+use crate::status::{Phase, PhaseStatus, Reason, Report};
 
 /// How long a new APIService may take to become available.
 const API_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
@@ -23,7 +23,7 @@ impl Pass<'_, '_> {
         rollout: &Rollout,
         registered: &Registered,
         are_crds_final: bool,
-    ) -> Verdict {
+    ) -> PhaseStatus {
         let explained = |workload: &rollout::Workload, what: &str| {
             let cause = workload.trouble.as_deref().unwrap_or("see its pods");
             format!("Deployment {} {what}: {cause}", workload.wanted.name())
@@ -35,28 +35,28 @@ impl Pass<'_, '_> {
                 .before(self.csv)
                 .first()
                 .map(|old| format!("; marline rollback {} returns to {}", self.csv.name(), old.name()));
-            return Verdict::failed(
+            return PhaseStatus::failed(
                 Reason::InstallCheckFailed,
                 explained(late, "did not roll out in time") + &way_out.unwrap_or_default(),
             );
         }
         if let Some(stuck) = coming().find(|workload| workload.trouble.is_some()) {
-            return Verdict::installing(explained(stuck, "is not ready"));
+            return PhaseStatus::installing(explained(stuck, "is not ready"));
         }
         // The same words for every step, so that an install writes the status once and not once for each.
         let all = text::listing(rollout.workloads.iter().map(|workload| workload.wanted.name()));
-        let waiting = Verdict::installing(format!("waiting for the rollout of Deployment {all}"));
+        let waiting = PhaseStatus::installing(format!("waiting for the rollout of Deployment {all}"));
         if !rollout.is_established() {
             return waiting;
         }
         if let Some(down) = rollout.workloads.iter().find(|workload| !workload.live.is_some_and(rollout::has_pods)) {
-            return Verdict::failed(Reason::ComponentUnhealthy, explained(down, "is not available"));
+            return PhaseStatus::failed(Reason::ComponentUnhealthy, explained(down, "is not available"));
         }
         if !self.lineage.before(self.csv).is_empty() && !rollout.are_old_pods_gone {
-            return Verdict::installing("waiting for the pods of the previous version to go");
+            return PhaseStatus::installing("waiting for the pods of the previous version to go");
         }
         if let Some(missing) = registered.missing.first() {
-            return Verdict::installing(format!(
+            return PhaseStatus::installing(format!(
                 "waiting to register {missing}, until its certificate is trusted and its target namespaces are labelled"
             ));
         }
@@ -64,7 +64,7 @@ impl Pass<'_, '_> {
             return waiting;
         }
         self.rolling_trouble(rollout);
-        self.api_health(release).unwrap_or_else(Verdict::succeeded)
+        self.api_health(release).unwrap_or_else(PhaseStatus::succeeded)
     }
 
     fn rolling_trouble(&mut self, rollout: &Rollout) {
@@ -74,12 +74,12 @@ impl Pass<'_, '_> {
         self.notices.extend(troubles);
     }
 
-    fn api_health(&mut self, release: &Release) -> Option<Verdict> {
+    fn api_health(&mut self, release: &Release) -> Option<PhaseStatus> {
         let owned = release.csv.spec.customresourcedefinitions.owned.iter();
         if let Some(why) =
             owned.filter_map(|crd| self.view.get(&Kind::CRD.named(&crd.name))).find_map(conversion::awaited_ca_bundle)
         {
-            return Some(Verdict::new(Phase::Pending, Reason::RequirementsNotMet, why));
+            return Some(PhaseStatus::new(Phase::Pending, Reason::RequirementsNotMet, why));
         }
         let mut live = release
             .csv
@@ -93,18 +93,18 @@ impl Pass<'_, '_> {
         let why = down.condition("Available")["message"].text();
         let is_new = since.duration_since(down.created()).as_secs() < 2;
         if is_new && !self.plan.has_come(since + API_PATIENCE, self.now) {
-            return Some(Verdict::installing(format!("waiting for {} to become available", down.key)));
+            return Some(PhaseStatus::installing(format!("waiting for {} to become available", down.key)));
         }
-        Some(Verdict::failed(
+        Some(PhaseStatus::failed(
             Reason::ApiServiceResourceIssue,
             format!("{} is not available: {why}; see the pods behind it", down.key),
         ))
     }
 
-    pub(super) fn report(&mut self, mut verdict: Verdict, certificates: &Certificates) -> Report {
+    pub(super) fn report(&mut self, mut phase_status: PhaseStatus, certificates: &Certificates) -> Report {
         for stall in certificates.values().filter_map(|certificate| certificate.stall.clone()) {
-            if verdict == Verdict::succeeded() {
-                verdict = Verdict::new(Phase::Succeeded, Reason::NeedsCertRotation, stall);
+            if phase_status == PhaseStatus::succeeded() {
+                phase_status = PhaseStatus::new(Phase::Succeeded, Reason::NeedsCertRotation, stall);
             } else {
                 self.notices.push(stall);
             }
@@ -120,7 +120,7 @@ impl Pass<'_, '_> {
         Report {
             certs_last_updated: serving().map(|(_, serving)| serving.issued_at()).max(),
             certs_rotate_at: rotations.min(),
-            ..verdict.into()
+            ..phase_status.into()
         }
     }
 }

@@ -69,16 +69,16 @@ impl<'a> Pass<'a, '_> {
                 })
             }
             // A conversion that the release drops waits for the old pods to go, so it cannot keep them.
-            None => self.holders(service).iter().any(|holder| {
-                holder.object.key.kind != Kind::CRD
-                    || release.conversions().iter().any(|(crd, _)| *crd == holder.object.name())
+            None => self.client_configs(service).iter().any(|client_config| {
+                client_config.object.key.kind != Kind::CRD
+                    || release.conversions().iter().any(|(crd, _)| *crd == client_config.object.name())
             }),
         }
     }
 
     /// Whether anything calls a Service that the release does not have, or mounts its certificate.
     pub(super) fn is_in_use(&self, service: &str) -> bool {
-        !self.holders(service).is_empty()
+        !self.client_configs(service).is_empty()
             || !self.mounting_workloads(service).is_empty()
             || self.pod_hashes(service).is_none_or(|pods| !pods.is_empty())
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::standing::Standing;
+use super::preconditions::Preconditions;
 use crate::json::Json;
-use crate::model::{Key, Kind, Object, Tag, View};
+use crate::model::{Index, Key, Kind, Object, View};
 use crate::render::Owner;
 
 pub struct Lineage<'a> {
@@ -69,12 +69,12 @@ impl<'a> Lineage<'a> {
     }
 
     /// The newest member that can run or has begun to; else the oldest. One that has begun stays active when it goes
-    /// wrong, since a rollback is never automatic. `known` saves working out one member's standing again.
-    pub(super) fn active(&self, view: &View<'a>, known: Option<(&Object, &Standing)>) -> Option<&'a Object> {
+    /// wrong, since a rollback is never automatic. `known` saves working out one member's preconditions again.
+    pub(super) fn active(&self, view: &View<'a>, known: Option<(&Object, &Preconditions)>) -> Option<&'a Object> {
         let members: Vec<_> = self.members.iter().copied().filter(|member| !member.is_deleting()).collect();
         let can_run = |member: &'a Object| match known {
-            Some((csv, standing)) if csv.key == member.key => standing.block.is_none(),
-            _ => Standing::of(member, self, view).block.is_none(),
+            Some((csv, preconditions)) if csv.key == member.key => preconditions.block.is_none(),
+            _ => Preconditions::of(member, self, view).block.is_none(),
         };
         let newest = members.iter().skip(1).rev().find(|member| has_started(member, view) || can_run(member));
         newest.or(members.first()).copied()
@@ -99,7 +99,7 @@ impl<'a> Lineage<'a> {
     pub fn objects(&self, kind: Kind, view: &View<'a>) -> Vec<&'a Object> {
         let namespace = self.members[0].namespace().to_owned();
         let mut objects =
-            view.tagged(kind, if kind.namespaced { Tag::In(namespace) } else { Tag::OwnedFrom(namespace) });
+            view.by_index(kind, if kind.namespaced { Index::In(namespace) } else { Index::OwnedFrom(namespace) });
         objects.retain(|object| self.owns(object));
         objects
     }

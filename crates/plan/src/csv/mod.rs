@@ -11,21 +11,21 @@ mod certificates;
 mod companions;
 mod converge;
 pub mod conversion;
-mod departure;
 mod disposal;
+mod finalize;
 pub mod grants;
 mod health;
 mod leftovers;
 pub mod lineage;
 mod narrowing;
+mod orphans;
 mod ownership;
 pub mod pods;
+pub mod preconditions;
 pub mod recording;
-mod remains;
 pub mod requirements;
 mod rollout;
 mod services;
-pub mod standing;
 mod succession;
 mod workloads;
 
@@ -37,11 +37,11 @@ use marline_pki::Policy;
 use serde_json::json;
 
 use self::lineage::Lineage;
-use self::standing::Standing;
+use self::preconditions::Preconditions;
 use crate::json::Json;
 use crate::model::{Key, Kind, Object, Plan, View, Write};
 use crate::render::Owner;
-use crate::status::{Phase, Reason, Report, Verdict};
+use crate::status::{Phase, PhaseStatus, Reason, Report};
 use crate::{group, names};
 
 /// An installer writes the CSV last, but watches are not ordered across kinds. A new CSV gets this long for the rest
@@ -70,7 +70,7 @@ struct Pass<'a, 'v> {
 }
 
 pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
-    let Some(csv) = view.get(key) else { return remains::plan(key, view) };
+    let Some(csv) = view.get(key) else { return orphans::plan(key, view) };
     if let Some(source) = csv
         .annotation(names::OPERATOR_NAMESPACE)
         .filter(|source| *source != key.namespace && csv["status"]["reason"] == "Copied")
@@ -85,7 +85,7 @@ pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
     let mut pass = Pass { view, policy, now, csv, lineage, owner, plan, notices, findings, is_starting, callers };
 
     let report = if csv.is_deleting() {
-        pass.depart()
+        pass.finalize()
     } else if pass.is_namespace_terminating() {
         pass.unregister();
         None
@@ -104,60 +104,60 @@ pub fn plan(key: &Key, view: &View, policy: &Policy, now: Timestamp) -> Plan {
 
 impl Pass<'_, '_> {
     fn live(&mut self) -> Option<Report> {
-        let standing = Standing::of(self.csv, &self.lineage, self.view);
-        let record = self.keep_record(&standing);
-        if let Some(write) = self.enrol(&standing) {
+        let preconditions = Preconditions::of(self.csv, &self.lineage, self.view);
+        let record = self.keep_record(&preconditions);
+        if let Some(write) = self.add_finalizer_and_annotations(&preconditions) {
             self.plan.writes.push(write);
             // Without the finalizer, nothing may be made that only it would remove.
             if !self.csv.has_finalizer(names::FINALIZER) {
                 return Some(
-                    Verdict::new(Phase::Pending, Reason::RequirementsNotMet, "the finalizer is not set yet").into(),
+                    PhaseStatus::new(Phase::Pending, Reason::RequirementsNotMet, "the finalizer is not set yet").into(),
                 );
             }
         }
-        let enrolment = self.plan.writes.len();
-        if standing.needs_polling {
+        let writes_as_marline = self.plan.writes.len();
+        if preconditions.needs_polling {
             self.plan.wake(self.now + SignedDuration::from_secs(10));
         }
 
-        let active = self.lineage.active(self.view, Some((self.csv, &standing)))?;
-        self.keep_condition(&standing);
-        let mut report = match &standing.block {
-            _ if active.key == self.csv.key => self.converge(&standing, &record),
+        let active = self.lineage.active(self.view, Some((self.csv, &preconditions)))?;
+        self.keep_condition(&preconditions);
+        let mut report = match &preconditions.block {
+            _ if active.key == self.csv.key => self.converge(&preconditions, &record),
             Some(block) if self.lineage.is_newer(self.csv, active) => block.clone().into(),
-            _ => Verdict::new(
+            _ => PhaseStatus::new(
                 Phase::Replacing,
                 Reason::BeingReplaced,
                 format!("being replaced by csv: {}", active.name()),
             )
             .into(),
         };
-        self.restore_access(&record, &standing);
+        self.restore_access(&record, &preconditions);
 
         let account = group::scoped_user(self.namespace(), self.view);
-        self.plan.writes[enrolment..].iter_mut().for_each(|write| write.make_as(account.as_deref()));
+        self.plan.writes[writes_as_marline..].iter_mut().for_each(|write| write.make_as(account.as_deref()));
 
         let (is_new, age) = (self.csv["status"]["phase"].is_null(), self.now.duration_since(self.csv.created()));
-        if is_new && standing.block.is_some() && age.abs() < GRACE {
+        if is_new && preconditions.block.is_some() && age.abs() < GRACE {
             self.plan.wake(self.csv.created() + GRACE);
             return None;
         }
         // A quick install goes straight to Succeeded, which saves a write and an Event.
-        if is_new && self.is_starting && report.verdict.phase == Phase::Installing {
+        if is_new && self.is_starting && report.phase_status.phase == Phase::Installing {
             return None;
         }
-        report.requirements = standing.requirements;
+        report.requirements = preconditions.requirements;
         self.findings = record.findings;
         Some(report)
     }
 
     /// The finalizer, and the annotations that name the CSV's group.
-    fn enrol(&self, standing: &Standing) -> Option<Write> {
+    fn add_finalizer_and_annotations(&self, preconditions: &Preconditions) -> Option<Write> {
         let mut metadata = json!({});
         if !self.csv.has_finalizer(names::FINALIZER) {
             metadata["finalizers"] = self.csv["metadata"]["finalizers"].texts().chain([names::FINALIZER]).collect();
         }
-        let annotations = standing.membership.as_ref().map(group::Membership::annotations);
+        let annotations = preconditions.membership.as_ref().map(group::Membership::annotations);
         if let Some(annotations) = annotations.filter(|wanted| !self.csv["metadata"]["annotations"].includes(wanted)) {
             metadata["annotations"] = annotations;
         }

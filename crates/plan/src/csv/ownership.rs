@@ -9,12 +9,12 @@ use super::{callers, conversion, pods};
 use crate::json::Json;
 use crate::model::{Key, Kind, Object, View, Write};
 use crate::render::{Backend, Owner, Release, admission, apis};
-use crate::status::{Reason, Verdict};
+use crate::status::{PhaseStatus, Reason};
 use crate::{group, names};
 
 /// Somebody else's object, in a place that a release needs.
 pub struct Stranger {
-    pub verdict: Verdict,
+    pub phase_status: PhaseStatus,
     pub is_watched: bool,
 }
 
@@ -36,7 +36,10 @@ pub fn first_stranger(release: &Release, lineage: &Lineage, has_started: bool, v
         {
             let message = Finding::foreign_conversion(&live.key, &target).to_string();
             // No watch reports the going of a user's Service.
-            return Some(Stranger { verdict: Verdict::failed(Reason::OwnerConflict, message), is_watched: false });
+            return Some(Stranger {
+                phase_status: PhaseStatus::failed(Reason::OwnerConflict, message),
+                is_watched: false,
+            });
         }
         let owner = foreign_owner(live, lineage, view).or_else(|| {
             (!lineage.owns(live) && !is_adoptable(live, release, lineage, has_started, view))
@@ -49,7 +52,7 @@ pub fn first_stranger(release: &Release, lineage: &Lineage, has_started: bool, v
             view.confirm(&live.key);
         }
         let message = format!("{} belongs to {owner}; remove it, or use another name in the CSV", live.key);
-        Some(Stranger { verdict: Verdict::failed(Reason::OwnerConflict, message), is_watched })
+        Some(Stranger { phase_status: PhaseStatus::failed(Reason::OwnerConflict, message), is_watched })
     })
 }
 

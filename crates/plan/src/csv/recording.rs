@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::Pass;
-use super::standing::Standing;
+use super::preconditions::Preconditions;
 use crate::model::{Key, Kind, Object, Plan, View, Write};
 use crate::names;
 use crate::record::{self, Record};
@@ -15,7 +15,7 @@ const ARRIVAL_PATIENCE: SignedDuration = SignedDuration::from_hours(1);
 const RETENTION: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 impl Pass<'_, '_> {
-    pub(super) fn keep_record(&mut self, standing: &Standing) -> Record {
+    pub(super) fn keep_record(&mut self, preconditions: &Preconditions) -> Record {
         let key = record::key(&self.csv.key);
         let has_place = self.view.is_open(&key.namespace);
         // An installer's record may be behind its CSV on the way through the watches.
@@ -23,14 +23,14 @@ impl Pass<'_, '_> {
             self.view.confirm(&key);
         }
         let mut record = Record::of(self.csv, self.view);
-        if !record.config.is_null() || standing.config != json!({}) {
-            record.config = standing.config.clone();
+        if !record.config.is_null() || preconditions.config != json!({}) {
+            record.config = preconditions.config.clone();
         }
         let undone =
             self.lineage.members.iter().filter(|csv| csv.is_deleting() && self.lineage.is_newer(csv, self.csv));
         record.rolled_back.extend(undone.map(|csv| csv.name().to_owned()));
 
-        if has_place && standing.release.is_some() {
+        if has_place && preconditions.release.is_some() {
             self.write(record.write(&self.csv.key, self.view).map(Write::optional));
         } else if !has_place {
             self.notices.push(format!(

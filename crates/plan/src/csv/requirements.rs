@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::grants::Grants;
 use crate::json::Json;
-use crate::model::{Kind, Object, Question, Tag, View};
+use crate::model::{Index, Kind, Object, Question, View};
 use crate::names;
 use crate::render::{Release, apis, permissions};
 
@@ -63,7 +63,7 @@ pub fn check(release: &Release, view: &View) -> Requirements {
 
 /// Whether the cluster has an API. Discovery is asked only for what is not a CRD.
 pub fn serves(group: &str, version: &str, kind: &str, view: &View) -> bool {
-    let crds = view.tagged(Kind::CRD, Tag::ApiGroup(group.into()));
+    let crds = view.by_index(Kind::CRD, Index::ApiGroup(group.into()));
     if let Some(crd) = crds.iter().find(|crd| crd["spec"]["names"]["kind"] == kind) {
         return crd.holds("Established") && has_version(crd, version);
     }

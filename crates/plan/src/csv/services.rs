@@ -140,8 +140,10 @@ impl<'a> Pass<'a, '_> {
 
     /// A port stays while it is called. So does one of a dropped webhook, which comes back if the rollout stalls.
     fn keep_old_ports(&self, service: &str, older: Option<&Release>, live_spec: &Value, ports: &mut Vec<Value>) {
-        let holders = self.holders(service);
-        let is_called = |port: &&Value| holders.iter().any(|holder| holder.config["service"]["port"] == port["port"]);
+        let client_configs = self.client_configs(service);
+        let is_called = |port: &&Value| {
+            client_configs.iter().any(|client_config| client_config.config["service"]["port"] == port["port"])
+        };
         for port in live_spec["ports"].items().iter().filter(is_called) {
             match ports.iter_mut().find(|wanted| wanted["port"] == port["port"]) {
                 None => ports.push(port.clone()),
@@ -165,7 +167,8 @@ impl<'a> Pass<'a, '_> {
     /// upgrade, may come when the oldest release's pods are gone already.
     pub(super) fn must_stay_with(&self, called: &str, next: &str, rollout: &Rollout) -> bool {
         let answers = |service| !self.ready_behind(service).is_empty();
-        let is_called = |old: &&Object| pods::serves(&old["spec"]["template"], next) && !self.holders(next).is_empty();
+        let is_called =
+            |old: &&Object| pods::serves(&old["spec"]["template"], next) && !self.client_configs(next).is_empty();
         let may_move = rollout.can_switch || rollout.obstacles.iter().any(is_called);
         called != next && rollout.is_changing_release && answers(called) && !(may_move && answers(next))
     }

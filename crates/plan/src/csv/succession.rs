@@ -1,37 +1,42 @@
 //! A deleted CSV hands its objects to a relative: the newer one after an upgrade, the older one in a rollback.
 
 use super::lineage::{self, is_owned_by};
+use super::preconditions::Preconditions;
 use super::rollout::INSTALL_TIMEOUT;
-use super::standing::Standing;
 use super::{Pass, ownership, pods};
 use crate::install::rollback;
 use crate::json::Json;
 use crate::model::{Kind, Object, Write};
 use crate::render::backend::Parts;
-use crate::status::{Phase, Reason, Verdict};
+use crate::status::{Phase, PhaseStatus, Reason};
 use crate::{group, record};
 
 impl<'a> Pass<'a, '_> {
     /// The relative that carries on. A newer CSV that never could run is none.
-    pub(super) fn heir(&self) -> Option<&'a Object> {
-        let heir = self.lineage.active(self.view, None).filter(|_| !self.is_namespace_terminating())?;
-        let can_run =
-            || lineage::has_started(heir, self.view) || Standing::of(heir, &self.lineage, self.view).block.is_none();
-        (self.lineage.is_newer(self.csv, heir) || can_run()).then_some(heir)
+    pub(super) fn successor(&self) -> Option<&'a Object> {
+        let successor = self.lineage.active(self.view, None).filter(|_| !self.is_namespace_terminating())?;
+        let can_run = || {
+            lineage::has_started(successor, self.view)
+                || Preconditions::of(successor, &self.lineage, self.view).block.is_none()
+        };
+        (self.lineage.is_newer(self.csv, successor) || can_run()).then_some(successor)
     }
 
-    pub(super) fn bequeath(&mut self, heir: &'a Object) -> Verdict {
-        let is_rollback = self.lineage.is_newer(self.csv, heir);
+    pub(super) fn transfer_ownership(&mut self, successor: &'a Object) -> PhaseStatus {
+        let is_rollback = self.lineage.is_newer(self.csv, successor);
         let message = if is_rollback {
-            format!("rolling back to {}", heir.name())
+            format!("rolling back to {}", successor.name())
         } else {
-            format!("has been replaced by {}", heir.name())
+            format!("has been replaced by {}", successor.name())
         };
-        let verdict = Verdict::new(Phase::Deleting, Reason::Replaced, message);
+        let phase_status = PhaseStatus::new(Phase::Deleting, Reason::Replaced, message);
         // Without this link, a newer CSV that is being deleted too would take itself for the last one, and uninstall.
         let is_link = |member: &&Object| self.lineage.is_newer(member, self.csv);
         if !self.lineage.before(self.csv).is_empty() && self.lineage.members.iter().any(is_link) {
-            return Verdict { message: "stays until the upgrade that it is a part of has ended".into(), ..verdict };
+            return PhaseStatus {
+                message: "stays until the upgrade that it is a part of has ended".into(),
+                ..phase_status
+            };
         }
 
         if is_rollback {
@@ -41,31 +46,32 @@ impl<'a> Pass<'a, '_> {
             self.findings = restores.findings;
         }
         // A CSV that was applied by hand has no accounts and RBAC but the ones that it found.
-        let listed = record::objects(heir, self.view);
+        let listed = record::objects(successor, self.view);
         let inherits = |object: &Object| match &listed {
-            _ if self.is_made_by_controller(object) || is_owned_by(object, heir) => true,
+            _ if self.is_made_by_controller(object) || is_owned_by(object, successor) => true,
             Some(listed) => listed.contains(&object.key),
             None => !is_rollback,
         };
-        let (kept, dropped): (Vec<_>, Vec<_>) = self.belongings().into_iter().partition(|object| inherits(object));
+        let (kept, dropped): (Vec<_>, Vec<_>) = self.owned_objects().into_iter().partition(|object| inherits(object));
         for object in kept {
-            // A release that the heir is replacing would keep, in a further rollback, whatever names it as an owner.
+            // A release that the successor is replacing would keep, in a further rollback, whatever names it as an owner.
             let is_controllers = self.is_made_by_controller(object);
-            let owner = self.lineage.owner_with(heir, |older| is_controllers || is_owned_by(object, older));
+            let owner = self.lineage.owner_with(successor, |older| is_controllers || is_owned_by(object, older));
             self.write(ownership::hand_over(object, &owner));
         }
-        // This release's pods serve on, and need their rights, until the heir's have taken their place.
-        let is_heir_stuck = matches!(heir["status"]["phase"].text(), "Failed" | "Pending");
+        // This release's pods serve on, and need their rights, until the successor's have taken their place.
+        let is_heir_stuck = matches!(successor["status"]["phase"].text(), "Failed" | "Pending");
         if is_heir_stuck && self.has_ready_pods() {
-            let (heir, own) = (heir.name(), self.csv.name());
-            let message = format!("{}, which is stuck, so the pods of {own} serve on; see {heir}", verdict.message);
-            return Verdict { message, ..verdict };
+            let (successor, own) = (successor.name(), self.csv.name());
+            let message =
+                format!("{}, which is stuck, so the pods of {own} serve on; see {successor}", phase_status.message);
+            return PhaseStatus { message, ..phase_status };
         }
-        let deadline = is_heir_stuck.then(|| self.reported_at(verdict.reason) + INSTALL_TIMEOUT);
+        let deadline = is_heir_stuck.then(|| self.reported_at(phase_status.reason) + INSTALL_TIMEOUT);
         if self.may_start_pods() && deadline.is_none_or(|deadline| !self.plan.has_come(deadline, self.now))
             || self.awaits_pods_of(&[self.csv], deadline)
         {
-            return verdict;
+            return phase_status;
         }
         if self.plan.writes.is_empty() {
             self.dispose_of_dropped(dropped);
@@ -73,7 +79,7 @@ impl<'a> Pass<'a, '_> {
         if self.plan.writes.is_empty() && self.csv["status"]["phase"] == "Deleting" {
             self.release(None);
         }
-        verdict
+        phase_status
     }
 
     fn may_start_pods(&self) -> bool {

@@ -71,7 +71,7 @@ impl<'a> Pass<'a, '_> {
             return Vec::new();
         };
         let template = &live["spec"]["template"];
-        let is_called = || pods::service_of(template).is_some_and(|service| !self.holders(service).is_empty());
+        let is_called = || pods::service_of(template).is_some_and(|service| !self.client_configs(service).is_empty());
         let adopts = |other: &&Object| other["spec"]["selector"].selects(&template["metadata"]["labels"]);
         others.iter().copied().filter(|other| adopts(other) && is_called()).collect()
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Membership, Targets, provided, scoped_user};
 use crate::json::{self, Json};
-use crate::model::{Action, Key, Kind, Object, Plan, Question, Tag, View, Write};
+use crate::model::{Action, Index, Key, Kind, Object, Plan, Question, View, Write};
 use crate::{names, status};
 
 /// Copies are written a few at a time, so that other work gets its turn.
@@ -78,8 +78,8 @@ pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
     plan
 }
 
-fn copy_of(source: &Key) -> Tag {
-    Tag::CopyOf(source.namespace.clone(), source.name.clone())
+fn copy_of(source: &Key) -> Index {
+    Index::CopyOf(source.namespace.clone(), source.name.clone())
 }
 
 /// The namespaces that get a copy, in order. `None` while existing copies should stay as they are.
@@ -94,7 +94,7 @@ fn wanted_in<'a>(csv: &Object, view: &View<'a>) -> Option<Vec<&'a str>> {
         return None;
     }
     let namespaces: Vec<_> = match &membership.targets {
-        Targets::All => view.outlines(Kind::NAMESPACE, Tag::All).collect(),
+        Targets::All => view.outlines(Kind::NAMESPACE, Index::All).collect(),
         Targets::Some(names) => names.iter().filter_map(|name| view.outline(&Kind::NAMESPACE.named(name))).collect(),
     };
     let open = namespaces.into_iter().filter(|namespace| !namespace.is_deleting);
@@ -177,7 +177,7 @@ pub fn plan_config(key: &Key, view: &View, now: Timestamp) -> Plan {
     };
     let (holds, reason, message) = if !are_disabled(view) {
         (false, "CopiedCSVsEnabled", "Copied CSVs are enabled and present across the cluster")
-    } else if !view.matching(Kind::CSV, Tag::All, has_copies).is_empty() {
+    } else if !view.matching(Kind::CSV, Index::All, has_copies).is_empty() {
         (false, "CopiedCSVsDisabled", "Copied CSVs are disabled, and those of global operators are being removed")
     } else {
         (true, "CopiedCSVsDisabled", "Copied CSVs are disabled, and no global operator has one")

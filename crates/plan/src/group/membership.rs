@@ -7,9 +7,9 @@ use bundle_schema::api::InstallMode;
 use serde_json::{Value, json};
 
 use crate::json::Json;
-use crate::model::{Key, Kind, Object, Tag, View};
+use crate::model::{Index, Key, Kind, Object, View};
 use crate::names;
-use crate::status::{Reason, Verdict};
+use crate::status::{PhaseStatus, Reason};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Targets {
@@ -28,7 +28,7 @@ impl Targets {
         if !has_selector(group) {
             return Self::All;
         }
-        let selected = view.matching(Kind::NAMESPACE, Tag::All, |namespace| Self::names(group, namespace));
+        let selected = view.matching(Kind::NAMESPACE, Index::All, |namespace| Self::names(group, namespace));
         Self::Some(selected.into_iter().map(|namespace| namespace.name().to_owned()).collect())
     }
 
@@ -114,7 +114,7 @@ impl Membership {
     }
 
     /// The one group in the CSV's namespace, if the CSV supports its targets.
-    pub fn of(csv: &Object, view: &View) -> Result<Self, Verdict> {
+    pub fn of(csv: &Object, view: &View) -> Result<Self, PhaseStatus> {
         Self::within(sole(csv.namespace(), view)?, csv, view)
     }
 
@@ -131,14 +131,14 @@ impl Membership {
         })
     }
 
-    fn within(group: &Object, csv: &Object, view: &View) -> Result<Self, Verdict> {
+    fn within(group: &Object, csv: &Object, view: &View) -> Result<Self, PhaseStatus> {
         let targets = Targets::of(group, view);
         if targets.listed().is_empty() {
             let message = format!("{} targets no namespace; name one, or label one to match its selector", group.key);
-            return Err(Verdict::failed(Reason::NoTargetNamespaces, message));
+            return Err(PhaseStatus::failed(Reason::NoTargetNamespaces, message));
         }
         match targets.unsupported_by(&csv["spec"]["installModes"], csv.namespace()) {
-            Some(why) => Err(Verdict::failed(
+            Some(why) => Err(PhaseStatus::failed(
                 Reason::UnsupportedOperatorGroup,
                 format!("{why}; change the targets of {}", group.key),
             )),
@@ -197,9 +197,9 @@ pub fn named_for(namespace: &str, key: &Key, view: &View) -> String {
 }
 
 /// The one group of a namespace.
-pub fn sole<'a>(namespace: &str, view: &View<'a>) -> Result<&'a Object, Verdict> {
+pub fn sole<'a>(namespace: &str, view: &View<'a>) -> Result<&'a Object, PhaseStatus> {
     match view.within(Kind::OPERATOR_GROUP, namespace)[..] {
-        [] => Err(Verdict::failed(
+        [] => Err(PhaseStatus::failed(
             Reason::NoOperatorGroup,
             format!("namespace {namespace} has no OperatorGroup; create one"),
         )),
@@ -207,7 +207,7 @@ pub fn sole<'a>(namespace: &str, view: &View<'a>) -> Result<&'a Object, Verdict>
         ref groups => {
             let all = text::listing(groups.iter().map(|group| group.name()));
             let message = format!("namespace {namespace} has the OperatorGroups {all}; delete all but one");
-            Err(Verdict::failed(Reason::TooManyOperatorGroups, message))
+            Err(PhaseStatus::failed(Reason::TooManyOperatorGroups, message))
         }
     }
 }

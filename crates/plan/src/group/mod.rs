@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 pub use self::membership::{Membership, Targets, named_for, scoped_account, scoped_user, sole};
 use crate::json::{self, Json};
-use crate::model::{Action, Key, Kind, Object, Plan, Tag, View, Write};
+use crate::model::{Action, Index, Key, Kind, Object, Plan, View, Write};
 use crate::render::{Owner, user_roles};
-use crate::status::Verdict;
+use crate::status::PhaseStatus;
 use crate::{drift, names, status};
 
 const SEVERAL_GROUPS: &str = "MultipleOperatorGroup";
@@ -56,7 +56,8 @@ pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
 pub fn plan_labels(namespace: &Key, view: &View) -> Plan {
     let mut plan = Plan::default();
     let Some(namespace) = view.get(namespace).filter(|namespace| !namespace.is_deleting()) else { return plan };
-    let groups = [Tag::Binds(namespace.name().into()), Tag::UNLISTED].map(|tag| view.tagged(Kind::OPERATOR_GROUP, tag));
+    let groups =
+        [Index::Binds(namespace.name().into()), Index::UNLISTED].map(|tag| view.by_index(Kind::OPERATOR_GROUP, tag));
     let groups = groups.into_iter().flatten().filter(|group| Targets::names(group, namespace));
     let wanted: BTreeSet<String> = groups.map(|group| format!("{}{}", names::GROUP_PREFIX, group.uid())).collect();
 
@@ -81,8 +82,8 @@ pub fn plan_labels(namespace: &Key, view: &View) -> Plan {
 fn is_last_trace_of_group(label: &str, view: &View) -> bool {
     let has_targets = |group: &Object| label.ends_with(group.uid()) && !group["spec"]["targetNamespaces"].is_zero();
     let selects = |live: &Object| !live["webhooks"][0]["namespaceSelector"]["matchLabels"][label].is_null();
-    view.matching(Kind::OPERATOR_GROUP, Tag::All, has_targets).is_empty()
-        && Kind::ADMISSION.into_iter().any(|kind| !view.matching(kind, Tag::All, selects).is_empty())
+    view.matching(Kind::OPERATOR_GROUP, Index::All, has_targets).is_empty()
+        && Kind::ADMISSION.into_iter().any(|kind| !view.matching(kind, Index::All, selects).is_empty())
 }
 
 fn status_write(group: &Object, view: &View, now: Timestamp) -> Option<Write> {
@@ -91,7 +92,7 @@ fn status_write(group: &Object, view: &View, now: Timestamp) -> Option<Write> {
     let mut conditions: Vec<Value> =
         old["conditions"].items().iter().filter(|entry| !is_ours(entry)).cloned().collect();
 
-    if let Err(Verdict { message, .. }) = sole(group.namespace(), view) {
+    if let Err(PhaseStatus { message, .. }) = sole(group.namespace(), view) {
         conditions.push(status::condition(group, SEVERAL_GROUPS, true, "MultipleOperatorGroupsFound", &message, now));
     }
     let mut reference = Value::Null;
@@ -143,5 +144,5 @@ fn aggregating_roles(group: &Key, apis: &BTreeSet<String>) -> [Object; 3] {
 
 /// The groups whose `olm.providedAPIs` is written by hand.
 fn static_groups<'a>(view: &View<'a>) -> Vec<&'a Object> {
-    view.tagged(Kind::OPERATOR_GROUP, Tag::Static)
+    view.by_index(Kind::OPERATOR_GROUP, Index::Static)
 }

@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::{Membership, Targets};
 use crate::csv::lineage::Lineage;
 use crate::json::Json;
-use crate::model::{Key, Kind, Object, Tag, View};
+use crate::model::{Index, Key, Kind, Object, View};
 use crate::names;
-use crate::status::{Reason, Verdict};
+use crate::status::{PhaseStatus, Reason};
 
 /// The APIs that a CSV owns, each as `Kind.version.group`.
 pub fn by_csv(csv: &Object) -> BTreeSet<String> {
@@ -41,7 +41,7 @@ fn reserved_by(group: &Object) -> BTreeSet<String> {
 }
 
 /// Why `csv` may not provide its APIs.
-pub fn conflict(csv: &Object, membership: &Membership, view: &View) -> Option<Verdict> {
+pub fn conflict(csv: &Object, membership: &Membership, view: &View) -> Option<PhaseStatus> {
     conflict_without(csv, membership, &BTreeSet::new(), view)
 }
 
@@ -51,7 +51,7 @@ pub(crate) fn conflict_without(
     membership: &Membership,
     leaving: &BTreeSet<Key>,
     view: &View,
-) -> Option<Verdict> {
+) -> Option<PhaseStatus> {
     let apis = by_csv(csv);
     if apis.is_empty() {
         return None;
@@ -66,7 +66,7 @@ pub(crate) fn conflict_without(
                     group.key,
                     names::PROVIDED_APIS
                 );
-                return Some(Verdict::failed(Reason::CannotModifyStaticGroup, message));
+                return Some(PhaseStatus::failed(Reason::CannotModifyStaticGroup, message));
             }
         } else if !apis.is_disjoint(&reserved) && membership.overlaps(&Membership::new(group, Targets::of(group, view)))
         {
@@ -76,7 +76,7 @@ pub(crate) fn conflict_without(
 
     let groups: BTreeSet<&str> = apis.iter().filter_map(|api| api.splitn(3, '.').nth(2)).collect();
     let mut seen = BTreeSet::new();
-    let rivals = groups.into_iter().flat_map(|group| view.tagged(Kind::CSV, Tag::ApiGroup(group.into())));
+    let rivals = groups.into_iter().flat_map(|group| view.by_index(Kind::CSV, Index::ApiGroup(group.into())));
     let mut rivals = rivals.filter(|rival| seen.insert(&rival.key));
     let lineage = Lineage::of(csv, view);
     rivals.find_map(|rival| {
@@ -99,7 +99,7 @@ pub(crate) fn conflict_without(
             if rival.namespace() != csv.namespace() {
                 return overlap(&shared, rival, csv, view);
             }
-            Verdict::failed(
+            PhaseStatus::failed(
                 Reason::OwnerConflict,
                 format!("{shared} is owned by {}; delete that, or name it in spec.replaces", rival.key),
             )
@@ -141,11 +141,11 @@ fn owned_crds(csv: &Object) -> &[Value] {
     csv["spec"]["customresourcedefinitions"]["owned"].items()
 }
 
-fn overlap(api: &str, provider: &Object, csv: &Object, view: &View) -> Verdict {
+fn overlap(api: &str, provider: &Object, csv: &Object, view: &View) -> PhaseStatus {
     let message = format!(
         "{} already provides {api} to namespaces that this OperatorGroup targets; remove it, or give the two groups \
          targets that do not overlap",
         super::named_for(csv.namespace(), &provider.key, view),
     );
-    Verdict::failed(Reason::InterOperatorGroupOwnerConflict, message)
+    PhaseStatus::failed(Reason::InterOperatorGroupOwnerConflict, message)
 }

@@ -12,7 +12,7 @@ use super::{Request, Step, crd, objects, placement, rollback, values};
 use crate::csv::lineage::is_owned_by;
 use crate::group::{self, Membership, Targets, provided};
 use crate::json::{self, Json};
-use crate::model::{Action, Key, Kind, Object, Question, Tag, View, Write};
+use crate::model::{Action, Index, Key, Kind, Object, Question, View, Write};
 use crate::record::{self, Backup};
 use crate::render::permissions::Grant;
 use crate::render::{Owner, Release};
@@ -48,7 +48,7 @@ impl<'a> Installer<'a, '_> {
             // An apply could not remove what OLM or a rollback wrote. A CSV's other fields are the controller's.
             Some(live) if live.managers.unmerged && live.key.kind != Kind::CSV => Write {
                 then: Some(Action::Apply(wanted.value.clone())),
-                rehearse: vec![Write::apply(wanted.clone(), Some(live))],
+                dry_runs: vec![Write::apply(wanted.clone(), Some(live))],
                 ..Write::to(live, Action::MergeManagers)
             },
             _ => Write::apply(wanted.clone(), live.as_ref()),
@@ -108,7 +108,7 @@ impl<'a> Installer<'a, '_> {
                 |csv: &&Object| !csv["spec"]["customresourcedefinitions"]["owned"].find("name", live.name()).is_null();
             let others = self
                 .view
-                .tagged(Kind::CSV, Tag::ApiGroup(names::group_of_crd(live.name()).into()))
+                .by_index(Kind::CSV, Index::ApiGroup(names::group_of_crd(live.name()).into()))
                 .into_iter()
                 .filter(|csv| owns_it(csv) && !self.leaving.contains(&csv.key))
                 .filter(|csv| self.relatives.iter().all(|member| member.key != csv.key));
@@ -150,7 +150,7 @@ impl<'a> Installer<'a, '_> {
         let is_labelled = |csv: &Key| live.is_labelled_for(csv);
         let is_ours = is_labelled(&release.owner.csv) || self.relatives.iter().any(|member| is_owned_by(&live, member));
         if !is_ours {
-            let owner = self.view.matching(Kind::CSV, Tag::All, |csv| is_owned_by(&live, csv)).into_iter().next();
+            let owner = self.view.matching(Kind::CSV, Index::All, |csv| is_owned_by(&live, csv)).into_iter().next();
             // OLM leaves a bundle's accounts and RBAC with no owner.
             let may_have_brought_it =
                 |csv: &&Object| record::objects(csv, self.view).is_none_or(|all| all.contains(&key));

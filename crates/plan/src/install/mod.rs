@@ -26,7 +26,7 @@ pub use self::objects::digests;
 pub use self::placement::new_group;
 use self::recording::Contents;
 pub use self::request::{Listed, Losses, Refusal, Request};
-use crate::csv::standing::held_back_by;
+use crate::csv::preconditions::held_back_by;
 use crate::group::{self, Membership, Targets};
 use crate::json::{self, Json};
 use crate::model::{Action, Key, Kind, Object, View, Write};
@@ -189,11 +189,11 @@ fn plan_from(
         installer.steps.insert(place_of_record, Step { write, before: None, after });
     }
     // The controller runs InstallPlans, so a first CSV can be born as it would leave it.
-    let enrolment = match &live {
+    let group_annotations = match &live {
         None => (listing.is_some() && !is_upgrade).then(|| release.membership.annotations()),
         Some(live) => live.has_finalizer(names::FINALIZER).then(|| live["metadata"]["annotations"].clone()),
     };
-    installer.apply(enrolled(drift::stamp(csv), enrolment), live);
+    installer.apply(with_finalizer(drift::stamp(csv), group_annotations), live);
     let Installer { steps, notes, refusals, findings, .. } = installer;
     let (findings, obstacles): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| request.accepts(finding));
     if !refusals.is_empty() || !obstacles.is_empty() {
@@ -205,7 +205,7 @@ fn plan_from(
 
 /// With marline's finalizer, and those of `annotations` that name its group. An apply without them would take back what
 /// an earlier one gave.
-fn enrolled(mut csv: Object, annotations: Option<Value>) -> Object {
+fn with_finalizer(mut csv: Object, annotations: Option<Value>) -> Object {
     let Some(mut annotations) = annotations else { return csv };
     annotations.keep(&[names::OPERATOR_GROUP, names::OPERATOR_NAMESPACE, names::TARGET_NAMESPACES]);
     csv.value["metadata"]["annotations"].extend(&annotations);

@@ -1,17 +1,17 @@
 //! What planners read and what they return.
 
+mod cache;
+mod indexes;
 mod kind;
+mod lru;
 mod object;
-mod shelf;
-mod tags;
 mod trim;
 mod view;
-mod world;
 mod write;
 
+pub use cache::Cache;
+pub use indexes::Index;
 pub use kind::{Key, Kind};
 pub use object::{Managers, Object};
-pub use tags::Tag;
-pub use view::{Answers, Inspection, Interest, Question, View};
-pub use world::World;
+pub use view::{Answers, Inspection, Question, Read, View};
 pub use write::{Action, Plan, Version, Write};

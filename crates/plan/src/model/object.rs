@@ -21,7 +21,7 @@ pub struct Object {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Managers {
     /// The other manager that wrote last.
-    pub rival: Option<String>,
+    pub other_manager: Option<String>,
     /// OLM or a patch of marline's owns fields, which an apply could not remove.
     pub unmerged: bool,
     /// Another manager, such as an autoscaler, owns `spec.replicas`.
@@ -77,7 +77,7 @@ impl Object {
         self["metadata"]["uid"].text()
     }
 
-    /// Orders the versions of one object.
+    /// Its `resourceVersion`, which orders the versions of one object.
     pub fn revision(&self) -> u128 {
         self["metadata"]["resourceVersion"].text().parse().unwrap_or(0)
     }

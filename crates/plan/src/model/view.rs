@@ -1,4 +1,4 @@
-//! A planner's window on the [`World`]. It notes what was looked at, so that the plan is made again when, and only
+//! A planner's window on the [`Cache`]. It notes what was looked at, so that the plan is made again when, and only
 //! when, one of those things changes.
 
 use std::cell::RefCell;
@@ -8,19 +8,20 @@ use marline_compat::SchemaChange;
 use marline_pki::Store;
 use serde_json::Value;
 
-use super::shelf::Outline;
-use super::{Key, Kind, Object, Tag, World};
-use crate::status::Verdict;
+use super::lru::Outline;
+use super::{Cache, Index, Key, Kind, Object};
+use crate::status::PhaseStatus;
 
+/// Something that a plan looked at: one object, or all of a kind under one index key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Interest {
+pub enum Read {
     Object(Key),
-    Tagged(Kind, Tag),
+    Index(Kind, Index),
 }
 
-impl Interest {
+impl Read {
     pub fn pods(namespace: &str) -> Self {
-        Self::Tagged(Kind::POD, Tag::In(namespace.into()))
+        Self::Index(Kind::POD, Index::In(namespace.into()))
     }
 }
 
@@ -39,9 +40,9 @@ pub enum Question {
     Whole(Key),
     /// The objects of a kind in a namespace.
     List(Kind, String),
-    /// Read this object into the world, past the cache.
+    /// Read this object into the cache, without waiting for its watch.
     Confirm(Key),
-    /// Read the pods of this namespace into the world, past the cache.
+    /// Read the pods of this namespace into the cache, without waiting for their watch.
     ConfirmPods(String),
     /// What a new schema does to a CRD's objects, as a [`marline_compat::Impact`].
     Impact(Box<Inspection>),
@@ -67,61 +68,61 @@ impl Question {
 pub type Answers = BTreeMap<Question, Value>;
 
 pub struct View<'a> {
-    world: &'a World,
+    cache: &'a Cache,
     fresh: &'a Answers,
-    interests: RefCell<BTreeSet<Interest>>,
+    reads: RefCell<BTreeSet<Read>>,
     questions: RefCell<BTreeSet<Question>>,
 }
 
 impl<'a> View<'a> {
     /// `fresh` holds the answers that were given since the last write.
-    pub fn new(world: &'a World, fresh: &'a Answers) -> Self {
-        Self { world, fresh, interests: RefCell::default(), questions: RefCell::default() }
+    pub fn new(cache: &'a Cache, fresh: &'a Answers) -> Self {
+        Self { cache, fresh, reads: RefCell::default(), questions: RefCell::default() }
     }
 
     pub fn get(&self, key: &Key) -> Option<&'a Object> {
-        self.interests.borrow_mut().insert(Interest::Object(key.clone()));
-        self.world.get(key)
+        self.reads.borrow_mut().insert(Read::Object(key.clone()));
+        self.cache.get(key)
     }
 
-    pub fn tagged(&self, kind: Kind, tag: Tag) -> Vec<&'a Object> {
-        self.note(kind, &tag);
-        self.world.tagged(kind, tag)
+    pub fn by_index(&self, kind: Kind, index: Index) -> Vec<&'a Object> {
+        self.note(kind, &index);
+        self.cache.by_index(kind, index)
     }
 
     /// The few that are `wanted` of what may be thousands. The others are not kept in memory.
-    pub fn matching(&self, kind: Kind, tag: Tag, wanted: impl Fn(&Object) -> bool) -> Vec<&'a Object> {
-        self.note(kind, &tag);
-        let found = self.world.scan(kind, tag).filter(|object| wanted(object));
-        found.filter_map(|object| self.world.get(&object.key)).collect()
+    pub fn matching(&self, kind: Kind, index: Index, wanted: impl Fn(&Object) -> bool) -> Vec<&'a Object> {
+        self.note(kind, &index);
+        let found = self.cache.scan(kind, index).filter(|object| wanted(object));
+        found.filter_map(|object| self.cache.get(&object.key)).collect()
     }
 
     pub(crate) fn outline(&self, key: &Key) -> Option<&'a Outline> {
-        self.interests.borrow_mut().insert(Interest::Object(key.clone()));
-        self.world.outline(key)
+        self.reads.borrow_mut().insert(Read::Object(key.clone()));
+        self.cache.outline(key)
     }
 
     /// In the order of their keys, and with nothing parsed.
-    pub(crate) fn outlines(&self, kind: Kind, tag: Tag) -> impl Iterator<Item = &'a Outline> + use<'a> {
-        self.note(kind, &tag);
-        self.world.outlines(kind, tag)
+    pub(crate) fn outlines(&self, kind: Kind, index: Index) -> impl Iterator<Item = &'a Outline> + use<'a> {
+        self.note(kind, &index);
+        self.cache.outlines(kind, index)
     }
 
-    fn note(&self, kind: Kind, tag: &Tag) {
-        self.interests.borrow_mut().insert(Interest::Tagged(kind, tag.clone()));
+    fn note(&self, kind: Kind, index: &Index) {
+        self.reads.borrow_mut().insert(Read::Index(kind, index.clone()));
     }
 
     pub fn all(&self, kind: Kind) -> Vec<&'a Object> {
-        self.tagged(kind, Tag::All)
+        self.by_index(kind, Index::All)
     }
 
     pub fn within(&self, kind: Kind, namespace: &str) -> Vec<&'a Object> {
-        self.tagged(kind, Tag::In(namespace.into()))
+        self.by_index(kind, Index::In(namespace.into()))
     }
 
     /// The objects whose owner labels name `owner`.
     pub fn labelled(&self, kind: Kind, owner: &Key) -> Vec<&'a Object> {
-        let mut objects = self.tagged(kind, Tag::OwnedFrom(owner.namespace.clone()));
+        let mut objects = self.by_index(kind, Index::OwnedFrom(owner.namespace.clone()));
         objects.retain(|object| object.is_labelled_for(owner));
         objects
     }
@@ -131,38 +132,38 @@ impl<'a> View<'a> {
         self.outline(&Kind::NAMESPACE.named(namespace)).is_some_and(|live| !live.is_deleting)
     }
 
-    /// See [`World::pass_to_operators`].
+    /// See [`Cache::pass_to_operators`].
     pub fn proxy_variables(&self) -> &'a [Value] {
-        self.world.proxy_variables()
+        self.cache.proxy_variables()
     }
 
     /// `None` until the watch that this call starts has listed them.
     pub fn pods(&self, namespace: &str) -> Option<Vec<&'a Object>> {
         let pods = self.within(Kind::POD, namespace);
-        self.world.knows_pods(namespace).then_some(pods)
+        self.cache.knows_pods(namespace).then_some(pods)
     }
 
     /// Whether this plan asked for pods that are not known yet.
     pub fn awaits_pods(&self, namespace: &str) -> bool {
-        self.interests.borrow().contains(&Interest::pods(namespace)) && !self.world.knows_pods(namespace)
+        self.reads.borrow().contains(&Read::pods(namespace)) && !self.cache.knows_pods(namespace)
     }
 
     pub fn remembered(&self, secret: &Key) -> Option<&'a Store> {
-        self.world.remembered(secret)
+        self.cache.remembered(secret)
     }
 
-    /// See [`World::store`].
+    /// See [`Cache::store`].
     pub(crate) fn store(&self, secret: &Object) -> Option<Store> {
-        self.world.store(&secret.key)
+        self.cache.store(&secret.key)
     }
 
-    pub(crate) fn fault(&self, csv: &Object, validate: impl FnOnce() -> Option<Verdict>) -> Option<Verdict> {
-        self.world.fault(csv, validate)
+    pub(crate) fn fault(&self, csv: &Object, validate: impl FnOnce() -> Option<PhaseStatus>) -> Option<PhaseStatus> {
+        self.cache.fault(csv, validate)
     }
 
     /// An answer that is already there.
     pub fn known(&self, question: &Question) -> Option<&'a Value> {
-        self.fresh.get(question).or_else(|| self.world.answers.get(question))
+        self.fresh.get(question).or_else(|| self.cache.answers.get(question))
     }
 
     /// Null while the question is open.
@@ -188,7 +189,7 @@ impl<'a> View<'a> {
     }
 
     /// What was looked at, and the open questions.
-    pub fn finish(self) -> (BTreeSet<Interest>, BTreeSet<Question>) {
-        (self.interests.into_inner(), self.questions.into_inner())
+    pub fn finish(self) -> (BTreeSet<Read>, BTreeSet<Question>) {
+        (self.reads.into_inner(), self.questions.into_inner())
     }
 }

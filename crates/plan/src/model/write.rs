@@ -99,7 +99,7 @@ pub struct Write {
     /// Follows `action` on the same object, for a result that a later plan could not see.
     pub then: Option<Action>,
     /// Dry-run first: this write is pointless, and harmful, if one of them would be refused.
-    pub rehearse: Vec<Write>,
+    pub dry_runs: Vec<Write>,
     /// Made while this write keeps being refused, so that a rotation does not wait for it.
     pub meanwhile: Option<Box<Write>>,
     /// Created once the write has succeeded.
@@ -117,7 +117,7 @@ impl Write {
             optional: false,
             fallback: None,
             then: None,
-            rehearse: Vec::new(),
+            dry_runs: Vec::new(),
             meanwhile: None,
             events: Vec::new(),
         }
@@ -168,7 +168,7 @@ impl Write {
         let Key { kind, namespace, name } = &self.key;
         let is_backup = *kind == Kind::SECRET && namespace == SYSTEM_NAMESPACE && name.starts_with(BACKUP_PREFIX);
         self.account = account.filter(|_| *kind != Kind::RECORD && !is_backup).map(String::from);
-        self.rehearse.iter_mut().chain(self.meanwhile.as_deref_mut()).for_each(|write| write.make_as(account));
+        self.dry_runs.iter_mut().chain(self.meanwhile.as_deref_mut()).for_each(|write| write.make_as(account));
     }
 
     pub fn about(self, field: impl Into<String>) -> Self {

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 use marline_pki::Policy;
 use marline_plan::Subject;
-use marline_plan::model::{Answers, Interest, Key, Kind, Object, Plan, Question, View, World};
+use marline_plan::model::{Answers, Cache, Key, Kind, Object, Plan, Question, Read, View};
 
 use crate::cluster::Cluster;
 use crate::releases::NAMESPACE;
 use crate::watches::{News, Watches};
 
 struct Subscription {
-    interests: BTreeSet<Interest>,
+    reads: BTreeSet<Read>,
     wake_at: Option<Timestamp>,
 }
 
@@ -20,7 +20,7 @@ struct Subscription {
 pub struct Process {
     pub watches: Watches,
     policy: Policy,
-    world: World,
+    cache: Cache,
     /// The latest revision that is known of each object, so that late news changes nothing.
     revisions: BTreeMap<Key, u128>,
     subjects: BTreeMap<Subject, Subscription>,
@@ -43,17 +43,17 @@ impl Process {
     pub fn next_plan(&mut self, cluster: &mut Cluster) -> Option<Plan> {
         self.watch(cluster);
         let subject = self.due.first()?.clone();
-        let (mut plan, mut interests) = self.plan(&subject, cluster);
+        let (mut plan, mut reads) = self.plan(&subject, cluster);
         if let (Some(report), Some(object), true) =
-            (&plan.report, self.world.get(subject.key()), plan.writes.is_empty())
+            (&plan.report, self.cache.get(subject.key()), plan.writes.is_empty())
         {
             plan.writes.extend(report.write(object, cluster.now));
         }
         if plan.writes.is_empty() {
             self.due.remove(&subject);
         }
-        interests.insert(Interest::Object(subject.key().clone()));
-        self.subjects.insert(subject, Subscription { interests, wake_at: plan.wake_at });
+        reads.insert(Read::Object(subject.key().clone()));
+        self.subjects.insert(subject, Subscription { reads, wake_at: plan.wake_at });
         self.watch_pods(cluster);
         Some(plan)
     }
@@ -64,14 +64,14 @@ impl Process {
     }
 
     /// Plans until no question is left open. Also returns what the planner looked at.
-    fn plan(&mut self, subject: &Subject, cluster: &Cluster) -> (Plan, BTreeSet<Interest>) {
+    fn plan(&mut self, subject: &Subject, cluster: &Cluster) -> (Plan, BTreeSet<Read>) {
         let mut answers = Answers::new();
         loop {
-            let view = View::new(&self.world, &answers);
+            let view = View::new(&self.cache, &answers);
             let plan = marline_plan::plan(subject, &view, &self.policy, cluster.now);
-            let (interests, questions) = view.finish();
+            let (reads, questions) = view.finish();
             if questions.is_empty() {
-                return (plan, interests);
+                return (plan, reads);
             }
             for question in questions {
                 match &question {
@@ -81,7 +81,7 @@ impl Process {
                 }
                 let answer = cluster.answer(&question);
                 if question.is_lasting() {
-                    self.world.answers.insert(question.clone(), answer.clone());
+                    self.cache.answers.insert(question.clone(), answer.clone());
                 }
                 answers.insert(question, answer);
             }
@@ -90,17 +90,17 @@ impl Process {
 
     /// As in the controller, pods are watched only while a plan asks, and that plan is carried out before they are known.
     fn watch_pods(&mut self, cluster: &Cluster) {
-        let pods = Interest::pods(NAMESPACE);
-        let are_wanted = self.subjects.values().any(|subscription| subscription.interests.contains(&pods));
-        match (are_wanted, self.world.knows_pods(NAMESPACE)) {
+        let pods = Read::pods(NAMESPACE);
+        let are_wanted = self.subjects.values().any(|subscription| subscription.reads.contains(&pods));
+        match (are_wanted, self.cache.knows_pods(NAMESPACE)) {
             (true, false) => {
-                self.world.learn_pods(NAMESPACE);
+                self.cache.learn_pods(NAMESPACE);
                 self.watches.restart(Kind::POD);
                 self.list_pods(cluster);
                 self.touch(&[pods]);
             }
             (false, true) => {
-                self.world.forget_pods(NAMESPACE);
+                self.cache.forget_pods(NAMESPACE);
                 self.revisions.retain(|key, _| key.kind != Kind::POD);
             }
             _ => {}
@@ -121,28 +121,28 @@ impl Process {
     fn learn(&mut self, News { key, object, revision }: News) {
         // An object that loses its label goes from the watch at the very revision that a read may have seen.
         let is_late = |known: &u128| *known > revision || *known == revision && object.is_some() == self.holds(&key);
-        if self.revisions.get(&key).is_some_and(is_late) || key.kind == Kind::POD && !self.world.knows_pods(NAMESPACE) {
+        if self.revisions.get(&key).is_some_and(is_late) || key.kind == Kind::POD && !self.cache.knows_pods(NAMESPACE) {
             return;
         }
         let touched = match object {
             Some(object) => {
                 let raised = Subject::raised_by(&object).into_iter();
                 self.due.extend(raised.filter(|subject| !self.subjects.contains_key(subject)));
-                self.world.insert(Object::clone(&object).trimmed())
+                self.cache.insert(Object::clone(&object).trimmed())
             }
-            None => self.world.remove(&key),
+            None => self.cache.remove(&key),
         };
         self.revisions.insert(key, revision);
         self.touch(&touched);
     }
 
     fn holds(&self, key: &Key) -> bool {
-        self.world.get(key).is_some()
+        self.cache.get(key).is_some()
     }
 
-    fn touch(&mut self, touched: &[Interest]) {
+    fn touch(&mut self, touched: &[Read]) {
         for (subject, subscription) in &self.subjects {
-            if !self.due.contains(subject) && touched.iter().any(|interest| subscription.interests.contains(interest)) {
+            if !self.due.contains(subject) && touched.iter().any(|read| subscription.reads.contains(read)) {
                 self.due.insert(subject.clone());
             }
         }

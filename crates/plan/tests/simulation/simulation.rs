@@ -6,7 +6,7 @@ use bundle_schema::Bundle;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use marline_pki::Policy;
 use marline_plan::install::{self, Request, rollback};
-use marline_plan::model::{Action, Answers, Key, Kind, Version, View, World, Write};
+use marline_plan::model::{Action, Answers, Cache, Key, Kind, Version, View, Write};
 use marline_plan::names;
 use serde_json::json;
 
@@ -121,12 +121,12 @@ impl Simulation {
 
     /// Calls a command's planner until it has been given all that it asks for.
     fn consult<T>(&self, planner: impl Fn(&View) -> T) -> T {
-        let (mut world, mut answers) = (World::default(), Answers::new());
+        let (mut cache, mut answers) = (Cache::default(), Answers::new());
         for object in LISTED_BY_COMMANDS.into_iter().flat_map(|kind| self.cluster.all(kind)) {
-            world.insert(object.clone().trimmed());
+            cache.insert(object.clone().trimmed());
         }
         loop {
-            let view = View::new(&world, &answers);
+            let view = View::new(&cache, &answers);
             let planned = planner(&view);
             let (_, questions) = view.finish();
             if questions.is_empty() {
@@ -143,8 +143,8 @@ impl Simulation {
 
     /// marline's caches are never stale here, so any refusal is the planner's fault.
     fn carry_out(&mut self, manager: &'static str, write: &Write, after_write: &mut impl FnMut(&Self)) -> Checked {
-        for rehearsal in &write.rehearse {
-            self.cluster.clone().send(manager, &rehearsal.key, rehearsal.seen.as_ref(), &rehearsal.action)?;
+        for dry_run in &write.dry_runs {
+            self.cluster.clone().send(manager, &dry_run.key, dry_run.seen.as_ref(), &dry_run.action)?;
         }
         let mut seen = write.seen.clone();
         // A write in two parts is two requests, and marline can be killed between them.

@@ -18,7 +18,7 @@ use self::report::Progress;
 use crate::install_plan::{
     COMPLETE, FAILED, GENERATED_BY, HELD, INSTALLING, InstallPlan, Item, LOOKUP_FAILED, REQUIRES_APPROVAL,
 };
-use crate::{Refusal, Supplies, Work};
+use crate::{CatalogInputs, Refusal, Work};
 
 /// What refuses an install may go away with no event that marline would see. Each look may list a CRD's objects, so they
 /// get rarer with time.
@@ -45,7 +45,7 @@ struct Run<'a, 'v> {
     now: Timestamp,
 }
 
-pub fn plan(key: &Key, view: &View, supplies: &Supplies, refusal: Option<&Refusal>, now: Timestamp) -> Work {
+pub fn plan(key: &Key, view: &View, catalog_inputs: &CatalogInputs, refusal: Option<&Refusal>, now: Timestamp) -> Work {
     let mut work = Work::default();
     let Some(object) = view.get(key).filter(|plan| plan["status"]["phase"] != COMPLETE && !plan.is_deleting()) else {
         return work;
@@ -56,7 +56,7 @@ pub fn plan(key: &Key, view: &View, supplies: &Supplies, refusal: Option<&Refusa
         return work;
     }
 
-    let outcome = run.parts(supplies, &mut work.bundles).and_then(|parts| match run.plan.is_approved() {
+    let outcome = run.parts(catalog_inputs, &mut work.bundles).and_then(|parts| match run.plan.is_approved() {
         true => run.install(&parts, refusal, &mut work),
         false => Ok(run.preview(&parts)),
     });
@@ -97,7 +97,7 @@ impl<'a> Run<'a, '_> {
     }
 
     fn subscription_of(&self, item: &Item) -> Option<&'a Object> {
-        item.follower(&self.subscriptions)
+        item.subscriber(&self.subscriptions)
     }
 
     /// A plan counts only once its Subscriptions name it. So one that was given up does nothing, and

@@ -11,7 +11,7 @@ use marline_plan::names;
 
 use super::{Obstacle, Run};
 use crate::install_plan::Item;
-use crate::{BundleId, Fetched, Health, Supplies};
+use crate::{BundleId, CatalogInputs, Fetched, Health};
 
 pub struct Part<'p> {
     pub item: &'p Item,
@@ -23,35 +23,36 @@ impl Run<'_, '_> {
     /// Asks for all the bundles at once, and returns them when they are all there.
     pub(super) fn parts<'p>(
         &'p self,
-        supplies: &Supplies,
+        catalog_inputs: &CatalogInputs,
         wanted: &mut Vec<BundleId>,
     ) -> Result<Vec<Part<'p>>, Obstacle> {
-        let stocks = supplies.catalogs.watched_from(self.namespace(), self.view);
+        let loaded_catalogs = catalog_inputs.catalogs.watched_from(self.namespace(), self.view);
         let mut coming_crds = BTreeSet::new();
         let part = |item: &'p Item| {
             let Item { csv, package, catalog, .. } = item;
-            let stock = stocks.iter().find(|stock| stock.source.key == *catalog).ok_or_else(|| {
-                match supplies.catalogs.is_listed {
-                    true => Obstacle::Lookup(format!(
-                        "{catalog} is gone; create it again, or name another in the Subscription"
-                    )),
-                    false => Obstacle::Loading,
-                }
-            })?;
-            let content = stock.content.as_ref().ok_or_else(|| match stock.health {
+            let loaded =
+                loaded_catalogs.iter().find(|loaded| loaded.source.key == *catalog).ok_or_else(
+                    || match catalog_inputs.catalogs.is_listed {
+                        true => Obstacle::Lookup(format!(
+                            "{catalog} is gone; create it again, or name another in the Subscription"
+                        )),
+                        false => Obstacle::Loading,
+                    },
+                )?;
+            let content = loaded.content.as_ref().ok_or_else(|| match loaded.health {
                 Health::Loading => Obstacle::Loading,
-                _ => Obstacle::Lookup(stock.absence()),
+                _ => Obstacle::Lookup(loaded.absence()),
             })?;
             let listing = content.package(package).and_then(|listed| listed.bundle(csv));
             let listing = listing.ok_or_else(|| Obstacle::Lookup(format!("{catalog} no longer lists {csv}")))?;
             let id = BundleId {
                 catalog: catalog.clone(),
-                revision: stock.revision.clone(),
+                revision: loaded.revision.clone(),
                 package: package.clone(),
                 csv: csv.clone(),
             };
             wanted.push(id.clone());
-            let bundle = match supplies.bundles.get(&id).ok_or(Obstacle::Loading)? {
+            let bundle = match catalog_inputs.bundles.get(&id).ok_or(Obstacle::Loading)? {
                 Fetched::Valid(bundle) => bundle.clone(),
                 Fetched::Unavailable(why) => return Err(Obstacle::Lookup(why.clone())),
                 Fetched::Invalid(why) => return Err(Obstacle::Refused(why.clone())),
@@ -60,7 +61,7 @@ impl Run<'_, '_> {
                 package: package.clone(),
                 properties: listing.properties_json(),
                 replaces: Some(item.replaces.clone()).filter(|name| !name.is_empty()),
-                pull_secrets: self.pull_secrets(item, &stock.source),
+                pull_secrets: self.pull_secrets(item, &loaded.source),
                 config: self.subscription_of(item).map(|own| own["spec"]["config"].clone()).unwrap_or_default(),
                 coming_crds: coming_crds.clone(),
                 leaving: self.plan.items.iter().filter_map(|item| Some(self.replaced(item)?.key.clone())).collect(),

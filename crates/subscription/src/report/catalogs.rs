@@ -6,18 +6,22 @@ use marline_plan::json::{self, Json};
 use serde_json::{Value, json};
 
 use super::{Condition, holding};
-use crate::follower::Follower;
 use crate::namespace::Pass;
-use crate::{Stock, install_plan};
+use crate::subscriber::Subscriber;
+use crate::{LoadedCatalog, install_plan};
 
 const DEPRECATIONS: [&str; 4] = ["PackageDeprecated", "ChannelDeprecated", "BundleDeprecated", "Deprecated"];
 
 impl Pass<'_, '_> {
     pub(super) fn catalog_condition(&self) -> Condition {
         let type_ = "CatalogSourcesUnhealthy";
-        let failing: Vec<_> =
-            self.stocks.iter().filter(|stock| !stock.is_healthy()).map(|stock| stock.source.key.to_string()).collect();
-        if self.stocks.is_empty() {
+        let failing: Vec<_> = self
+            .loaded_catalogs
+            .iter()
+            .filter(|loaded| !loaded.is_healthy())
+            .map(|loaded| loaded.source.key.to_string())
+            .collect();
+        if self.loaded_catalogs.is_empty() {
             let global = &self.catalogs.global_namespace;
             holding(
                 type_,
@@ -36,9 +40,9 @@ impl Pass<'_, '_> {
     }
 }
 
-pub(super) fn deprecations(follower: &Follower) -> Vec<Condition> {
-    let (Some(package), Some(csv)) = (follower.listed(), follower.installed()) else { return Vec::new() };
-    let named = follower.subscription["spec"]["channel"].as_str().filter(|name| !name.is_empty());
+pub(super) fn deprecations(subscriber: &Subscriber) -> Vec<Condition> {
+    let (Some(package), Some(csv)) = (subscriber.listed(), subscriber.installed()) else { return Vec::new() };
+    let named = subscriber.subscription["spec"]["channel"].as_str().filter(|name| !name.is_empty());
     let channel = package.channel(named.unwrap_or(&package.default_channel));
     let notices = [
         ("olm.package", Some((&package.name, &package.deprecation))),
@@ -55,13 +59,13 @@ pub(super) fn deprecations(follower: &Follower) -> Vec<Condition> {
     conditions
 }
 
-pub(super) fn catalog_health(stock: &Stock, old: &Value, now: Timestamp) -> Value {
+pub(super) fn catalog_health(loaded: &LoadedCatalog, old: &Value, now: Timestamp) -> Value {
     let is_same = |entry: &&Value| {
-        entry["catalogSourceRef"]["uid"] == stock.source.uid() && entry["healthy"] == stock.is_healthy()
+        entry["catalogSourceRef"]["uid"] == loaded.source.uid() && entry["healthy"] == loaded.is_healthy()
     };
     let since = old["catalogHealth"].items().iter().find(is_same).and_then(|entry| entry["lastUpdated"].time());
     json!({
-        "catalogSourceRef": install_plan::reference(&stock.source), "healthy": stock.is_healthy(),
+        "catalogSourceRef": install_plan::reference(&loaded.source), "healthy": loaded.is_healthy(),
         "lastUpdated": json::time(since.unwrap_or(now)),
     })
 }

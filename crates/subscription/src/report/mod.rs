@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 
 use self::catalogs::{catalog_health, deprecations};
 use self::readiness::readiness;
-use crate::follower::Follower;
 use crate::install_plan::{self, COMPLETE, FAILED, INSTALLING, InstallPlan};
 use crate::namespace::Pass;
-use crate::puzzle::catalog_key;
-use crate::{Health, Refusal, Stock};
+use crate::resolve_request::catalog_key;
+use crate::subscriber::Subscriber;
+use crate::{Health, LoadedCatalog, Refusal};
 
 const MAX_MESSAGE: usize = 4096;
 const PENDING: &str = "InstallPlanPending";
@@ -39,38 +39,40 @@ fn not_serving_yet() -> Condition {
 
 impl<'a> Pass<'a, '_> {
     /// The write that brings the status up to date, if one is needed.
-    pub fn report(&self, follower: &Follower<'a>, refusal: Option<&Refusal>, now: Timestamp) -> Option<Write> {
-        let (subscription, old) = (follower.subscription, &follower.subscription["status"]);
-        let awaited = self.awaited(follower);
+    pub fn report(&self, subscriber: &Subscriber<'a>, refusal: Option<&Refusal>, now: Timestamp) -> Option<Write> {
+        let (subscription, old) = (subscriber.subscription, &subscriber.subscription["status"]);
+        let awaited = self.awaited(subscriber);
         // What was said before a restart stands until the catalog has been tried again.
-        if awaited.is_some_and(|stock| stock.health == Health::Loading) && !old["conditions"].is_zero() {
+        if awaited.is_some_and(|loaded| loaded.health == Health::Loading) && !old["conditions"].is_zero() {
             return None;
         }
 
         // A first CSV has a status within seconds, and in a quick install that is its only one.
         let is_starting = |csv: &Object| csv["status"].is_null() && old["currentCSV"] == csv.name();
-        if old["installedCSV"].is_null() && subscription.holds(PENDING) && follower.installed().is_some_and(is_starting)
+        if old["installedCSV"].is_null()
+            && subscription.holds(PENDING)
+            && subscriber.installed().is_some_and(is_starting)
         {
             return None;
         }
 
         let open = self.open_plans().find(|plan| plan.involves(subscription));
-        let mut status = self.progress(follower, open);
-        let mut troubles: Vec<_> = self.resolution_trouble(follower, awaited).into_iter().collect();
+        let mut status = self.progress(subscriber, open);
+        let mut troubles: Vec<_> = self.resolution_trouble(subscriber, awaited).into_iter().collect();
         troubles.extend(match open {
-            Some(plan) => self.plan_troubles(follower, plan),
-            None => self.lack_of_plan(follower, &status, refusal).into_iter().collect(),
+            Some(plan) => self.plan_troubles(subscriber, plan),
+            None => self.lack_of_plan(subscriber, &status, refusal).into_iter().collect(),
         });
-        let ready = readiness(follower, open, troubles.first());
-        if open.is_none() && follower.is_coming_up() && subscription.holds(PENDING) {
+        let ready = readiness(subscriber, open, troubles.first());
+        if open.is_none() && subscriber.is_coming_up() && subscription.holds(PENDING) {
             troubles.push(not_serving_yet());
         }
 
         let conditions = [self.catalog_condition()]
             .into_iter()
             .chain(troubles)
-            .chain(self.withheld(follower))
-            .chain(deprecations(follower));
+            .chain(self.withheld(subscriber))
+            .chain(deprecations(subscriber));
         status["conditions"] = conditions
             .chain([ready])
             .map(|condition| {
@@ -78,7 +80,7 @@ impl<'a> Pass<'a, '_> {
                 status::condition(subscription, type_, holds, &reason, &status::shorten(&message, MAX_MESSAGE), now)
             })
             .collect();
-        status["catalogHealth"] = self.stocks.iter().map(|stock| catalog_health(stock, old, now)).collect();
+        status["catalogHealth"] = self.loaded_catalogs.iter().map(|loaded| catalog_health(loaded, old, now)).collect();
         status["lastUpdated"] = old["lastUpdated"].clone();
         json::drop_nulls(&mut status);
         if status == *old {
@@ -93,19 +95,19 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// The catalog without which this Subscription cannot be resolved.
-    fn awaited(&self, follower: &Follower) -> Option<&'a Stock> {
-        let id = self.resolution.as_ref().ok()?.failures.get(follower.name())?.awaits.as_ref()?;
-        self.catalogs.stocks.get(&catalog_key(id)).map(|stock| &**stock)
+    fn awaited(&self, subscriber: &Subscriber) -> Option<&'a LoadedCatalog> {
+        let id = self.resolution.as_ref().ok()?.failures.get(subscriber.name())?.awaits.as_ref()?;
+        self.catalogs.loaded_catalogs.get(&catalog_key(id)).map(|loaded| &**loaded)
     }
 
     /// The state, the CSVs and the plan.
-    fn progress(&self, follower: &Follower, open: Option<&InstallPlan>) -> Value {
-        let old = &follower.subscription["status"];
-        let installed = follower.installed().map(Object::name);
+    fn progress(&self, subscriber: &Subscriber, open: Option<&InstallPlan>) -> Value {
+        let old = &subscriber.subscription["status"];
+        let installed = subscriber.installed().map(Object::name);
         // The name of a CSV that was deleted is kept, so that the same version comes back.
         let last = installed.or(old["installedCSV"].as_str().filter(|name| self.csv(name).is_none()));
-        let current = open.and_then(|plan| plan.item(follower.package())).map(|item| item.csv.as_str()).or(last);
-        let has_failed = follower.is_upgrade_failed() || open.is_some_and(|plan| plan.phase() == FAILED);
+        let current = open.and_then(|plan| plan.item(subscriber.package())).map(|item| item.csv.as_str()).or(last);
+        let has_failed = subscriber.is_upgrade_failed() || open.is_some_and(|plan| plan.phase() == FAILED);
         let state = current.map(|_| match current == installed {
             _ if self.fails_forward && has_failed => "UpgradeFailed",
             true => "AtLatestKnown",

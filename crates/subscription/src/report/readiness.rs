@@ -5,23 +5,23 @@ use marline_plan::json::Json;
 use marline_plan::names;
 
 use super::{Condition, holding};
-use crate::follower::Follower;
 use crate::install_plan::{INSTALLING, InstallPlan};
+use crate::subscriber::Subscriber;
 
 /// An operator that serves stays ready while its catalog is down or its next version awaits approval.
-pub(super) fn readiness(follower: &Follower, open: Option<&InstallPlan>, trouble: Option<&Condition>) -> Condition {
+pub(super) fn readiness(subscriber: &Subscriber, open: Option<&InstallPlan>, trouble: Option<&Condition>) -> Condition {
     let not_ready = |reason: &str, message: String| Condition { holds: false, ..holding("Ready", reason, message) };
     let blame = || match trouble {
         Some(trouble) => not_ready(&trouble.reason, trouble.message.clone()),
         None => not_ready("InstallPlanNotYetReconciled", "no version has been chosen yet".into()),
     };
-    let Some(csv) = follower.installed() else { return blame() };
-    let is_as_pinned = follower.range.as_ref().is_ok_and(|range| {
+    let Some(csv) = subscriber.installed() else { return blame() };
+    let is_as_pinned = subscriber.range.as_ref().is_ok_and(|range| {
         let version = parse_version(csv["spec"]["version"].text());
         range.as_ref().is_none_or(|range| version.is_ok_and(|version| range.contains(&version)))
     });
     let is_moving = open.is_some_and(|plan| {
-        plan.is_approved() && plan.item(follower.package()).is_some_and(|item| item.csv != csv.name())
+        plan.is_approved() && plan.item(subscriber.package()).is_some_and(|item| item.csv != csv.name())
     });
     let [phase, reason, message] = ["phase", "reason", "message"].map(|field| csv["status"][field].text());
     match phase {

@@ -12,7 +12,7 @@ use marline_plan::secret;
 use serde_json::{Value, json};
 
 use super::front_proxy::FrontProxy;
-use super::sight::{self, Sight};
+use super::observed::{self, Observed};
 use super::{API_SERVICE, GROUP, SECRET, SERVICE, VERSION};
 
 /// Longer than a restart, and than the API server's longest pause between two checks.
@@ -44,15 +44,15 @@ pub struct Decision {
     pub notice: Option<String>,
 }
 
-pub fn decide(sight: &Sight, memory: &mut Memory, policy: &Policy, now: Timestamp) -> Decision {
-    let mut pass = Pass { sight, store: sight.store(), memory, now, decision: Decision::default() };
+pub fn decide(observed: &Observed, memory: &mut Memory, policy: &Policy, now: Timestamp) -> Decision {
+    let mut pass = Pass { observed, store: observed.store(), memory, now, decision: Decision::default() };
     let published = pass.rotate(policy);
     let notice = pass.register(published.as_ref()).err();
     Decision { notice: pass.decision.notice.take().or(notice), ..pass.decision }
 }
 
 struct Pass<'a> {
-    sight: &'a Sight,
+    observed: &'a Observed,
     store: Store,
     memory: &'a mut Memory,
     now: Timestamp,
@@ -61,12 +61,12 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn rotate(&mut self, policy: &Policy) -> Option<Published> {
-        let live = self.sight.the(Kind::SECRET);
+        let live = self.observed.the(Kind::SECRET);
         if let Some(live) = live.filter(|live| live.is_deleting() || live["immutable"] == true) {
             self.write(Write::delete(live));
             return None;
         }
-        let bundles = self.sight.registration().map(|live| secret::authorities(&live["spec"]["caBundle"]));
+        let bundles = self.observed.registration().map(|live| secret::authorities(&live["spec"]["caBundle"]));
         // Replicas follow the Secret, so Roll is only the wait before Retire. If it is lost, they keep what they have.
         let served = self.store.serving.as_ref().map(|serving| serving.authority.hash().to_owned()).unwrap_or_default();
         let seen = Seen {
@@ -103,14 +103,14 @@ impl Pass<'_> {
 
     /// The namespace could not be the owner: an APIService that does not answer would hold up its deletion.
     fn owners(&self) -> Option<Value> {
-        let role = self.sight.the(Kind::CLUSTER_ROLE).filter(|role| !role.is_deleting())?;
+        let role = self.observed.the(Kind::CLUSTER_ROLE).filter(|role| !role.is_deleting())?;
         Some(
             json!([{ "apiVersion": role["apiVersion"], "kind": role["kind"], "name": role.name(), "uid": role.uid() }]),
         )
     }
 
     fn register(&mut self, published: Option<&Published>) -> Result<(), String> {
-        let live = self.sight.the(Kind::API_SERVICE);
+        let live = self.observed.the(Kind::API_SERVICE);
         let trouble = live.and_then(|live| self.trouble(live));
         self.memory.trouble = trouble
             .map(|trouble| self.memory.trouble.filter(|(known, _)| *known == trouble).unwrap_or((trouble, self.now)));
@@ -124,7 +124,7 @@ impl Pass<'_> {
             self.write(Write::delete(live));
             return Ok(());
         }
-        if !sight::is_ours(live) {
+        if !observed::is_ours(live) {
             return Err(match live.labelled_owner() {
                 Some(owner) => format!("{owner} owns {}; delete that owner to hand the API over to marline", live.key),
                 None => format!("{} leads to another server; delete it to hand the API over to marline", live.key),
@@ -147,20 +147,20 @@ impl Pass<'_> {
     }
 
     fn trouble(&self, live: &Object) -> Option<Trouble> {
-        if !sight::is_ours(live) {
+        if !observed::is_ours(live) {
             // One with a CSV's labels goes with that CSV, or as its leftover.
             let has_no_service = live.condition("Available")["reason"] == "ServiceNotFound";
             return (has_no_service && live.labelled_owner().is_none()).then_some(Trouble::LeftBehind);
         }
-        match self.sight.ready_pods().next() {
+        match self.observed.ready_pods().next() {
             None => Some(Trouble::NoEndpoint),
             Some(_) => (!live.holds("Available")).then_some(Trouble::Unreachable),
         }
     }
 
     fn create(&mut self, published: Option<&Published>) -> Result<(), String> {
-        let [_, _, role, config_map] = sight::keys();
-        if self.sight.the(Kind::CONFIG_MAP).and_then(|live| FrontProxy::read(live)).is_none() {
+        let [_, _, role, config_map] = observed::keys();
+        if self.observed.the(Kind::CONFIG_MAP).and_then(|live| FrontProxy::read(live)).is_none() {
             return Err(format!("{config_map} names no front proxy; enable the API server's aggregation layer"));
         }
         let owners = self.owners().ok_or_else(|| format!("{role}, which is to own the APIService, does not exist"))?;
@@ -173,7 +173,7 @@ impl Pass<'_> {
             ));
         }
         let has_certificate = self.store.serving.as_ref().is_some_and(|serving| serving.not_after > self.now);
-        if has_certificate && published.is_some() && self.sight.ready_pods().next().is_some() {
+        if has_certificate && published.is_some() && self.observed.ready_pods().next().is_some() {
             let body = json!({ "metadata": { "ownerReferences": owners }, "spec": spec(published) });
             self.write(Some(Write::create(Object::at(Kind::API_SERVICE.named(API_SERVICE), body))));
         }

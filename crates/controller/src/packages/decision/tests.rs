@@ -2,13 +2,13 @@ use marline_pki::{Authority, Generation};
 use marline_plan::model::{Action, Key};
 
 use super::*;
-use crate::packages::sight::ENDPOINT_SLICE;
+use crate::packages::observed::ENDPOINT_SLICE;
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 /// What a leader sees, changed by its own writes and by the clock.
 struct Scene {
-    sight: Sight,
+    observed: Observed,
     memory: Memory,
     now: Timestamp,
     notice: Option<String>,
@@ -19,7 +19,8 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let now = "2030-01-01T00:00:00Z".parse().unwrap();
-        let mut scene = Self { sight: Sight::default(), memory: Memory::default(), now, notice: None, served: None };
+        let mut scene =
+            Self { observed: Observed::default(), memory: Memory::default(), now, notice: None, served: None };
         let ca = Generation::issue(SERVICE, now, SECOND).unwrap().authority.pem();
         scene.edit(Kind::CONFIG_MAP, json!({ "data": { "requestheader-client-ca-file": ca } }));
         scene.edit(Kind::CLUSTER_ROLE, json!({ "metadata": { "uid": "first" } }));
@@ -35,20 +36,20 @@ impl Scene {
     }
 
     fn key(kind: Kind) -> Key {
-        sight::keys().into_iter().find(|key| key.kind == kind).unwrap_or(kind.key(SERVICE.namespace, "slice"))
+        observed::keys().into_iter().find(|key| key.kind == kind).unwrap_or(kind.key(SERVICE.namespace, "slice"))
     }
 
     fn edit(&mut self, kind: Kind, patch: Value) {
-        let mut value = self.sight.the(kind).map(|live| live.value.clone()).unwrap_or_default();
+        let mut value = self.observed.the(kind).map(|live| live.value.clone()).unwrap_or_default();
         json_patch::merge(&mut value, &patch);
         if value["spec"]["insecureSkipTLSVerify"] == false {
             value["spec"].remove("insecureSkipTLSVerify");
         }
-        self.sight.insert(Object::at(Self::key(kind), value));
+        self.observed.insert(Object::at(Self::key(kind), value));
     }
 
     fn delete(&mut self, kind: Kind) {
-        self.sight.remove(&Self::key(kind));
+        self.observed.remove(&Self::key(kind));
     }
 
     fn set_ready(&mut self, ready: bool) {
@@ -66,7 +67,7 @@ impl Scene {
         self.now += SignedDuration::from_secs(seconds);
         let mut writes = Vec::new();
         loop {
-            let decision = decide(&self.sight, &mut self.memory, &Policy::default(), self.now);
+            let decision = decide(&self.observed, &mut self.memory, &Policy::default(), self.now);
             self.notice = decision.notice;
             let Some(write) = decision.plan.writes.first() else { return writes };
             match &write.action {
@@ -75,15 +76,15 @@ impl Scene {
             }
             writes.push(format!("{} {}", write.verb(), write.key.kind.name));
             assert!(writes.len() < 10, "it never settles: {writes:?}");
-            self.served = self.sight.store().serving.map(|serving| serving.authority).or(self.served.take());
-            if self.sight.registration().is_some() {
+            self.served = self.observed.store().serving.map(|serving| serving.authority).or(self.served.take());
+            if self.observed.registration().is_some() {
                 assert!(self.trusted().contains(self.served.as_ref().unwrap()), "trust lags after {writes:?}");
             }
         }
     }
 
     fn trusted(&self) -> Vec<Authority> {
-        secret::authorities(&self.sight.registration().unwrap()["spec"]["caBundle"])
+        secret::authorities(&self.observed.registration().unwrap()["spec"]["caBundle"])
     }
 }
 

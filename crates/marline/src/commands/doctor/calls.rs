@@ -9,7 +9,7 @@ use marline_plan::model::{Key, Kind, Object};
 use marline_plan::names;
 use serde_json::Value;
 
-use crate::inspect::Sight;
+use crate::inspect::Observed;
 
 pub const CALLERS: [Kind; 4] = [Kind::MUTATING, Kind::VALIDATING, Kind::CRD, Kind::API_SERVICE];
 pub const ENDPOINT_SLICE: Kind =
@@ -43,9 +43,9 @@ impl Call<'_> {
 }
 
 /// The calls to the operators of a namespace, or of all.
-pub fn calls<'a>(sight: &'a Sight, namespace: &str) -> Vec<Call<'a>> {
+pub fn calls<'a>(observed: &'a Observed, namespace: &str) -> Vec<Call<'a>> {
     let mut calls = Vec::new();
-    for object in CALLERS.into_iter().flat_map(|kind| sight.all(kind)) {
+    for object in CALLERS.into_iter().flat_map(|kind| observed.all(kind)) {
         let spec = &object["spec"];
         let configs = match object.key.kind {
             Kind::CRD => vec![("", &spec["conversion"]["webhook"]["clientConfig"])],
@@ -54,7 +54,7 @@ pub fn calls<'a>(sight: &'a Sight, namespace: &str) -> Vec<Call<'a>> {
         };
         for (webhook, config) in configs.into_iter().filter(|(_, config)| config["service"].is_object()) {
             let service = Kind::SERVICE.key(config["service"]["namespace"].text(), config["service"]["name"].text());
-            let operator = operator_of(object, &service, sight);
+            let operator = operator_of(object, &service, observed);
             let is_marked = object.label(names::MANAGED) == Some("true")
                 || service.namespace == names::SYSTEM_NAMESPACE
                 || object.operators().next().is_some()
@@ -68,7 +68,7 @@ pub fn calls<'a>(sight: &'a Sight, namespace: &str) -> Vec<Call<'a>> {
     calls
 }
 
-fn operator_of(object: &Object, service: &Key, sight: &Sight) -> Option<Key> {
+fn operator_of(object: &Object, service: &Key, observed: &Observed) -> Option<Key> {
     let owns_crd = |csv: &Object| {
         let owned = &csv["spec"]["customresourcedefinitions"]["owned"];
         object.key.kind == Kind::CRD && !owned.find("name", object.name()).is_null()
@@ -80,16 +80,16 @@ fn operator_of(object: &Object, service: &Key, sight: &Sight) -> Option<Key> {
     };
     let labelled = object.labelled_owner().filter(|owner| owner.kind == Kind::CSV && object.key.kind != Kind::CRD);
     labelled.or_else(|| {
-        let csvs = sight.all(Kind::CSV);
+        let csvs = observed.all(Kind::CSV);
         let found = csvs.iter().find(|csv| runs_service(csv)).or_else(|| csvs.iter().find(|csv| owns_crd(csv)));
         found.map(|csv| csv.key.clone())
     })
 }
 
 /// The pods that a Service selects, and that are ready.
-pub fn pods<'a>(sight: &'a Sight, service: &Key) -> Vec<&'a Object> {
-    let selector = sight.get(service).map_or(&Value::Null, |live| &live["spec"]["selector"]);
-    let mut pods = sight.within(Kind::POD, &service.namespace);
+pub fn pods<'a>(observed: &'a Observed, service: &Key) -> Vec<&'a Object> {
+    let selector = observed.get(service).map_or(&Value::Null, |live| &live["spec"]["selector"]);
+    let mut pods = observed.within(Kind::POD, &service.namespace);
     pods.retain(|pod| !selector.is_zero() && pod.labels().includes(selector) && pod.holds("Ready"));
     pods
 }
@@ -100,29 +100,29 @@ pub fn own_secret(service: &Key) -> Key {
 }
 
 /// Where a certificate from another issuer would be.
-pub fn mounted_secrets(sight: &Sight, service: &Key) -> BTreeSet<Key> {
-    let volumes = pods(sight, service).into_iter().flat_map(|pod| pod["spec"]["volumes"].items());
+pub fn mounted_secrets(observed: &Observed, service: &Key) -> BTreeSet<Key> {
+    let volumes = pods(observed, service).into_iter().flat_map(|pod| pod["spec"]["volumes"].items());
     let names = volumes.filter_map(|volume| volume["secret"]["secretName"].as_str());
     names.map(|name| Kind::SECRET.key(&service.namespace, name)).collect()
 }
 
-/// Reads the Services, endpoints, pods and certificates behind the calls that `sight` holds.
-pub async fn read_backends(api: &Api, sight: &mut Sight, namespace: &str) -> Result<(), Error> {
-    let services: BTreeSet<Key> = calls(sight, namespace).into_iter().map(|call| call.service).collect();
+/// Reads the Services, endpoints, pods and certificates behind the calls that `observed` holds.
+pub async fn read_backends(api: &Api, observed: &mut Observed, namespace: &str) -> Result<(), Error> {
+    let services: BTreeSet<Key> = calls(observed, namespace).into_iter().map(|call| call.service).collect();
     for service in services {
-        sight.read(api, &service).await?;
-        let Some(live) = sight.get(&service) else { continue };
+        observed.read(api, &service).await?;
+        let Some(live) = observed.get(&service) else { continue };
         let selector = live["spec"]["selector"].entries().map(|(key, value)| format!("{key}={}", value.text()));
         let selector = selector.collect::<Vec<_>>().join(",");
         if !selector.is_empty() {
-            sight.list(api, Kind::POD, &service.namespace, ListParams::default().labels(&selector)).await?;
+            observed.list(api, Kind::POD, &service.namespace, ListParams::default().labels(&selector)).await?;
         }
         let slices = ListParams::default().labels(&format!("{SLICE_OF}={}", service.name));
-        sight.list(api, ENDPOINT_SLICE, &service.namespace, slices).await?;
-        sight.read(api, &own_secret(&service)).await?;
-        if sight.lacks(&own_secret(&service)) {
-            for secret in mounted_secrets(sight, &service) {
-                sight.read(api, &secret).await?;
+        observed.list(api, ENDPOINT_SLICE, &service.namespace, slices).await?;
+        observed.read(api, &own_secret(&service)).await?;
+        if observed.lacks(&own_secret(&service)) {
+            for secret in mounted_secrets(observed, &service) {
+                observed.read(api, &secret).await?;
             }
         }
     }

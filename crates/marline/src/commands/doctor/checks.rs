@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::calls::{self, Call, ENDPOINT_SLICE, SLICE_OF};
 use super::trust;
-use crate::inspect::{Health, Problem, Sight};
+use crate::inspect::{Health, Observed, Problem};
 
 pub const REPAIRED: &str = "marline's controller repairs this within seconds, so see that it runs";
 
@@ -72,30 +72,30 @@ impl Check {
     }
 }
 
-pub fn examine(sight: &Sight, namespace: &str) -> Vec<Check> {
-    let calls = calls::calls(sight, namespace);
-    let mut checks: Vec<_> = calls.iter().map(|call| weigh(call, check(call, sight))).collect();
-    for csv in sight.all(Kind::CSV).into_iter().filter(|csv| ["", csv.namespace()].contains(&namespace)) {
-        checks.extend(unregistered(csv, &calls, sight));
+pub fn examine(observed: &Observed, namespace: &str) -> Vec<Check> {
+    let calls = calls::calls(observed, namespace);
+    let mut checks: Vec<_> = calls.iter().map(|call| weigh(call, check(call, observed))).collect();
+    for csv in observed.all(Kind::CSV).into_iter().filter(|csv| ["", csv.namespace()].contains(&namespace)) {
+        checks.extend(unregistered(csv, &calls, observed));
     }
     checks.sort_by(|a, b| (&a.namespace, &a.operator).cmp(&(&b.namespace, &b.operator)));
     checks
 }
 
-fn check(call: &Call, sight: &Sight) -> Check {
+fn check(call: &Call, observed: &Observed) -> Check {
     let mut check = Check::new(&call.object.key, call.webhook, call.namespace(), call.operator.as_ref());
     check.service = Some(format!("{}/{}:{}", call.service.namespace, call.service.name, call.port()));
-    if let Some(problem) = orphaned(call, sight).or_else(|| unroutable(call, sight)) {
+    if let Some(problem) = orphaned(call, observed).or_else(|| unroutable(call, observed)) {
         check.add(problem);
         return check;
     }
-    let Some(service) = sight.get(&call.service) else {
+    let Some(service) = observed.get(&call.service) else {
         check.cannot_tell();
         return check;
     };
-    endpoints(call, service, sight, &mut check);
+    endpoints(call, service, observed, &mut check);
     if call.config["insecureSkipTLSVerify"] != true {
-        trust::examine(call, sight, &mut check);
+        trust::examine(call, observed, &mut check);
     }
     // The one verdict that comes from a real request: the aggregator's own.
     let available = call.object.condition("Available");
@@ -116,11 +116,11 @@ fn weigh(call: &Call, mut check: Check) -> Check {
     check
 }
 
-fn orphaned(call: &Call, sight: &Sight) -> Option<Problem> {
+fn orphaned(call: &Call, observed: &Observed) -> Option<Problem> {
     let key = &call.object.key;
     let gone = match &call.operator {
-        Some(csv) => sight.lacks(csv).then_some(csv),
-        None => (sight.sees(Kind::CSV, call.namespace()) && sight.lacks(&call.service)).then_some(&call.service),
+        Some(csv) => observed.lacks(csv).then_some(csv),
+        None => (observed.sees(Kind::CSV, call.namespace()) && observed.lacks(&call.service)).then_some(&call.service),
     }?;
     let fix = match key.kind {
         Kind::CRD => "install its operator again; or, if status.storedVersions has one entry, serve only that \
@@ -131,25 +131,25 @@ fn orphaned(call: &Call, sight: &Sight) -> Option<Problem> {
     Some(Problem::fault("Orphaned", format!("{key} has outlived {gone}"), fix))
 }
 
-fn unroutable(call: &Call, sight: &Sight) -> Option<Problem> {
+fn unroutable(call: &Call, observed: &Observed) -> Option<Problem> {
     let Call { object, service, .. } = call;
-    if sight.lacks(service) {
+    if observed.lacks(service) {
         let message = format!("{} calls {service}, which does not exist", object.key);
         let fix = format!("if the CSV declares the webhook, {REPAIRED}; otherwise correct the Service's name");
         return Some(Problem::fault("NoService", message, fix));
     }
-    let spec = &sight.get(service)?["spec"];
+    let spec = &observed.get(service)?["spec"];
     let has_port = spec["type"] == "ExternalName" || spec["ports"].items().iter().any(|at| at["port"] == call.port());
     let message = format!("{} calls port {}, which {service} does not have", object.key, call.port());
     (!has_port).then(|| Problem::fault("NoService", message, format!("add the port; {REPAIRED}")))
 }
 
-fn endpoints(call: &Call, service: &Object, sight: &Sight, check: &mut Check) {
+fn endpoints(call: &Call, service: &Object, observed: &Observed, check: &mut Check) {
     let port = service["spec"]["ports"].items().iter().find(|at| at["port"] == call.port());
-    let is_known = sight.sees(ENDPOINT_SLICE, service.namespace()) && service["spec"]["type"] != "ExternalName";
+    let is_known = observed.sees(ENDPOINT_SLICE, service.namespace()) && service["spec"]["type"] != "ExternalName";
     let Some(port) = port.filter(|_| is_known) else { return check.cannot_tell() };
 
-    let mut slices = sight.within(ENDPOINT_SLICE, service.namespace());
+    let mut slices = observed.within(ENDPOINT_SLICE, service.namespace());
     slices.retain(|slice| {
         slice.label(SLICE_OF) == Some(service.name())
             && slice["ports"].items().iter().any(|at| at["name"].text() == port["name"].text())
@@ -173,8 +173,8 @@ fn endpoints(call: &Call, service: &Object, sight: &Sight, check: &mut Check) {
 }
 
 /// What a CSV that has succeeded declares, and the API server does not call.
-fn unregistered(csv: &Object, calls: &[Call], sight: &Sight) -> Vec<Check> {
-    let mut neighbours = sight.within(Kind::CSV, csv.namespace()).into_iter();
+fn unregistered(csv: &Object, calls: &[Call], observed: &Observed) -> Vec<Check> {
+    let mut neighbours = observed.within(Kind::CSV, csv.namespace()).into_iter();
     if csv["status"]["phase"] != "Succeeded"
         || csv.is_deleting()
         || neighbours.any(|newer| newer["spec"]["replaces"] == csv.name())
@@ -188,7 +188,7 @@ fn unregistered(csv: &Object, calls: &[Call], sight: &Sight) -> Vec<Check> {
             "MutatingAdmissionWebhook" => Kind::MUTATING,
             "ValidatingAdmissionWebhook" => Kind::VALIDATING,
             _ => {
-                let crds = webhook["conversionCRDs"].texts().filter_map(|crd| sight.get(&Kind::CRD.named(crd)));
+                let crds = webhook["conversionCRDs"].texts().filter_map(|crd| observed.get(&Kind::CRD.named(crd)));
                 let unwired = crds.filter(|crd| crd["spec"]["conversion"]["strategy"] != "Webhook");
                 missing.extend(unwired.map(|crd| (crd.key.clone(), "the conversion of")));
                 continue;
@@ -196,13 +196,13 @@ fn unregistered(csv: &Object, calls: &[Call], sight: &Sight) -> Vec<Check> {
         };
         let is_it =
             |call: &Call| call.object.key.kind == kind && call.webhook == name && call.namespace() == csv.namespace();
-        if sight.sees(kind, "") && !calls.iter().any(is_it) {
+        if observed.sees(kind, "") && !calls.iter().any(is_it) {
             missing.push((kind.named(name), "the webhook"));
         }
     }
     for api in csv["spec"]["apiservicedefinitions"]["owned"].items() {
         let key = Kind::API_SERVICE.named(&format!("{}.{}", api["version"].text(), api["group"].text()));
-        missing.extend(sight.lacks(&key).then_some((key, "the API")));
+        missing.extend(observed.lacks(&key).then_some((key, "the API")));
     }
     let report = |(key, what): (Key, &str)| {
         let mut check = Check::new(&key, "", csv.namespace(), Some(&csv.key));

@@ -20,7 +20,7 @@ use self::calls::CALLERS;
 pub use self::calls::read_backends;
 pub use self::checks::{Check, examine};
 use crate::cluster::{self, Connection, namespace_name};
-use crate::inspect::{self, Health, Sight};
+use crate::inspect::{self, Health, Observed};
 use crate::output::{self, Format};
 
 /// Objects are read one after another, so a rotation or a rollout can pass between two reads and look like a fault.
@@ -75,23 +75,23 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 }
 
 async fn look(api: &Api, namespace: &str) -> Result<(Vec<Check>, Vec<String>)> {
-    let mut sight = Sight::at(Timestamp::now());
+    let mut observed = Observed::at(Timestamp::now());
     for kind in CALLERS {
-        sight.list(api, kind, "", ListParams::default()).await?;
+        observed.list(api, kind, "", ListParams::default()).await?;
     }
     ensure!(
-        CALLERS.iter().any(|kind| sight.sees(*kind, "")),
+        CALLERS.iter().any(|kind| observed.sees(*kind, "")),
         "you may not list {}, so nothing can be checked; marline status NAME needs rights in one namespace only",
-        text::listing(sight.unseen()),
+        text::listing(observed.unseen()),
     );
     // With its CRDs deleted there are no CSVs, and whatever they left behind is orphaned.
-    match sight.list_csvs(api, namespace).await {
+    match observed.list_csvs(api, namespace).await {
         Err(error) if error.code() != Some(404) => return Err(cluster::explain(error)),
         _ => {}
     }
-    read_backends(api, &mut sight, namespace).await?;
-    sight.finish(api).await;
-    Ok((examine(&sight, namespace), sight.unseen()))
+    read_backends(api, &mut observed, namespace).await?;
+    observed.finish(api).await;
+    Ok((examine(&observed, namespace), observed.unseen()))
 }
 
 fn count(checks: &[Check], health: Health) -> usize {

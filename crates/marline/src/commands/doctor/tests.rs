@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::calls::{ENDPOINT_SLICE, SLICE_OF};
 use super::examine;
-use crate::inspect::{Health, Sight};
+use crate::inspect::{Health, Observed};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const ISSUED: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -69,7 +69,7 @@ impl Scene {
         self.configuration["webhooks"][0]["clientConfig"]["caBundle"] = bundle(generations);
     }
 
-    fn sight(self) -> Sight {
+    fn observed(self) -> Observed {
         let objects = [
             (Kind::CSV.key("ns", "op.v1"), self.csv),
             (Kind::VALIDATING.named("v.example.com-1"), self.configuration),
@@ -79,12 +79,12 @@ impl Scene {
             (Kind::SECRET.key("ns", self.secret_name), self.secret),
         ];
         let existing = objects.into_iter().filter(|(_, body)| !body.is_null());
-        Sight::of(existing.map(|(key, body)| Object::at(key, body)), self.now)
+        Observed::of(existing.map(|(key, body)| Object::at(key, body)), self.now)
     }
 }
 
-fn findings(sight: &Sight) -> String {
-    let checks = examine(sight, "");
+fn findings(observed: &Observed) -> String {
+    let checks = examine(observed, "");
     let reasons = checks.iter().flat_map(|check| &check.problems).map(|problem| problem.reason.clone());
     checks.iter().map(|check| format!("{:?}", check.health)).chain(reasons).collect::<Vec<_>>().join(" ")
 }
@@ -95,7 +95,7 @@ fn each_fault_is_named_alone() {
     let check = |expected: &str, change: &dyn Fn(&mut Scene)| {
         let mut scene = Scene::new(&old);
         change(&mut scene);
-        assert_eq!(findings(&scene.sight()), expected);
+        assert_eq!(findings(&scene.observed()), expected);
     };
     check("Ok", &|_| {});
     check("Fault Orphaned", &|scene| scene.csv = Value::Null);
@@ -142,7 +142,7 @@ fn no_step_of_a_rotation_raises_an_alarm() {
         let mut scene = Scene::new(started_with);
         scene.secret["data"] = data(Some(serving), staged);
         scene.trust(trusted);
-        assert_eq!(findings(&scene.sight()), "Ok", "{step}");
+        assert_eq!(findings(&scene.observed()), "Ok", "{step}");
     }
 }
 
@@ -153,7 +153,7 @@ fn another_issuers_certificate_is_found_through_the_pods() {
         let mut scene = Scene { secret_name: "issued", ..Scene::new(&serving) };
         scene.pod["spec"]["volumes"][0]["secret"]["secretName"] = "issued".into();
         scene.trust(&[trusted]);
-        assert_eq!(findings(&scene.sight()), expected);
+        assert_eq!(findings(&scene.observed()), expected);
     }
 }
 
@@ -167,9 +167,9 @@ fn what_may_not_be_read_is_neither_a_fault_nor_fine() {
         (ENDPOINT_SLICE, Scene { slice: Value::Null, ..scene() }),
     ];
     for (kind, scene) in cases {
-        let mut sight = scene.sight();
-        sight.hide(kind, "ns");
-        assert_eq!(examine(&sight, "")[0].health, Health::Unknown, "{kind:?}");
+        let mut observed = scene.observed();
+        observed.hide(kind, "ns");
+        assert_eq!(examine(&observed, "")[0].health, Health::Unknown, "{kind:?}");
     }
 }
 
@@ -180,6 +180,6 @@ fn a_dead_conversion_is_a_fault_only_where_it_would_be_called() {
     for (versions, expected) in [(one, "Warning Orphaned"), (two, "Fault Orphaned")] {
         let spec = json!({ "versions": versions, "conversion": { "webhook": { "clientConfig": client } } });
         let crd = json!({ "metadata": { "labels": { "olm.managed": "true" } }, "spec": spec });
-        assert_eq!(findings(&Sight::of([Object::at(Kind::CRD.named("as.example.com"), crd)], ISSUED)), expected);
+        assert_eq!(findings(&Observed::of([Object::at(Kind::CRD.named("as.example.com"), crd)], ISSUED)), expected);
     }
 }

@@ -16,7 +16,7 @@ use rustls::sign::CertifiedKey;
 
 use super::calls::{self, Call};
 use super::checks::{Check, REPAIRED};
-use crate::inspect::{Health, Problem, Sight};
+use crate::inspect::{Health, Observed, Problem};
 
 /// A certificate is near its end with this much left, or a tenth of its life if that is less. marline replaces it
 /// with a third left.
@@ -69,11 +69,11 @@ impl Chain {
     }
 }
 
-pub fn examine(call: &Call, sight: &Sight, check: &mut Check) {
+pub fn examine(call: &Call, observed: &Observed, check: &mut Check) {
     let own = calls::own_secret(&call.service);
-    let pods = calls::pods(sight, &call.service);
-    let mounted = calls::mounted_secrets(sight, &call.service);
-    let is_managed = mounted.contains(&own) || sight.get(&own).is_some();
+    let pods = calls::pods(observed, &call.service);
+    let mounted = calls::mounted_secrets(observed, &call.service);
+    let is_managed = mounted.contains(&own) || observed.get(&own).is_some();
     let (renew, republish) = if is_managed {
         let renew = format!("marline's controller replaces it, so see that it runs; under OLM, delete {own}");
         (renew, format!("{REPAIRED}; under OLM, delete {own} to have it issued again"))
@@ -87,19 +87,19 @@ pub fn examine(call: &Call, sight: &Sight, check: &mut Check) {
         return check.add(Problem::fault("NoCABundle", message, republish));
     }
     let is_for_service = |secret: &&Object| Chain::of(secret).is_some_and(|chain| chain.is_for(&call.host()));
-    let foreign = || mounted.iter().filter_map(|key| sight.get(key)).find(is_for_service);
-    let Some(secret) = sight.get(&own).or_else(foreign) else {
-        if is_managed && sight.sees(Kind::SECRET, &own.namespace) {
+    let foreign = || mounted.iter().filter_map(|key| observed.get(key)).find(is_for_service);
+    let Some(secret) = observed.get(&own).or_else(foreign) else {
+        if is_managed && observed.sees(Kind::SECRET, &own.namespace) {
             let message = format!("{own} does not exist, so no pod of the operator can start");
             return check.add(Problem::fault("NoCertificate", message, REPAIRED));
         }
         return check.cannot_tell();
     };
 
-    match verify(call, secret, &authorities, sight.now, &renew, &republish) {
+    match verify(call, secret, &authorities, observed.now, &renew, &republish) {
         Ok((chain, expires)) => {
             check.expires = Some(format!("{expires:.0}"));
-            if expires.duration_since(sight.now) < NEAR.min(chain.not_after.duration_since(chain.not_before) / 10) {
+            if expires.duration_since(observed.now) < NEAR.min(chain.not_after.duration_since(chain.not_before) / 10) {
                 let message = format!("the certificate in {} expires at {expires:.0}", secret.key);
                 check.add(Problem::warning("CertificateExpiring", message, renew));
             }
@@ -113,7 +113,7 @@ pub fn examine(call: &Call, sight: &Sight, check: &mut Check) {
     }
 
     // Whether a pod reads its certificate again cannot be seen from outside.
-    let is_trusted = |hash: &str| authorities.iter().any(|ca| ca.hash() == hash && ca.not_after() > sight.now);
+    let is_trusted = |hash: &str| authorities.iter().any(|ca| ca.hash() == hash && ca.not_after() > observed.now);
     let stale: Vec<_> = pods
         .iter()
         .filter(|pod| !pod.is_deleting() && pod.annotation(HASH_ANNOTATION).is_some_and(|hash| !is_trusted(hash)))

@@ -13,7 +13,7 @@ use marline_plan::json::Json;
 use marline_plan::model::Kind;
 use marline_plan::names;
 use marline_plan::record::Source;
-use marline_plan::status::Verdict;
+use marline_plan::status::PhaseStatus;
 
 use crate::cluster::{Cluster, Connection, namespace_name};
 use crate::diagnostics;
@@ -98,7 +98,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     if let Some(old) = &replaces {
         progress.until_gone(&cluster.api, old).await?;
     }
-    let notices = csv["status"]["message"].text().trim_start_matches(&Verdict::succeeded().message).to_owned();
+    let notices = csv["status"]["message"].text().trim_start_matches(&PhaseStatus::succeeded().message).to_owned();
     progress.done(&format!("{key} has Succeeded{notices}"));
     Ok(())
 }

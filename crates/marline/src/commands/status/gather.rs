@@ -14,30 +14,30 @@ use super::controller::Controller;
 use super::operator::{Operator, declared_deployments};
 use crate::cluster::{self, explain};
 use crate::commands::doctor;
-use crate::inspect::Sight;
+use crate::inspect::Observed;
 
 /// The Subscriptions and CSVs of a namespace, or of all.
-pub async fn operators(api: &Api, namespace: &str) -> Result<Sight> {
-    let mut sight = Sight::at(Timestamp::now());
-    sight.list(api, Kind::SUBSCRIPTION, namespace, ListParams::default()).await.map_err(explain)?;
-    sight.list_csvs(api, namespace).await.map_err(explain)?;
+pub async fn operators(api: &Api, namespace: &str) -> Result<Observed> {
+    let mut observed = Observed::at(Timestamp::now());
+    observed.list(api, Kind::SUBSCRIPTION, namespace, ListParams::default()).await.map_err(explain)?;
+    observed.list_csvs(api, namespace).await.map_err(explain)?;
     ensure!(
-        sight.sees(Kind::CSV, namespace),
+        observed.sees(Kind::CSV, namespace),
         "you may not list {}; name a namespace in which you may with -n",
-        text::listing(sight.unseen()),
+        text::listing(observed.unseen()),
     );
-    Ok(sight)
+    Ok(observed)
 }
 
-pub async fn for_table(api: &Api, sight: &mut Sight, namespace: &str) -> Result<Controller> {
-    let operators = Operator::all(sight);
+pub async fn for_table(api: &Api, observed: &mut Observed, namespace: &str) -> Result<Controller> {
+    let operators = Operator::all(observed);
     let pending = operators.iter().filter(|operator| operator.awaited().is_some());
     let plans: Vec<Key> = pending.filter_map(Operator::plan).collect();
     for plan in &plans {
-        sight.read(api, plan).await?;
+        observed.read(api, plan).await?;
     }
-    certificates(api, sight, namespace).await?;
-    Ok(controller(api, sight).await)
+    certificates(api, observed, namespace).await?;
+    Ok(controller(api, observed).await)
 }
 
 /// What one operator's Subscription and CSVs point to.
@@ -66,41 +66,41 @@ impl Wanted {
     }
 }
 
-pub async fn for_detail(api: &Api, sight: &mut Sight, wanted: &Wanted) -> Result<Controller> {
+pub async fn for_detail(api: &Api, observed: &mut Observed, wanted: &Wanted) -> Result<Controller> {
     let namespace = &wanted.namespace;
-    sight.list(api, Kind::OPERATOR_GROUP, namespace, ListParams::default()).await?;
+    observed.list(api, Kind::OPERATOR_GROUP, namespace, ListParams::default()).await?;
     for key in &wanted.objects {
-        sight.read(api, key).await?;
+        observed.read(api, key).await?;
     }
     if wanted.has_csv {
-        if selects_namespaces(sight, namespace) {
-            sight.list(api, Kind::NAMESPACE, "", ListParams::default()).await?;
+        if selects_namespaces(observed, namespace) {
+            observed.list(api, Kind::NAMESPACE, "", ListParams::default()).await?;
         }
-        sight.list(api, Kind::POD, namespace, ListParams::default()).await?;
+        observed.list(api, Kind::POD, namespace, ListParams::default()).await?;
         if !wanted.registrations.is_empty() {
-            certificates(api, sight, namespace).await?;
+            certificates(api, observed, namespace).await?;
         }
         for kind in &wanted.registrations {
-            sight.list(api, *kind, "", ListParams::default()).await?;
+            observed.list(api, *kind, "", ListParams::default()).await?;
         }
-        doctor::read_backends(api, sight, namespace).await?;
+        doctor::read_backends(api, observed, namespace).await?;
     }
-    Ok(controller(api, sight).await)
+    Ok(controller(api, observed).await)
 }
 
-pub fn selects_namespaces(sight: &Sight, namespace: &str) -> bool {
-    sight.within(Kind::OPERATOR_GROUP, namespace).iter().any(|group| !group["spec"]["selector"].is_null())
+pub fn selects_namespaces(observed: &Observed, namespace: &str) -> bool {
+    observed.within(Kind::OPERATOR_GROUP, namespace).iter().any(|group| !group["spec"]["selector"].is_null())
 }
 
-async fn certificates(api: &Api, sight: &mut Sight, namespace: &str) -> Result<()> {
-    Ok(sight.list(api, Kind::SECRET, namespace, cluster::certificate_secrets()).await?)
+async fn certificates(api: &Api, observed: &mut Observed, namespace: &str) -> Result<()> {
+    Ok(observed.list(api, Kind::SECRET, namespace, cluster::certificate_secrets()).await?)
 }
 
 /// Few users may read these, and the rest of the answer does not depend on them.
-async fn controller(api: &Api, sight: &mut Sight) -> Controller {
-    sight.finish(api).await;
+async fn controller(api: &Api, observed: &mut Observed) -> Controller {
+    observed.finish(api).await;
     let lease = api.get(&Kind::LEASE.key(names::SYSTEM_NAMESPACE, names::MANAGER)).await.unwrap_or_default();
-    match Controller::holding(lease.as_ref(), sight.now) {
+    match Controller::holding(lease.as_ref(), observed.now) {
         Controller::Running => Controller::Running,
         _ if !olm::running(api).await.unwrap_or_default().is_empty() => Controller::Olm,
         other => other,

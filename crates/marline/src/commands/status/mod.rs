@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use self::operator::Operator;
 use self::report::{Detail, Row};
 use crate::cluster::{Cluster, Connection, namespace_name};
-use crate::inspect::{self, Sight};
+use crate::inspect::{self, Observed};
 use crate::output;
 
 const POLL: Duration = Duration::from_secs(1);
@@ -100,10 +100,11 @@ async fn look(args: &Args, cluster: &Cluster) -> Result<Page> {
 }
 
 async fn all(namespace: &str, args: &Args, api: &Api) -> Result<Page> {
-    let mut sight = gather::operators(api, namespace).await?;
-    let controller = gather::for_table(api, &mut sight, namespace).await?;
-    let rows: Vec<_> = Operator::all(&sight).iter().map(|operator| Row::of(operator, &sight)).collect();
-    let mut notes: Vec<_> = report::notes(&controller, &sight).iter().map(|note| format!("warning: {note}")).collect();
+    let mut observed = gather::operators(api, namespace).await?;
+    let controller = gather::for_table(api, &mut observed, namespace).await?;
+    let rows: Vec<_> = Operator::all(&observed).iter().map(|operator| Row::of(operator, &observed)).collect();
+    let mut notes: Vec<_> =
+        report::notes(&controller, &observed).iter().map(|note| format!("warning: {note}")).collect();
     let text = match for_programs(args.output, json!(rows)) {
         Some(text) => text,
         None if rows.is_empty() => {
@@ -119,26 +120,26 @@ async fn all(namespace: &str, args: &Args, api: &Api) -> Result<Page> {
 }
 
 async fn one(name: &str, namespace: &str, args: &Args, api: &Api) -> Result<Page> {
-    let mut sight = gather::operators(api, namespace).await?;
-    if Operator::named(name, &sight).is_empty() && !namespace.is_empty() {
+    let mut observed = gather::operators(api, namespace).await?;
+    if Operator::named(name, &observed).is_empty() && !namespace.is_empty() {
         // Without the right to look further, it is simply not found.
         if let Ok(everywhere) = gather::operators(api, "").await {
             match Operator::named(name, &everywhere).first().map(|found| found.namespace().to_owned()) {
                 Some(other) if args.namespace.is_some() => {
                     bail!("{name} is not in namespace {namespace}; for the one in {other}, pass -n {other}")
                 }
-                _ => sight = everywhere,
+                _ => observed = everywhere,
             }
         }
     }
-    let wanted = gather::Wanted::by(&the_one(name, &sight)?);
-    let controller = gather::for_detail(api, &mut sight, &wanted).await?;
-    let detail = Detail::of(&the_one(name, &sight)?, &sight, &controller);
+    let wanted = gather::Wanted::by(&the_one(name, &observed)?);
+    let controller = gather::for_detail(api, &mut observed, &wanted).await?;
+    let detail = Detail::of(&the_one(name, &observed)?, &observed, &controller);
     Ok(Page { text: for_programs(args.output, json!(detail)).unwrap_or_else(|| detail.text()), notes: Vec::new() })
 }
 
-fn the_one<'a>(name: &str, sight: &'a Sight) -> Result<Operator<'a>> {
-    let mut found = Operator::named(name, sight);
+fn the_one<'a>(name: &str, observed: &'a Observed) -> Result<Operator<'a>> {
+    let mut found = Operator::named(name, observed);
     match found.len() {
         0 => bail!("found no operator named {name}; marline status -A lists them"),
         1 => Ok(found.remove(0)),

@@ -5,7 +5,7 @@ use marline_plan::json::Json;
 use marline_plan::model::{Key, Kind, Object};
 use marline_plan::package;
 
-use crate::inspect::Sight;
+use crate::inspect::Observed;
 use crate::operators::{self, answers_to};
 
 pub struct Operator<'a> {
@@ -15,16 +15,16 @@ pub struct Operator<'a> {
 }
 
 impl<'a> Operator<'a> {
-    pub fn all(sight: &'a Sight) -> Vec<Self> {
-        let view = sight.view();
+    pub fn all(observed: &'a Observed) -> Vec<Self> {
+        let view = observed.view();
         let lineage_from = |csv: &'a Object| {
             let lineage = Lineage::of(csv, &view);
             (lineage.members[0].key == csv.key).then_some(Self { subscription: None, lineage, head: csv })
         };
-        let mut operators: Vec<Self> = sight.all(Kind::CSV).into_iter().filter_map(lineage_from).collect();
+        let mut operators: Vec<Self> = observed.all(Kind::CSV).into_iter().filter_map(lineage_from).collect();
 
         // A Subscription that names its CSV has the first claim. One that has not been seen yet goes by the package.
-        let mut subscriptions = sight.all(Kind::SUBSCRIPTION);
+        let mut subscriptions = observed.all(Kind::SUBSCRIPTION);
         let names_it = |subscription: &Object, csv: &Object| subscription.follows(csv);
         let has_package = |subscription: &Object, csv: &Object| subscription["spec"]["name"] == package::of(csv);
         for claims in [names_it, has_package] {
@@ -43,8 +43,8 @@ impl<'a> Operator<'a> {
     }
 
     /// Within a namespace, the name of an object wins over that of a package.
-    pub fn named(name: &str, sight: &'a Sight) -> Vec<Self> {
-        let (mut exact, mut others): (Vec<_>, Vec<_>) = Self::all(sight).into_iter().partition(|operator| {
+    pub fn named(name: &str, observed: &'a Observed) -> Vec<Self> {
+        let (mut exact, mut others): (Vec<_>, Vec<_>) = Self::all(observed).into_iter().partition(|operator| {
             operator.subscription.iter().chain(&operator.lineage.members).any(|object| object.name() == name)
         });
         others.retain(|other| {
@@ -98,8 +98,8 @@ impl<'a> Operator<'a> {
         self.lineage.members.iter().all(|csv| csv.name() != current).then_some(current)
     }
 
-    pub fn needs_approval(&self, sight: &Sight) -> bool {
-        let plan = self.plan().and_then(|key| sight.get(&key));
+    pub fn needs_approval(&self, observed: &Observed) -> bool {
+        let plan = self.plan().and_then(|key| observed.get(&key));
         self.awaited().is_some()
             && plan
                 .is_some_and(|plan| plan["status"]["phase"] == "RequiresApproval" && plan["spec"]["approved"] != true)
@@ -111,15 +111,15 @@ impl<'a> Operator<'a> {
     }
 
     /// The live objects of a kind that belong to one of its CSVs.
-    pub fn owned(&self, kind: Kind, sight: &'a Sight) -> Vec<&'a Object> {
-        let mut objects = sight.within(kind, self.namespace());
+    pub fn owned(&self, kind: Kind, observed: &'a Observed) -> Vec<&'a Object> {
+        let mut objects = observed.within(kind, self.namespace());
         objects.retain(|object| self.lineage.owns(object));
         objects
     }
 }
 
-pub fn pods_of<'a>(deployment: &Object, sight: &'a Sight) -> Vec<&'a Object> {
-    let mut pods = sight.within(Kind::POD, deployment.namespace());
+pub fn pods_of<'a>(deployment: &Object, observed: &'a Observed) -> Vec<&'a Object> {
+    let mut pods = observed.within(Kind::POD, deployment.namespace());
     pods.retain(|pod| {
         marline_plan::is_pod_of(pod, deployment) && !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
     });

@@ -14,7 +14,7 @@ use super::diagnosis::Case;
 use super::operator::Operator;
 use super::tree::{self, Node};
 use crate::commands::doctor;
-use crate::inspect::{Health, Problem, Sight};
+use crate::inspect::{Health, Observed, Problem};
 use crate::output;
 
 #[derive(Serialize)]
@@ -47,14 +47,14 @@ fn text(value: &Value) -> Option<String> {
 }
 
 impl Row {
-    pub fn of(operator: &Operator, sight: &Sight) -> Self {
+    pub fn of(operator: &Operator, observed: &Observed) -> Self {
         let subscription = operator.subscription;
         let spec = subscription.map_or(&Value::Null, |found| &found["spec"]);
         let (phase, status) = match operator.newest() {
             Some(csv) => (text(&csv["status"]["phase"]).unwrap_or("Unknown".into()), &csv["status"]),
             None => ("NotInstalled".into(), operator.head().condition("Ready")),
         };
-        let mut secrets = operator.owned(Kind::SECRET, sight);
+        let mut secrets = operator.owned(Kind::SECRET, observed);
         secrets.retain(|secret| secret.annotation(HASH_ANNOTATION).is_some());
         let expiries = secrets.into_iter().filter_map(|found| Some(secret::read(found)?.serving?.not_after));
         Self {
@@ -65,7 +65,7 @@ impl Row {
             phase,
             reason: text(&status["reason"]),
             message: text(&status["message"]),
-            upgrade: Upgrade::of(operator, sight),
+            upgrade: Upgrade::of(operator, observed),
             certificate_expires: expiries.min().map(|at| format!("{at:.0}")),
             subscription: subscription.map(|found| found.name().into()),
             channel: text(&spec["channel"]),
@@ -76,10 +76,10 @@ impl Row {
 }
 
 impl Upgrade {
-    fn of(operator: &Operator, sight: &Sight) -> Option<Self> {
+    fn of(operator: &Operator, observed: &Observed) -> Option<Self> {
         let is_installed = |csv: &&Object| operator.installed().is_some_and(|installed| installed.key == csv.key);
         let (csv, state) = match (operator.awaited(), operator.newest().filter(|csv| !is_installed(csv))) {
-            (Some(csv), _) if operator.needs_approval(sight) => (Some(csv), "NeedsApproval"),
+            (Some(csv), _) if operator.needs_approval(observed) => (Some(csv), "NeedsApproval"),
             (Some(csv), _) => (Some(csv), "Pending"),
             (None, Some(csv)) => (Some(csv.name()), "Installing"),
             (None, None) if operator.subscription?.holds("UpgradeWithheld") => (None, "Withheld"),
@@ -119,7 +119,7 @@ pub fn table(rows: &[Row], with_namespace: bool, is_wide: bool) -> Result<String
 }
 
 /// Why what is shown may not be the whole truth.
-pub fn notes(controller: &Controller, sight: &Sight) -> Vec<String> {
+pub fn notes(controller: &Controller, observed: &Observed) -> Vec<String> {
     let controller = match controller {
         Controller::Stopped(since) => Some(format!(
             "no marline controller has held the Lease since {since:.0}, so statuses may be out of date, and no \
@@ -128,7 +128,7 @@ pub fn notes(controller: &Controller, sight: &Sight) -> Vec<String> {
         Controller::Olm => Some("OLM is running, so the statuses are its own, and marline writes nothing".into()),
         Controller::Running | Controller::Unknown => None,
     };
-    let unseen = sight.unseen();
+    let unseen = observed.unseen();
     let unseen = (!unseen.is_empty()).then(|| format!("left out, since you may not read them: {}", unseen.join(", ")));
     controller.into_iter().chain(unseen).collect()
 }
@@ -144,10 +144,10 @@ pub struct Detail {
 }
 
 impl Detail {
-    pub fn of(operator: &Operator, sight: &Sight, controller: &Controller) -> Self {
-        let mut checks = doctor::examine(sight, operator.namespace());
+    pub fn of(operator: &Operator, observed: &Observed, controller: &Controller) -> Self {
+        let mut checks = doctor::examine(observed, operator.namespace());
         checks.retain(|check| operator.lineage.members.iter().any(|csv| check.operator.as_deref() == Some(csv.name())));
-        let case = Case { operator, sight, controller, checks: &checks };
+        let case = Case { operator, observed, controller, checks: &checks };
         let cause = case.cause();
 
         let held = operator.subscription.iter().flat_map(|found| found["status"]["conditions"].items());
@@ -156,10 +156,10 @@ impl Detail {
         });
         let remarks = remarks.map(|remark| format!("{}: {}", remark["type"].text(), remark["message"].text()));
         Self {
-            row: Row::of(operator, sight),
+            row: Row::of(operator, observed),
             health: cause.as_ref().map_or(Health::Ok, |cause| cause.severity),
             cause,
-            notes: remarks.chain(notes(controller, sight)).collect(),
+            notes: remarks.chain(notes(controller, observed)).collect(),
             tree: tree::grow(&case),
         }
     }

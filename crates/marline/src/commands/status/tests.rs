@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::controller::Controller;
 use super::operator::Operator;
 use super::report::{self, Detail, Row};
-use crate::inspect::Sight;
+use crate::inspect::Observed;
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -90,7 +90,7 @@ impl Scene {
         self.plan["status"]["phase"] = "RequiresApproval".into();
     }
 
-    fn sight(&self) -> Sight {
+    fn observed(&self) -> Observed {
         let objects = [
             (Kind::SUBSCRIPTION.key("ns", "mine"), &self.subscription),
             (Kind::CATALOG_SOURCE.key("olm", "shop"), &self.catalog),
@@ -102,14 +102,14 @@ impl Scene {
             (Kind::POD.key("ns", "op-1-a"), &self.pod),
         ];
         let seen = objects.into_iter().filter(|(key, body)| !body.is_null() && !self.hidden.contains(&key.kind));
-        let mut sight = Sight::of(seen.map(|(key, body)| Object::at(key, body.clone())), NOW);
-        self.hidden.iter().for_each(|kind| sight.hide(*kind, ""));
-        sight
+        let mut observed = Observed::of(seen.map(|(key, body)| Object::at(key, body.clone())), NOW);
+        self.hidden.iter().for_each(|kind| observed.hide(*kind, ""));
+        observed
     }
 
     fn detail(&self) -> Detail {
-        let sight = self.sight();
-        Detail::of(&Operator::named("op", &sight)[0], &sight, &self.controller)
+        let observed = self.observed();
+        Detail::of(&Operator::named("op", &observed)[0], &observed, &self.controller)
     }
 }
 
@@ -228,14 +228,14 @@ Fix:   marline approve mine -n ns
 fn an_operator_has_one_row_and_answers_to_each_of_its_names() {
     let mut scene = Scene::new();
     scene.awaits_approval();
-    let sight = scene.sight();
-    let rows: Vec<_> = Operator::all(&sight).iter().map(|operator| Row::of(operator, &sight)).collect();
+    let observed = scene.observed();
+    let rows: Vec<_> = Operator::all(&observed).iter().map(|operator| Row::of(operator, &observed)).collect();
     let expected = "\
 NAME   VERSION   PHASE       UPGRADE                 CERT-EXPIRES
 op     1.0.0     Succeeded   1.1.0 (NeedsApproval)   -
 ";
     assert_eq!(report::table(&rows, false, false).unwrap(), expected);
     for (name, count) in [("op", 1), ("mine", 1), ("op.v1.0.0", 1), ("op.v1.1.0", 1), ("o", 0)] {
-        assert_eq!(Operator::named(name, &sight).len(), count, "{name}");
+        assert_eq!(Operator::named(name, &observed).len(), count, "{name}");
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::diagnosis::{Case, catalog_state};
 use super::operator::{declared_deployments, pods_of};
-use crate::inspect::{Health, Sight};
+use crate::inspect::{Health, Observed};
 
 #[derive(Serialize)]
 pub struct Node {
@@ -28,10 +28,10 @@ impl Node {
     }
 
     /// The node of an object that should exist.
-    fn at(key: &Key, sight: &Sight, absence: Health, describe: impl FnOnce(&Object) -> Self) -> Self {
-        match sight.get(key) {
+    fn at(key: &Key, observed: &Observed, absence: Health, describe: impl FnOnce(&Object) -> Self) -> Self {
+        match observed.get(key) {
             Some(object) => describe(object),
-            None if sight.lacks(key) => Self::new(key, absence, "does not exist"),
+            None if observed.lacks(key) => Self::new(key, absence, "does not exist"),
             None => Self::new(key, Health::Unknown, "may not be read"),
         }
     }
@@ -56,7 +56,7 @@ impl Node {
 }
 
 pub fn grow(case: &Case) -> Node {
-    let Case { operator, sight, .. } = *case;
+    let Case { operator, observed, .. } = *case;
     let mut csvs: Vec<Node> = operator.lineage.members.iter().map(|found| csv(found, case)).collect();
     let groups = groups(case);
     let Some(subscription) = operator.subscription else {
@@ -67,11 +67,11 @@ pub fn grow(case: &Case) -> Node {
     };
 
     let mut root = self::subscription(subscription);
-    root.children.extend(operator.catalog().map(|key| Node::at(&key, sight, Health::Fault, catalog)));
+    root.children.extend(operator.catalog().map(|key| Node::at(&key, observed, Health::Fault, catalog)));
     root.children.extend(groups);
     // Old plans are collected.
     let absence = if operator.awaited().is_some() { Health::Waiting } else { Health::Ok };
-    root.children.extend(operator.plan().map(|key| Node::at(&key, sight, absence, plan)));
+    root.children.extend(operator.plan().map(|key| Node::at(&key, observed, absence, plan)));
     root.children.extend(csvs);
     let awaited = operator.awaited().map(|name| Kind::CSV.key(operator.namespace(), name));
     root.children.extend(awaited.map(|key| Node::new(&key, Health::Waiting, "not created yet")));
@@ -114,7 +114,7 @@ fn plan(found: &Object) -> Node {
 }
 
 fn groups(case: &Case) -> Vec<Node> {
-    let groups = case.sight.within(Kind::OPERATOR_GROUP, case.operator.namespace());
+    let groups = case.observed.within(Kind::OPERATOR_GROUP, case.operator.namespace());
     let health = if case.group_fault().is_some() { Health::Fault } else { Health::Ok };
     let describe = |group: &&Object| {
         let spec = &group["spec"];
@@ -129,7 +129,7 @@ fn groups(case: &Case) -> Vec<Node> {
 }
 
 fn csv(found: &Object, case: &Case) -> Node {
-    let Case { operator, sight, checks, .. } = *case;
+    let Case { operator, observed, checks, .. } = *case;
     let [phase, reason] = ["phase", "reason"].map(|field| found["status"][field].text());
     let health = match (phase, reason) {
         ("Succeeded", "NeedsCertRotation") | (_, "OperatorConditionNotUpgradeable") => Health::Warning,
@@ -142,15 +142,16 @@ fn csv(found: &Object, case: &Case) -> Node {
 
     let is_newest = operator.newest().is_some_and(|newest| newest.key == found.key);
     if is_newest {
-        let missing = operator.crds().into_iter().filter(|key| sight.lacks(key));
+        let missing = operator.crds().into_iter().filter(|key| observed.lacks(key));
         node.children.extend(missing.map(|key| Node::new(&key, Health::Fault, "does not exist")));
     }
     // In an upgrade, a Deployment stands under the release that wrote it last.
     for key in declared_deployments(found) {
-        let owner = sight.get(&key).and_then(Object::labelled_owner).filter(|owner| operator.lineage.contains(owner));
+        let owner =
+            observed.get(&key).and_then(Object::labelled_owner).filter(|owner| operator.lineage.contains(owner));
         if owner.map_or(is_newest, |owner| owner == found.key) {
             let absence = if phase == "Succeeded" { Health::Fault } else { Health::Waiting };
-            node.children.push(Node::at(&key, sight, absence, |live| deployment(live, sight)));
+            node.children.push(Node::at(&key, observed, absence, |live| deployment(live, observed)));
         }
     }
     node.children.extend(checks.iter().filter(|check| check.operator.as_deref() == Some(found.name())).map(|check| {
@@ -161,9 +162,9 @@ fn csv(found: &Object, case: &Case) -> Node {
     node
 }
 
-fn deployment(live: &Object, sight: &Sight) -> Node {
+fn deployment(live: &Object, observed: &Observed) -> Node {
     let (ready, wanted) = (live["status"]["readyReplicas"].number(), live["spec"]["replicas"].number());
-    let children: Vec<_> = pods_of(live, sight).into_iter().map(pod).collect();
+    let children: Vec<_> = pods_of(live, observed).into_iter().map(pod).collect();
     let health = match () {
         () if live.holds("ReplicaFailure") || children.iter().any(|pod| pod.health == Health::Fault) => Health::Fault,
         () if wanted == 0 => Health::Warning,

@@ -46,7 +46,7 @@ impl History<'_> {
     fn send(&mut self, mut write: Write) -> Checked {
         let cluster = &self.simulation.cluster;
         let is_stale = |request: &&Write| cluster.get(&request.key).map(Version::of) != request.seen;
-        if let Some(stale) = write.rehearse.iter().chain([&write]).find(is_stale) {
+        if let Some(stale) = write.dry_runs.iter().chain([&write]).find(is_stale) {
             self.count(Event::StaleWrite);
             self.read(&stale.key);
             return self.note(format!("marline: {write}, refused as stale"));
@@ -59,8 +59,8 @@ impl History<'_> {
 
         // A write that is up to date and refused all the same is the planner's fault.
         let cluster = &mut self.simulation.cluster;
-        for rehearsal in mem::take(&mut write.rehearse) {
-            cluster.clone().send(names::MANAGER, &rehearsal.key, rehearsal.seen.as_ref(), &rehearsal.action)?;
+        for dry_run in mem::take(&mut write.dry_runs) {
+            cluster.clone().send(names::MANAGER, &dry_run.key, dry_run.seen.as_ref(), &dry_run.action)?;
         }
         cluster.send(names::MANAGER, &write.key, write.seen.as_ref(), &write.action)?;
         self.tally.writes += 1;

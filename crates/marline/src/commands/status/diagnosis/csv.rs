@@ -66,24 +66,24 @@ impl Case<'_> {
     }
 
     fn sees_groups(&self) -> bool {
-        let (sight, namespace) = (self.sight, self.operator.namespace());
-        sight.sees(Kind::OPERATOR_GROUP, namespace)
-            && (sight.sees(Kind::NAMESPACE, "") || !gather::selects_namespaces(sight, namespace))
+        let (observed, namespace) = (self.observed, self.operator.namespace());
+        observed.sees(Kind::OPERATOR_GROUP, namespace)
+            && (observed.sees(Kind::NAMESPACE, "") || !gather::selects_namespaces(observed, namespace))
     }
 
     pub fn group_fault(&self) -> Option<Problem> {
         let namespace = self.operator.namespace();
-        let has_one = self.sight.within(Kind::OPERATOR_GROUP, namespace).len() == 1;
+        let has_one = self.observed.within(Kind::OPERATOR_GROUP, namespace).len() == 1;
         // Only the number of groups can be judged without a CSV, and for that any object of the namespace will do.
         let member = self.operator.newest().or((!has_one).then(|| self.operator.head()));
-        let verdict = Membership::of(member.filter(|_| self.sees_groups())?, &self.sight.view()).err()?;
+        let verdict = Membership::of(member.filter(|_| self.sees_groups())?, &self.observed.view()).err()?;
         let reason = json!(verdict.reason);
         let cause = verdict.message.rsplit_once("; ").map_or(&*verdict.message, |(cause, _)| cause);
         Some(Problem::fault(reason.text(), cause, advice::fix(reason.text(), self.operator)))
     }
 
     fn missing_crd(&self, csv: &Object) -> Option<Problem> {
-        let missing: Vec<_> = self.operator.crds().into_iter().filter(|key| self.sight.lacks(key)).collect();
+        let missing: Vec<_> = self.operator.crds().into_iter().filter(|key| self.observed.lacks(key)).collect();
         let owned = &csv["spec"]["customresourcedefinitions"]["owned"];
         let fix = match owned.find("name", &missing.first()?.name) {
             Value::Null => "install the operator that provides it; marline search finds operators",
@@ -96,8 +96,8 @@ impl Case<'_> {
     fn of_workloads(&self, csv: &Object) -> Option<Problem> {
         let has_succeeded = csv["status"]["phase"] == "Succeeded";
         let of_deployment = |key| {
-            let Some(live) = self.sight.get(&key).filter(|live| self.operator.lineage.owns(live)) else {
-                let is_lost = has_succeeded && self.sight.lacks(&key);
+            let Some(live) = self.observed.get(&key).filter(|live| self.operator.lineage.owns(live)) else {
+                let is_lost = has_succeeded && self.observed.lacks(&key);
                 let message = format!("{key} does not exist");
                 return is_lost.then(|| self.reported(Health::Fault, "ComponentUnhealthy", csv, &message));
             };
@@ -108,7 +108,7 @@ impl Case<'_> {
                 let fix = "give the namespace the account, quota or Pod Security level that the message asks for";
                 return Some(Problem::new(severity, "PodsRefused", format!("{key} cannot create pods: {why}"), fix));
             }
-            let pods = pods_of(live, self.sight).into_iter().filter(|pod| !pod.is_deleting() && !pod.holds("Ready"));
+            let pods = pods_of(live, self.observed).into_iter().filter(|pod| !pod.is_deleting() && !pod.holds("Ready"));
             if let Some((pod, fault)) = pods.filter_map(|pod| Some((pod, pod_fault(pod)?))).next() {
                 let (reason, fix) = advice::for_pod(pod, &fault, self.operator);
                 return Some(Problem::new(severity, reason, format!("{}: {fault}", pod.key), fix));

@@ -13,14 +13,14 @@ use super::advice;
 use super::controller::Controller;
 use super::operator::Operator;
 use crate::commands::doctor::Check;
-use crate::inspect::{Health, Problem, Sight};
+use crate::inspect::{Health, Observed, Problem};
 
 /// A running controller has written a status by then.
 const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Case<'a> {
     pub operator: &'a Operator<'a>,
-    pub sight: &'a Sight,
+    pub observed: &'a Observed,
     pub controller: &'a Controller,
     pub checks: &'a [Check],
 }
@@ -58,7 +58,7 @@ impl Case<'_> {
     }
 
     fn unreported(&self, object: &Object) -> Problem {
-        let is_overdue = self.sight.now.duration_since(object.created()) > FIRST_REPORT;
+        let is_overdue = self.observed.now.duration_since(object.created()) > FIRST_REPORT;
         if is_overdue && *self.controller == Controller::Unknown {
             let message = format!("{} has no status, so no controller seems to be running", object.key);
             return Problem::fault("ControllerNotRunning", message, advice::START_CONTROLLER);

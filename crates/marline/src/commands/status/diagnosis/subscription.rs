@@ -27,14 +27,14 @@ impl Case<'_> {
     }
 
     fn missing_catalog(&self) -> Option<Problem> {
-        let key = self.operator.catalog().filter(|key| self.sight.lacks(key))?;
+        let key = self.operator.catalog().filter(|key| self.observed.lacks(key))?;
         let fix =
             "create it, or correct spec.source and spec.sourceNamespace; kubectl get catalogsources -A lists them";
         Some(Problem::fault("NoCatalogSource", format!("{key} does not exist"), fix))
     }
 
     fn of_catalog(&self) -> Option<Problem> {
-        let catalog = self.sight.get(&self.operator.catalog()?)?;
+        let catalog = self.observed.get(&self.operator.catalog()?)?;
         let [reason, message] = ["reason", "message"].map(|field| catalog["status"][field].text());
         match catalog_state(catalog) {
             (Health::Ok, _) => None,
@@ -48,8 +48,8 @@ impl Case<'_> {
     }
 
     fn of_plan(&self) -> Option<Problem> {
-        let (awaited, plan) = (self.operator.awaited()?, self.sight.get(&self.operator.plan()?)?);
-        if self.operator.needs_approval(self.sight) {
+        let (awaited, plan) = (self.operator.awaited()?, self.observed.get(&self.operator.plan()?)?);
+        if self.operator.needs_approval(self.observed) {
             let message = format!("{}, which installs {awaited}, waits for approval", plan.key);
             return Some(Problem::warning("RequiresApproval", message, advice::fix("RequiresApproval", self.operator)));
         }

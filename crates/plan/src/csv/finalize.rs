@@ -4,31 +4,31 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::lineage::is_owned_by;
-use super::standing::{self, Standing};
+use super::preconditions::{self, Preconditions};
 use super::{Pass, conversion, pods};
 use crate::json::Json;
 use crate::model::{Kind, Object, Write};
 use crate::render::{admission, permissions};
-use crate::status::{self, Phase, Reason, Report, Verdict};
+use crate::status::{self, Phase, PhaseStatus, Reason, Report};
 use crate::{group, names, record};
 
 /// Pods keep their permissions while they shut down, but one on a dead node must not hold the CSV for ever.
 const SHUTDOWN_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 impl<'a> Pass<'a, '_> {
-    pub(super) fn depart(&mut self) -> Option<Report> {
+    pub(super) fn finalize(&mut self) -> Option<Report> {
         if !self.csv.has_finalizer(names::FINALIZER) {
             return None;
         }
-        let verdict = match self.heir() {
-            Some(heir) => self.bequeath(heir),
+        let phase_status = match self.successor() {
+            Some(successor) => self.transfer_ownership(successor),
             None => self.uninstall(),
         };
-        Some(verdict.into())
+        Some(phase_status.into())
     }
 
-    fn uninstall(&mut self) -> Verdict {
-        let waiting = |message: &str| Verdict::new(Phase::Deleting, Reason::WaitingOnCleanup, message);
+    fn uninstall(&mut self) -> PhaseStatus {
+        let waiting = |message: &str| PhaseStatus::new(Phase::Deleting, Reason::WaitingOnCleanup, message);
         let warning = self.unregister();
         if !self.plan.writes.is_empty() {
             return waiting("removing the operator's webhooks");
@@ -46,7 +46,7 @@ impl<'a> Pass<'a, '_> {
         }
 
         let (secrets, mut others): (Vec<_>, Vec<_>) =
-            self.belongings().into_iter().partition(|object| object.key.kind == Kind::SECRET);
+            self.owned_objects().into_iter().partition(|object| object.key.kind == Kind::SECRET);
         // OLM's binding in kube-system has no owner, and is found through the Secret.
         others.extend(
             self.live_services()
@@ -113,7 +113,7 @@ impl<'a> Pass<'a, '_> {
     fn confirm_unregistered(&self) {
         self.converted_crds().iter().for_each(|crd| self.view.confirm(&crd.key));
         let releases =
-            self.lineage.members.iter().filter_map(|csv| Standing::of(csv, &self.lineage, self.view).release);
+            self.lineage.members.iter().filter_map(|csv| Preconditions::of(csv, &self.lineage, self.view).release);
         for release in releases {
             release
                 .admission_webhooks()
@@ -130,7 +130,7 @@ impl<'a> Pass<'a, '_> {
             .for_each(|crd| self.view.confirm(&Kind::CRD.named(crd)));
         // The group may be unreported too, so these are the rights that any group could call for.
         let mut rights = record::objects(self.csv, self.view).unwrap_or_default();
-        if let Ok(csv) = standing::read(self.csv, self.view) {
+        if let Ok(csv) = preconditions::read(self.csv, self.view) {
             rights.extend(
                 permissions::render(&csv, &self.owner, &group::Targets::All).into_iter().map(|right| right.key),
             );

@@ -12,21 +12,21 @@ use tracing::{info, warn};
 
 use super::API_SERVICE;
 use super::decision::{Memory, decide};
-use super::sight::{self, Sight};
+use super::observed::{self, Observed};
 use crate::api::{Api, Error, Outcome};
-use crate::history::{Advice, History};
+use crate::backoff::{Advice, Backoff};
 
 /// Deadlines are by the wall clock, which runs on while a machine is suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 const WATCH_LAG: Duration = Duration::from_secs(1);
 
-pub async fn keep(api: &Api, mut sights: watch::Receiver<Sight>, policy: Policy) -> Infallible {
-    let (mut memory, mut history, mut last_notice) = (Memory::default(), History::default(), None);
+pub async fn keep(api: &Api, mut observations: watch::Receiver<Observed>, policy: Policy) -> Infallible {
+    let (mut memory, mut backoff, mut last_notice) = (Memory::default(), Backoff::default(), None);
     loop {
-        let sight = sights.borrow_and_update().clone();
+        let observed = observations.borrow_and_update().clone();
         let mut sleep = LONGEST_SLEEP;
-        if sight.is_listed() {
-            let decision = decide(&sight, &mut memory, &policy, Timestamp::now());
+        if observed.is_listed() {
+            let decision = decide(&observed, &mut memory, &policy, Timestamp::now());
             if let Some(notice) = decision.notice.as_ref().filter(|_| decision.notice != last_notice) {
                 warn!("marline does not serve packagemanifests: {notice}");
             }
@@ -35,44 +35,44 @@ pub async fn keep(api: &Api, mut sights: watch::Receiver<Sight>, policy: Policy)
                 sleep = sleep.min(Timestamp::now().duration_until(at).try_into().unwrap_or_default());
             }
             for write in &decision.plan.writes {
-                let pause = match history.advise(write, Instant::now()) {
+                let pause = match backoff.advise(write, Instant::now()) {
                     Advice::Hold(until, _) => until.map_or(sleep, |at| at.saturating_duration_since(Instant::now())),
-                    Advice::Go if decision.confirm && !is_current(api, &sight).await => WATCH_LAG,
+                    Advice::Go if decision.confirm && !is_current(api, &observed).await => WATCH_LAG,
                     Advice::Go => {
-                        send(api, write, sights.clone(), &mut history).await;
+                        send(api, write, observations.clone(), &mut backoff).await;
                         Duration::ZERO
                     }
                 };
                 sleep = sleep.min(pause);
             }
-            history.prune(Instant::now());
+            backoff.prune(Instant::now());
         }
-        if let Ok(Err(_)) = timeout(sleep, sights.changed()).await {
+        if let Ok(Err(_)) = timeout(sleep, observations.changed()).await {
             return std::future::pending().await;
         }
     }
 }
 
-async fn is_current(api: &Api, sight: &Sight) -> bool {
+async fn is_current(api: &Api, observed: &Observed) -> bool {
     let live = api.get(&Kind::API_SERVICE.named(API_SERVICE)).await;
-    live.is_ok_and(|live| live.as_ref().map(Version::of) == sight.the(Kind::API_SERVICE).map(Version::of))
+    live.is_ok_and(|live| live.as_ref().map(Version::of) == observed.the(Kind::API_SERVICE).map(Version::of))
 }
 
-async fn send(api: &Api, write: &Write, mut sights: watch::Receiver<Sight>, history: &mut History) {
+async fn send(api: &Api, write: &Write, mut observations: watch::Receiver<Observed>, backoff: &mut Backoff) {
     match api.write(write).await {
         Ok(outcome) => {
             info!("packagemanifests: {write}");
             // A decision made before the watch shows this write would only repeat it.
-            let has_changed = |sight: &Sight| sight.the(write.key.kind).map(Version::of) != write.seen;
-            let _ = timeout(WATCH_LAG, sights.wait_for(has_changed)).await;
+            let has_changed = |observed: &Observed| observed.the(write.key.kind).map(Version::of) != write.seen;
+            let _ = timeout(WATCH_LAG, observations.wait_for(has_changed)).await;
             let is_futile = matches!(&outcome, Outcome::Written(object) if Some(Version::of(object)) == write.seen);
-            history.succeeded(write, is_futile, None, Instant::now());
+            backoff.succeeded(write, is_futile, None, Instant::now());
         }
         Err(error) => {
-            if error.code() != Some(409) && !history.has_failed(write) {
+            if error.code() != Some(409) && !backoff.has_failed(write) {
                 warn!("packagemanifests: cannot {write}, and keeps trying: {error}");
             }
-            history.failed(write, write, &error, Instant::now());
+            backoff.failed(write, write, &error, Instant::now());
         }
     }
 }
@@ -82,7 +82,7 @@ pub async fn withdraw(api: &Api) {
     const ATTEMPTS: usize = 3;
     let attempt = async || {
         let live = api.get(&Kind::API_SERVICE.named(API_SERVICE)).await?;
-        if let Some(write) = live.filter(sight::is_ours).as_ref().and_then(Write::delete) {
+        if let Some(write) = live.filter(observed::is_ours).as_ref().and_then(Write::delete) {
             api.write(&write).await?;
             info!("packagemanifests: {write}");
         }

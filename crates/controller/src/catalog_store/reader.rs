@@ -10,7 +10,7 @@ use marline_plan::json::Json;
 use marline_plan::model::Kind;
 use marline_plan::{secret, status};
 use marline_subscription::origin::{Origin, Place};
-use marline_subscription::{Health, Stock};
+use marline_subscription::{Health, LoadedCatalog};
 use tokio::time::sleep;
 
 use crate::api::Api;
@@ -47,26 +47,26 @@ impl<'a> Reader<'a> {
         (self.access, self.is_config_map_known) = (None, false);
     }
 
-    pub async fn refresh(&mut self, stock: &mut Stock) {
+    pub async fn refresh(&mut self, held: &mut LoadedCatalog) {
         let outcome = match self.read_secrets().await {
             Ok(()) => self.fetch().await,
             Err(why) => Err(why),
         };
         match outcome {
-            Ok(Some(loaded)) => self.last = Some((loaded.digest.clone(), self.take(loaded, stock))),
+            Ok(Some(loaded)) => self.last = Some((loaded.digest.clone(), self.take(loaded, held))),
             Ok(None) => {}
             Err(why) => {
-                if let (None, Place::Image { image, folder }) = (&stock.content, &self.origin.place)
+                if let (None, Place::Image { image, folder }) = (&held.content, &self.origin.place)
                     && let Some(cached) = self.registries.last_catalog(image, folder.as_deref(), &self.access()).await
                 {
-                    self.take(cached, stock);
+                    self.take(cached, held);
                 }
                 let faults = self.access.iter().flat_map(|(_, faults)| faults.iter().cloned());
-                stock.health = self.failing([why].into_iter().chain(faults).collect::<Vec<_>>().join("; "));
+                held.health = self.failing([why].into_iter().chain(faults).collect::<Vec<_>>().join("; "));
                 return;
             }
         }
-        stock.health = self.last.as_ref().map_or(Health::Ready, |(_, health)| health.clone());
+        held.health = self.last.as_ref().map_or(Health::Ready, |(_, health)| health.clone());
     }
 
     /// `retry` is the delay after a failure.
@@ -90,12 +90,12 @@ impl<'a> Reader<'a> {
         Health::Failing { reason: if is_config_map { "ConfigMapError" } else { "RegistryServerError" }, message }
     }
 
-    fn take(&self, Loaded { digest, reading }: Loaded, stock: &mut Stock) -> Health {
+    fn take(&self, Loaded { digest, reading }: Loaded, held: &mut LoadedCatalog) -> Health {
         let flaw = first_error(&reading.findings);
-        if loses_packages(&reading, stock.content.as_deref()) {
+        if loses_packages(&reading, held.content.as_deref()) {
             return self.failing(flaw.unwrap_or_else(|| "a part of it cannot be read".into()));
         }
-        (stock.content, stock.revision, stock.flaw) = (Some(Arc::new(reading.catalog)), digest, flaw);
+        (held.content, held.revision, held.flaw) = (Some(Arc::new(reading.catalog)), digest, flaw);
         Health::Ready
     }
 

@@ -8,7 +8,7 @@ use bundle_schema::catalog::Catalog;
 use marline_plan::model::{Key, Kind, Object, View};
 
 #[derive(Clone, Default)]
-pub struct Supplies {
+pub struct CatalogInputs {
     pub catalogs: Catalogs,
     /// One that is absent is still on its way.
     pub bundles: HashMap<BundleId, Fetched>,
@@ -20,11 +20,11 @@ pub struct Catalogs {
     pub global_namespace: String,
     /// Until then, a CatalogSource that is not here may exist all the same.
     pub is_listed: bool,
-    pub stocks: BTreeMap<Key, Arc<Stock>>,
+    pub loaded_catalogs: BTreeMap<Key, Arc<LoadedCatalog>>,
 }
 
 #[derive(Clone)]
-pub struct Stock {
+pub struct LoadedCatalog {
     /// The CatalogSource.
     pub source: Object,
     /// The last good content.
@@ -66,20 +66,21 @@ pub enum Fetched {
 
 impl Catalogs {
     /// The namespace's own catalogs and the global ones.
-    pub fn visible_from<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Stock> {
-        let is_visible = move |stock: &&Stock| [namespace, &self.global_namespace].contains(&stock.source.namespace());
-        self.stocks.values().map(|stock| &**stock).filter(is_visible)
+    pub fn visible_from<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a LoadedCatalog> {
+        let is_visible =
+            move |loaded: &&LoadedCatalog| [namespace, &self.global_namespace].contains(&loaded.source.namespace());
+        self.loaded_catalogs.values().map(|loaded| &**loaded).filter(is_visible)
     }
 
     /// The same, with a plan that is made again when any of them changes.
-    pub(crate) fn watched_from<'a>(&'a self, namespace: &str, view: &View) -> Vec<&'a Stock> {
+    pub(crate) fn watched_from<'a>(&'a self, namespace: &str, view: &View) -> Vec<&'a LoadedCatalog> {
         view.within(Kind::CATALOG_SOURCE, namespace);
         view.within(Kind::CATALOG_SOURCE, &self.global_namespace);
         self.visible_from(namespace).collect()
     }
 }
 
-impl Stock {
+impl LoadedCatalog {
     pub fn loading(source: Object) -> Self {
         Self { source, content: None, revision: String::new(), flaw: None, health: Health::Loading }
     }

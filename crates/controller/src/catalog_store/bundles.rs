@@ -9,14 +9,14 @@ use marline_subscription::{BundleId, Fetched};
 use tokio::task::spawn_blocking;
 
 use super::reader::first_error;
-use super::{FIRST_RETRY, Library};
+use super::{CatalogStore, FIRST_RETRY};
 
 /// Shorter than a catalog's, since an install is waiting.
 const LAST_RETRY: Duration = Duration::from_secs(15);
 /// A bundle that is not valid changes only if its tag is pushed again.
 const INVALID_RETRY: Duration = Duration::from_secs(60);
 
-impl Library {
+impl CatalogStore {
     /// Tries until the bundle is there, and tells of each attempt.
     pub(crate) async fn fetch(&self, id: &BundleId, tell: impl Fn(Fetched)) {
         let mut retry = FIRST_RETRY;
@@ -42,16 +42,16 @@ impl Library {
 
     async fn read(&self, id: &BundleId) -> Result<Reading, String> {
         let unlisted = || format!("{} does not list it", id.catalog);
-        let content = self.stock(&id.catalog).and_then(|stock| stock.content.clone()).ok_or_else(unlisted)?;
+        let content = self.loaded(&id.catalog).and_then(|loaded| loaded.content.clone()).ok_or_else(unlisted)?;
         let listing =
             content.package(&id.package).and_then(|package| package.bundle(&id.csv)).ok_or_else(unlisted)?.clone();
         let Some(image) = &listing.image else {
             let inline = spawn_blocking(move || content.inline_bundle(&listing)).await.ok().flatten();
             return inline.ok_or_else(|| format!("{} has neither its image nor its objects", id.catalog));
         };
-        let desk = self.desks().get(&id.catalog).cloned().ok_or_else(unlisted)?;
-        let _turn = desk.pulls.acquire().await;
-        self.registries.bundle(image, &desk.access).await.map_err(|error| error.to_string())
+        let puller = self.pullers().get(&id.catalog).cloned().ok_or_else(unlisted)?;
+        let _turn = puller.pulls.acquire().await;
+        self.registries.bundle(image, &puller.access).await.map_err(|error| error.to_string())
     }
 }
 

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
-use marline_plan::model::{Interest, Kind, Tag};
+use marline_plan::model::{Index, Kind, Read};
 use slab::Slab;
 
 use crate::job::Job;
@@ -23,10 +23,10 @@ pub struct Alarm {
 }
 
 #[derive(Default)]
-pub struct Schedule {
+pub struct Queue {
     entries: Slab<Entry>,
     ids: HashMap<Job, Id>,
-    /// By the hash of an interest, which takes a tenth of the room. A collision costs one needless plan.
+    /// By the hash of a [`Read`], which takes a tenth of the room. A collision costs one needless plan.
     watchers: BTreeSet<(u64, Id)>,
     hasher: RandomState,
     lanes: Lanes<Id>,
@@ -42,21 +42,21 @@ struct Entry {
     job: Job,
     lane: Lane,
     /// In order.
-    interests: Vec<u64>,
+    reads: Vec<u64>,
     pod_namespaces: Vec<String>,
     alarm: Alarm,
     is_due: bool,
     is_running: bool,
 }
 
-impl Schedule {
-    /// A job that is known already is woken by its interests instead.
+impl Queue {
+    /// A job that is known already is woken by a change to what it read instead.
     pub fn introduce(&mut self, job: Job, lane: impl FnOnce(&Job) -> Lane) {
         if self.ids.contains_key(&job) {
             return;
         }
-        let (lane, (interests, pod_namespaces, alarm, is_due, is_running)) = (lane(&job), Default::default());
-        let entry = Entry { job: job.clone(), lane, interests, pod_namespaces, alarm, is_due, is_running };
+        let (lane, (reads, pod_namespaces, alarm, is_due, is_running)) = (lane(&job), Default::default());
+        let entry = Entry { job: job.clone(), lane, reads, pod_namespaces, alarm, is_due, is_running };
         let id = self.entries.insert(entry);
         self.ids.insert(job, id);
         self.make_due(id);
@@ -66,8 +66,8 @@ impl Schedule {
         self.ids.get(job).copied().into_iter().for_each(|id| self.make_due(id));
     }
 
-    pub fn touch(&mut self, changed: &[Interest]) {
-        let hashes = changed.iter().map(|interest| self.hasher.hash_one(interest));
+    pub fn touch(&mut self, changed: &[Read]) {
+        let hashes = changed.iter().map(|read| self.hasher.hash_one(read));
         let watchers = hashes.flat_map(|hash| self.watchers.range((hash, Id::MIN)..=(hash, Id::MAX)));
         let woken: Vec<_> = watchers.map(|(_, id)| *id).collect();
         woken.into_iter().for_each(|id| self.make_due(id));
@@ -81,22 +81,22 @@ impl Schedule {
     }
 
     /// Replaces what a running job's plan depends on.
-    pub fn subscribe(&mut self, job: &Job, interests: &BTreeSet<Interest>) {
+    pub fn subscribe(&mut self, job: &Job, reads: &BTreeSet<Read>) {
         let id = self.ids[job];
         let entry = &mut self.entries[id];
-        let mut hashes: Vec<u64> = interests.iter().map(|interest| self.hasher.hash_one(interest)).collect();
+        let mut hashes: Vec<u64> = reads.iter().map(|read| self.hasher.hash_one(read)).collect();
         hashes.sort_unstable();
-        if hashes == entry.interests {
+        if hashes == entry.reads {
             return;
         }
-        for lost in entry.interests.iter().filter(|old| hashes.binary_search(old).is_err()) {
+        for lost in entry.reads.iter().filter(|old| hashes.binary_search(old).is_err()) {
             self.watchers.remove(&(*lost, id));
         }
-        let new = hashes.iter().filter(|new| entry.interests.binary_search(new).is_err());
+        let new = hashes.iter().filter(|new| entry.reads.binary_search(new).is_err());
         self.watchers.extend(new.map(|new| (*new, id)));
-        entry.interests = hashes;
+        entry.reads = hashes;
 
-        let namespaces: Vec<String> = interests.iter().filter_map(pod_namespace).cloned().collect();
+        let namespaces: Vec<String> = reads.iter().filter_map(pod_namespace).cloned().collect();
         namespaces.iter().for_each(|namespace| *self.pod_namespaces.entry(namespace.clone()).or_default() += 1);
         for old in std::mem::replace(&mut entry.pod_namespaces, namespaces) {
             match self.pod_namespaces.get_mut(&old) {
@@ -106,12 +106,12 @@ impl Schedule {
         }
     }
 
-    /// A running job has planned on all that is known, so no earlier change calls for another turn.
+    /// A running job has planned on all that is known, so no earlier change calls for another reconcile.
     pub fn catch_up(&mut self, job: &Job) {
         self.entries[self.ids[job]].is_due = false;
     }
 
-    /// Whether new CSVs wait for a turn. If so, this running job gets another once none does.
+    /// Whether new CSVs wait for their first reconcile. If so, this running job gets another once none does.
     pub fn park_behind_arrivals(&mut self, job: &Job) -> bool {
         let has_arrivals = self.lanes.has_arrivals();
         self.parked.extend(has_arrivals.then(|| self.ids[job]));
@@ -153,7 +153,7 @@ impl Schedule {
         Some((entry.job.clone(), entry.lane))
     }
 
-    /// Ends a job's turn. Its next is in `lane`.
+    /// Ends a job's reconcile. Its next is in `lane`.
     pub fn finish(&mut self, job: &Job, alarm: Alarm, lane: Lane) {
         let id = self.ids[job];
         let entry = &mut self.entries[id];
@@ -166,7 +166,7 @@ impl Schedule {
         }
     }
 
-    /// Ends the turn of a job whose object is gone. Whatever brings it back introduces it anew.
+    /// Ends the reconcile of a job whose object is gone. Whatever brings it back introduces it anew.
     pub fn dismiss(&mut self, job: &Job) {
         let id = self.ids[job];
         if self.entries[id].is_due {
@@ -189,9 +189,9 @@ impl Schedule {
     }
 }
 
-fn pod_namespace(interest: &Interest) -> Option<&String> {
-    match interest {
-        Interest::Tagged(Kind::POD, Tag::In(namespace)) => Some(namespace),
+fn pod_namespace(read: &Read) -> Option<&String> {
+    match read {
+        Read::Index(Kind::POD, Index::In(namespace)) => Some(namespace),
         _ => None,
     }
 }
@@ -208,67 +208,67 @@ mod tests {
     }
 
     /// With these jobs running, each looking at the pods of `ns`.
-    fn running(names: &[&str]) -> Schedule {
-        let mut schedule = Schedule::default();
+    fn running(names: &[&str]) -> Queue {
+        let mut queue = Queue::default();
         for job in names.iter().copied().map(csv) {
-            schedule.introduce(job.clone(), |_| Lane::Upkeep);
-            assert_eq!(schedule.start(), Some((job.clone(), Lane::Upkeep)));
-            schedule.subscribe(&job, &[Interest::pods("ns")].into());
+            queue.introduce(job.clone(), |_| Lane::Upkeep);
+            assert_eq!(queue.start(), Some((job.clone(), Lane::Upkeep)));
+            queue.subscribe(&job, &[Read::pods("ns")].into());
         }
-        schedule
+        queue
     }
 
     #[test]
     fn a_change_during_a_turn_leads_to_one_more_unless_a_plan_saw_it() {
-        let mut schedule = running(&["a", "b"]);
-        schedule.touch(&[Interest::pods("ns"), Interest::pods("ns"), Interest::pods("other")]);
-        assert_eq!(schedule.start(), None);
-        schedule.catch_up(&csv("b"));
-        schedule.finish(&csv("a"), Alarm::default(), Lane::Install);
-        schedule.finish(&csv("b"), Alarm::default(), Lane::Install);
-        assert_eq!((schedule.start(), schedule.start()), (Some((csv("a"), Lane::Install)), None));
+        let mut queue = running(&["a", "b"]);
+        queue.touch(&[Read::pods("ns"), Read::pods("ns"), Read::pods("other")]);
+        assert_eq!(queue.start(), None);
+        queue.catch_up(&csv("b"));
+        queue.finish(&csv("a"), Alarm::default(), Lane::Install);
+        queue.finish(&csv("b"), Alarm::default(), Lane::Install);
+        assert_eq!((queue.start(), queue.start()), (Some((csv("a"), Lane::Install)), None));
     }
 
     #[test]
     fn a_parked_job_gets_its_turn_once_the_last_arrival_has_begun() {
-        let mut schedule = running(&["a"]);
-        assert!(!schedule.park_behind_arrivals(&csv("a")));
-        schedule.introduce(csv("new"), |_| Lane::Arrival);
-        assert!(schedule.park_behind_arrivals(&csv("a")));
-        schedule.finish(&csv("a"), Alarm::default(), Lane::Upkeep);
-        let turns: Vec<_> = std::iter::from_fn(|| schedule.start()).collect();
+        let mut queue = running(&["a"]);
+        assert!(!queue.park_behind_arrivals(&csv("a")));
+        queue.introduce(csv("new"), |_| Lane::Arrival);
+        assert!(queue.park_behind_arrivals(&csv("a")));
+        queue.finish(&csv("a"), Alarm::default(), Lane::Upkeep);
+        let turns: Vec<_> = std::iter::from_fn(|| queue.start()).collect();
         assert_eq!(turns, [(csv("new"), Lane::Arrival), (csv("a"), Lane::Install)]);
     }
 
     #[test]
     fn an_install_that_can_go_on_passes_the_parked_jobs() {
-        let mut schedule = running(&["a", "b", "c", "begun"]);
-        schedule.introduce(csv("new"), |_| Lane::Arrival);
+        let mut queue = running(&["a", "b", "c", "begun"]);
+        queue.introduce(csv("new"), |_| Lane::Arrival);
         for name in ["a", "b", "c", "begun"] {
-            assert!(name == "begun" || schedule.park_behind_arrivals(&csv(name)));
-            schedule.finish(&csv(name), Alarm::default(), Lane::Install);
+            assert!(name == "begun" || queue.park_behind_arrivals(&csv(name)));
+            queue.finish(&csv(name), Alarm::default(), Lane::Install);
         }
-        assert_eq!([(); 2].map(|()| schedule.start().unwrap().0), ["new", "a"].map(csv));
-        schedule.wake(&csv("begun"));
-        let turns: Vec<_> = std::iter::from_fn(|| schedule.start()).map(|(job, _)| job).collect();
+        assert_eq!([(); 2].map(|()| queue.start().unwrap().0), ["new", "a"].map(csv));
+        queue.wake(&csv("begun"));
+        let turns: Vec<_> = std::iter::from_fn(|| queue.start()).map(|(job, _)| job).collect();
         assert_eq!(turns, ["begun", "b", "c"].map(csv));
     }
 
     #[test]
     fn pods_are_watched_until_the_last_job_loses_interest() {
-        let mut schedule = running(&["a", "b"]);
-        schedule.dismiss(&csv("a"));
-        assert!(schedule.pod_namespaces().contains_key("ns"));
-        schedule.dismiss(&csv("b"));
-        assert!(schedule.pod_namespaces().is_empty() && schedule.watchers.is_empty() && schedule.ids.is_empty());
+        let mut queue = running(&["a", "b"]);
+        queue.dismiss(&csv("a"));
+        assert!(queue.pod_namespaces().contains_key("ns"));
+        queue.dismiss(&csv("b"));
+        assert!(queue.pod_namespaces().is_empty() && queue.watchers.is_empty() && queue.ids.is_empty());
     }
 
     #[test]
     fn a_deadline_is_met_when_the_wall_clock_jumps_past_it() {
-        let (mut schedule, now, year) = (running(&["a"]), Timestamp::UNIX_EPOCH, SignedDuration::from_hours(8760));
-        schedule.finish(&csv("a"), Alarm { deadline: Some(now + year), retry: None }, Lane::Upkeep);
-        assert_eq!((schedule.ring(now), schedule.start()), (LONGEST_SLEEP, None));
-        schedule.ring(now + year);
-        assert_eq!(schedule.start(), Some((csv("a"), Lane::Upkeep)));
+        let (mut queue, now, year) = (running(&["a"]), Timestamp::UNIX_EPOCH, SignedDuration::from_hours(8760));
+        queue.finish(&csv("a"), Alarm { deadline: Some(now + year), retry: None }, Lane::Upkeep);
+        assert_eq!((queue.ring(now), queue.start()), (LONGEST_SLEEP, None));
+        queue.ring(now + year);
+        assert_eq!(queue.start(), Some((csv("a"), Lane::Upkeep)));
     }
 }

@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::Timestamp;
 use kube::core::params::ListParams;
 use marline_controller::api::{Api, Error};
-use marline_plan::model::{Answers, Key, Kind, Object, Tag, View, World};
+use marline_plan::model::{Answers, Cache, Index, Key, Kind, Object, View};
 
 use crate::cluster;
 
-pub struct Sight {
-    world: World,
+pub struct Observed {
+    cache: Cache,
     pub now: Timestamp,
     /// A kind, and the namespace in which it was refused: empty for all.
     hidden: BTreeSet<(Kind, String)>,
 }
 
-impl Sight {
+impl Observed {
     pub fn at(now: Timestamp) -> Self {
-        Self { world: World::default(), now, hidden: BTreeSet::new() }
+        Self { cache: Cache::default(), now, hidden: BTreeSet::new() }
     }
 
     pub async fn list(&mut self, api: &Api, kind: Kind, namespace: &str, params: ListParams) -> Result<(), Error> {
@@ -58,7 +58,7 @@ impl Sight {
         answer: Result<impl IntoIterator<Item = Object>, Error>,
     ) -> Result<(), Error> {
         match answer {
-            Ok(objects) => objects.into_iter().for_each(|object| drop(self.world.insert(object))),
+            Ok(objects) => objects.into_iter().for_each(|object| drop(self.cache.insert(object))),
             Err(error) if error.code() == Some(403) => self.hide(kind, namespace),
             Err(error) => return Err(error),
         }
@@ -72,19 +72,19 @@ impl Sight {
     /// For the planners' own functions.
     pub fn view(&self) -> View<'_> {
         static NONE: Answers = Answers::new();
-        View::new(&self.world, &NONE)
+        View::new(&self.cache, &NONE)
     }
 
     pub fn get(&self, key: &Key) -> Option<&Object> {
-        self.world.get(key)
+        self.cache.get(key)
     }
 
     pub fn all(&self, kind: Kind) -> Vec<&Object> {
-        self.world.tagged(kind, Tag::All)
+        self.cache.by_index(kind, Index::All)
     }
 
     pub fn within(&self, kind: Kind, namespace: &str) -> Vec<&Object> {
-        self.world.tagged(kind, Tag::In(namespace.into()))
+        self.cache.by_index(kind, Index::In(namespace.into()))
     }
 
     pub fn sees(&self, kind: Kind, namespace: &str) -> bool {
@@ -107,8 +107,8 @@ impl Sight {
 
     #[cfg(test)]
     pub fn of(objects: impl IntoIterator<Item = Object>, now: Timestamp) -> Self {
-        let mut sight = Self::at(now);
-        objects.into_iter().for_each(|object| drop(sight.world.insert(object)));
-        sight
+        let mut observed = Self::at(now);
+        objects.into_iter().for_each(|object| drop(observed.cache.insert(object)));
+        observed
     }
 }

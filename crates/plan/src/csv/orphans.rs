@@ -3,7 +3,7 @@
 use super::conversion;
 use super::lineage::is_owned_by;
 use crate::json::Json;
-use crate::model::{Key, Kind, Object, Plan, Tag, View, Write};
+use crate::model::{Index, Key, Kind, Object, Plan, View, Write};
 
 /// A CSV that went without its finalizer leaves webhooks that point at nothing.
 pub fn plan(csv: &Key, view: &View) -> Plan {
@@ -37,7 +37,7 @@ pub fn plan(csv: &Key, view: &View) -> Plan {
             .flat_map(|other| other["spec"]["webhookdefinitions"].items())
             .any(|webhook| webhook["conversionCRDs"].texts().any(|name| name == crd.name()))
     };
-    let crds = view.tagged(Kind::CRD, Tag::Calls(csv.namespace.clone())).into_iter();
+    let crds = view.by_index(Kind::CRD, Index::Calls(csv.namespace.clone())).into_iter();
     plan.writes.extend(
         crds.filter(|crd| conversion::is_marked(crd) && !is_declared(crd))
             .filter_map(|crd| conversion::switch_off(crd).ok()),

@@ -17,7 +17,7 @@ use crate::json;
 pub type Place = usize;
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct Lru {
     slots: Slab<Slot>,
     /// In bytes. With none, every object stays open.
     budget: Option<usize>,
@@ -54,7 +54,7 @@ struct Queue {
     weight: usize,
 }
 
-impl Shelf {
+impl Lru {
     pub fn within(budget: usize) -> Self {
         Self { budget: Some(budget), ..Self::default() }
     }
@@ -119,16 +119,16 @@ impl Shelf {
 }
 
 /// Every object keeps its place.
-impl Clone for Shelf {
+impl Clone for Lru {
     fn clone(&self) -> Self {
-        let mut shelf = Self { budget: self.budget, ..Self::default() };
+        let mut lru = Self { budget: self.budget, ..Self::default() };
         let copy = |(place, slot): (Place, &Slot)| {
-            let open = slot.open.get().map(|open| shelf.opened(place, open.object.clone()));
+            let open = slot.open.get().map(|open| lru.opened(place, open.object.clone()));
             let open = open.map_or_else(OnceLock::new, OnceLock::from);
             (place, Slot { outline: slot.outline.clone(), packed: slot.packed.clone(), open })
         };
-        shelf.slots = self.slots.iter().map(copy).collect();
-        shelf
+        lru.slots = self.slots.iter().map(copy).collect();
+        lru
     }
 }
 
@@ -175,42 +175,42 @@ mod tests {
     fn object(number: usize) -> Object {
         let body = json!({ "rules": [number, 0.1 + number as f64 / 3.0, u64::MAX, "\u{2028}\0\"", null, {}] });
         let mut object = Object::at(Kind::ROLE.key("ns", &number.to_string()), body);
-        object.managers.rival = Some(format!("rival {number}"));
+        object.managers.other_manager = Some(format!("rival {number}"));
         object
     }
 
-    fn filled(budget: usize) -> Shelf {
-        let mut shelf = Shelf::within(budget);
+    fn filled(budget: usize) -> Lru {
+        let mut lru = Lru::within(budget);
         for object in (0..100).map(object) {
-            shelf.put(Arc::new(object.key.clone()), object);
+            lru.put(Arc::new(object.key.clone()), object);
         }
-        shelf
+        lru
     }
 
-    fn open_places(shelf: &Shelf) -> Vec<Place> {
-        shelf.slots.iter().filter(|(_, slot)| slot.open.get().is_some()).map(|(place, _)| place).collect()
+    fn open_places(lru: &Lru) -> Vec<Place> {
+        lru.slots.iter().filter(|(_, slot)| slot.open.get().is_some()).map(|(place, _)| place).collect()
     }
 
     #[test]
     fn a_packed_object_reads_back_as_it_was() {
-        let mut shelf = filled(0);
-        shelf.pack();
-        assert_eq!(open_places(&shelf), [0; 0]);
-        let copy = shelf.clone();
+        let mut lru = filled(0);
+        lru.pack();
+        assert_eq!(open_places(&lru), [0; 0]);
+        let copy = lru.clone();
         for place in 0..100 {
-            assert!(*shelf.peek(place) == object(place) && *copy.open(place) == object(place));
-            assert!(shelf.take(place) == object(place));
+            assert!(*lru.peek(place) == object(place) && *copy.open(place) == object(place));
+            assert!(lru.take(place) == object(place));
         }
     }
 
     #[test]
     fn what_was_used_last_stays_open() {
-        let mut shelf = filled(json::weight(&object(99)) * 3);
-        shelf.open(10);
-        shelf.peek(11);
-        shelf.pack();
-        assert_eq!(open_places(&shelf), [10, 98, 99]);
-        (0..100).for_each(|place| drop(shelf.take(place)));
-        assert_eq!(shelf.queue().weight, 0);
+        let mut lru = filled(json::weight(&object(99)) * 3);
+        lru.open(10);
+        lru.peek(11);
+        lru.pack();
+        assert_eq!(open_places(&lru), [10, 98, 99]);
+        (0..100).for_each(|place| drop(lru.take(place)));
+        assert_eq!(lru.queue().weight, 0);
     }
 }

@@ -17,7 +17,7 @@ use kube::runtime::watcher::Event;
 use marline_catalog::{Access, Registries};
 use marline_plan::model::{Key, Kind, Object};
 use marline_subscription::origin::Origin;
-pub use marline_subscription::{Catalogs, Health, Stock};
+pub use marline_subscription::{Catalogs, Health, LoadedCatalog};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::{info, warn};
@@ -32,15 +32,15 @@ const LAST_RETRY: Duration = Duration::from_secs(60);
 /// For each catalog, so that a registry that hangs holds up no other's bundles.
 const PULLS_AT_ONCE: usize = 4;
 
-pub struct Library {
+pub struct CatalogStore {
     registries: Registries,
     catalogs: watch::Sender<Catalogs>,
-    desks: Mutex<HashMap<Key, Desk>>,
+    pullers: Mutex<HashMap<Key, Puller>>,
 }
 
 /// What a catalog's bundles are pulled with.
 #[derive(Clone)]
-struct Desk {
+struct Puller {
     access: Access,
     pulls: Arc<Semaphore>,
 }
@@ -48,10 +48,10 @@ struct Desk {
 /// A change to any of this starts the reading anew.
 type Identity = (String, Result<Origin, String>);
 
-impl Library {
+impl CatalogStore {
     pub(crate) fn new(registries: Registries, global_namespace: String) -> Arc<Self> {
         let catalogs = watch::Sender::new(Catalogs { global_namespace, ..Catalogs::default() });
-        Arc::new(Self { registries, catalogs, desks: Mutex::default() })
+        Arc::new(Self { registries, catalogs, pullers: Mutex::default() })
     }
 
     pub fn catalogs(&self) -> watch::Receiver<Catalogs> {
@@ -59,12 +59,13 @@ impl Library {
     }
 
     pub(crate) async fn run(self: Arc<Self>, api: Api) -> Infallible {
-        let mut keepers = Keepers { library: self, api: api.clone(), tasks: JoinSet::new(), running: HashMap::new() };
+        let mut pollers =
+            Pollers { catalog_store: self, api: api.clone(), tasks: JoinSet::new(), running: HashMap::new() };
         let (mut events, mut listed) = (Source::all(Kind::CATALOG_SOURCE).follow(&api), BTreeMap::new());
         loop {
             let event = tokio::select! {
                 Some(event) = events.next() => event,
-                Some(ended) = keepers.tasks.join_next() => {
+                Some(ended) = pollers.tasks.join_next() => {
                     if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
                         std::panic::resume_unwind(panic);
                     }
@@ -76,13 +77,13 @@ impl Library {
                 Event::InitApply(source) => drop(listed.insert(source.key.clone(), source)),
                 Event::InitDone => {
                     let gone: Vec<_> =
-                        keepers.running.keys().filter(|key| !listed.contains_key(key)).cloned().collect();
-                    gone.iter().for_each(|key| keepers.remove(key));
-                    std::mem::take(&mut listed).into_values().for_each(|source| keepers.update(source));
-                    keepers.library.catalogs.send_modify(|catalogs| catalogs.is_listed = true);
+                        pollers.running.keys().filter(|key| !listed.contains_key(key)).cloned().collect();
+                    gone.iter().for_each(|key| pollers.remove(key));
+                    std::mem::take(&mut listed).into_values().for_each(|source| pollers.update(source));
+                    pollers.catalog_store.catalogs.send_modify(|catalogs| catalogs.is_listed = true);
                 }
-                Event::Apply(source) => keepers.update(source),
-                Event::Delete(source) => keepers.remove(&source.key),
+                Event::Apply(source) => pollers.update(source),
+                Event::Delete(source) => pollers.remove(&source.key),
             }
         }
     }
@@ -94,19 +95,19 @@ impl Library {
         let mut retry = FIRST_RETRY;
         inputs.changed().await;
         loop {
-            let Some(mut stock) = self.stock(&key).map(Arc::unwrap_or_clone) else { return };
-            let said = (stock.health.clone(), stock.revision.clone());
-            reader.refresh(&mut stock).await;
+            let Some(mut loaded) = self.loaded(&key).map(Arc::unwrap_or_clone) else { return };
+            let said = (loaded.health.clone(), loaded.revision.clone());
+            reader.refresh(&mut loaded).await;
             self.equip(&key, reader.access());
-            let is_failing = stock.health != Health::Ready;
-            if said != (stock.health.clone(), stock.revision.clone()) {
-                match &stock.health {
+            let is_failing = loaded.health != Health::Ready;
+            if said != (loaded.health.clone(), loaded.revision.clone()) {
+                match &loaded.health {
                     Health::Failing { message, .. } => warn!("{key} cannot be read: {message}"),
-                    _ => info!("{key} read at {}", stock.revision),
+                    _ => info!("{key} read at {}", loaded.revision),
                 }
                 self.catalogs.send_modify(|catalogs| {
-                    if let Some(held) = catalogs.stocks.get_mut(&key) {
-                        *held = Arc::new(Stock { source: held.source.clone(), ..stock });
+                    if let Some(held) = catalogs.loaded_catalogs.get_mut(&key) {
+                        *held = Arc::new(LoadedCatalog { source: held.source.clone(), ..loaded });
                     }
                 });
             }
@@ -118,48 +119,52 @@ impl Library {
         }
     }
 
-    fn stock(&self, key: &Key) -> Option<Arc<Stock>> {
-        self.catalogs.borrow().stocks.get(key).cloned()
+    fn loaded(&self, key: &Key) -> Option<Arc<LoadedCatalog>> {
+        self.catalogs.borrow().loaded_catalogs.get(key).cloned()
     }
 
-    fn desks(&self) -> std::sync::MutexGuard<'_, HashMap<Key, Desk>> {
-        self.desks.lock().unwrap_or_else(PoisonError::into_inner)
+    fn pullers(&self) -> std::sync::MutexGuard<'_, HashMap<Key, Puller>> {
+        self.pullers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn equip(&self, key: &Key, access: Access) {
-        let pulls = self.desks().remove(key).map_or_else(|| Arc::new(Semaphore::new(PULLS_AT_ONCE)), |desk| desk.pulls);
-        self.desks().insert(key.clone(), Desk { access, pulls });
+        let pulls =
+            self.pullers().remove(key).map_or_else(|| Arc::new(Semaphore::new(PULLS_AT_ONCE)), |puller| puller.pulls);
+        self.pullers().insert(key.clone(), Puller { access, pulls });
     }
 }
 
 /// One task for each CatalogSource.
-struct Keepers {
-    library: Arc<Library>,
+struct Pollers {
+    catalog_store: Arc<CatalogStore>,
     api: Api,
     tasks: JoinSet<()>,
     running: HashMap<Key, (Identity, Option<AbortHandle>)>,
 }
 
-impl Keepers {
+impl Pollers {
     fn update(&mut self, source: Object) {
         let key = source.key.clone();
         let identity = (source.uid().to_owned(), Origin::of(&source));
-        let held = self.library.stock(&key).filter(|held| held.source.uid() == source.uid());
-        let mut stock = match held {
-            Some(held) => Stock { source, ..Arc::unwrap_or_clone(held) },
-            None => Stock::loading(source),
+        let held = self.catalog_store.loaded(&key).filter(|held| held.source.uid() == source.uid());
+        let mut loaded = match held {
+            Some(held) => LoadedCatalog { source, ..Arc::unwrap_or_clone(held) },
+            None => LoadedCatalog::loading(source),
         };
         if self.running.get(&key).is_none_or(|(known, _)| *known != identity) {
             self.stop(&key);
-            stock.health = match &identity.1 {
+            loaded.health = match &identity.1 {
                 Ok(_) => Health::Loading,
                 Err(why) => Health::Failing { reason: "SpecInvalidError", message: why.clone() },
             };
-            let keep = |origin| self.tasks.spawn(self.library.clone().keep(self.api.clone(), key.clone(), origin));
+            let keep =
+                |origin| self.tasks.spawn(self.catalog_store.clone().keep(self.api.clone(), key.clone(), origin));
             let task = identity.1.clone().ok().map(keep);
             self.running.insert(key.clone(), (identity, task));
         }
-        self.library.catalogs.send_modify(|catalogs| drop(catalogs.stocks.insert(key, Arc::new(stock))));
+        self.catalog_store
+            .catalogs
+            .send_modify(|catalogs| drop(catalogs.loaded_catalogs.insert(key, Arc::new(loaded))));
     }
 
     fn stop(&mut self, key: &Key) {
@@ -168,16 +173,16 @@ impl Keepers {
 
     fn remove(&mut self, key: &Key) {
         self.stop(key);
-        self.library.desks().remove(key);
-        self.library.catalogs.send_modify(|catalogs| drop(catalogs.stocks.remove(key)));
+        self.catalog_store.pullers().remove(key);
+        self.catalog_store.catalogs.send_modify(|catalogs| drop(catalogs.loaded_catalogs.remove(key)));
     }
 }
 
 /// A CatalogSource's content, for a command.
 pub async fn load_once(api: &Api, registries: &Registries, source: &Object) -> Result<Arc<Catalog>, String> {
-    let (origin, mut stock) = (Origin::of(source)?, Stock::loading(source.clone()));
-    Reader::new(registries, api, source.namespace(), &origin).refresh(&mut stock).await;
-    match (stock.content, stock.health) {
+    let (origin, mut loaded) = (Origin::of(source)?, LoadedCatalog::loading(source.clone()));
+    Reader::new(registries, api, source.namespace(), &origin).refresh(&mut loaded).await;
+    match (loaded.content, loaded.health) {
         (_, Health::Failing { message, .. }) => Err(message),
         (content, _) => Ok(content.unwrap_or_default()),
     }

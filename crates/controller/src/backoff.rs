@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use marline_plan::model::{Action, Key, Kind, Version, Write};
-use marline_plan::status::Setback;
+use marline_plan::status::WriteFailure;
 use marline_subscription::Task;
 
 use crate::api::Error;
@@ -15,17 +15,17 @@ use crate::job::Job;
 /// The same repair this often, each soon after the last, is a fight.
 const FIGHT: u32 = 5;
 const SOON: Duration = Duration::from_secs(5);
-const LONGEST_TRUCE: Duration = Duration::from_secs(300);
+const LONGEST_REPAIR_DELAY: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(8);
-/// Each attempt reads and rehearses a whole bundle.
+/// Each attempt reads a whole bundle, and sends a dry run of each object.
 const LAST_INSTALL_RETRY: Duration = Duration::from_secs(30);
 const LAST_OPTIONAL_RETRY: Duration = Duration::from_secs(60);
 /// A passing fault is not worth a change of status.
 const PATIENCE: u32 = 4;
 
 #[derive(Default)]
-pub struct History {
+pub struct Backoff {
     entries: HashMap<(Key, u64), Entry>,
     is_of_install: bool,
 }
@@ -33,7 +33,7 @@ pub struct History {
 struct Entry {
     count: u32,
     not_before: Instant,
-    setback: Option<Setback>,
+    write_failure: Option<WriteFailure>,
     has_failed: bool,
     /// The write changed nothing in this version, as when the server drops a field behind a feature gate.
     futile_at: Option<Version>,
@@ -42,10 +42,10 @@ struct Entry {
 pub enum Advice {
     Go,
     /// With when to try again, unless there is no point.
-    Hold(Option<Instant>, Option<Setback>),
+    Hold(Option<Instant>, Option<WriteFailure>),
 }
 
-impl History {
+impl Backoff {
     pub fn of(job: &Job) -> Self {
         Self { is_of_install: matches!(job, Job::Task(Task::InstallPlan(_))), ..Self::default() }
     }
@@ -54,7 +54,7 @@ impl History {
         match self.entries.get(&identity(write)) {
             Some(entry) if entry.futile_at.is_some() && entry.futile_at == write.seen => Advice::Hold(None, None),
             Some(entry) if entry.not_before > now => {
-                Advice::Hold(Some(entry.not_before), entry.setback.clone().filter(|_| entry.has_failed))
+                Advice::Hold(Some(entry.not_before), entry.write_failure.clone().filter(|_| entry.has_failed))
             }
             _ => Advice::Go,
         }
@@ -68,37 +68,38 @@ impl History {
         self.entries.values().any(|entry| entry.has_failed)
     }
 
-    /// `rival` is the other manager that wrote the object last.
-    pub fn succeeded(&mut self, write: &Write, changed_nothing: bool, rival: Option<&str>, now: Instant) {
+    /// `other_manager` is the field manager that wrote the object last.
+    pub fn succeeded(&mut self, write: &Write, changed_nothing: bool, other_manager: Option<&str>, now: Instant) {
         let is_repair = write.field.is_some() || write.seen.is_none() && write.key.kind != Kind::SECRET;
-        let earlier = self.entries.remove(&identity(write)).filter(|entry| !entry.has_failed && now < entry.peace_at());
+        let earlier =
+            self.entries.remove(&identity(write)).filter(|entry| !entry.has_failed && now < entry.conflict_ends_at());
         if !is_repair && !changed_nothing {
             return;
         }
         let count = earlier.map_or(1, |entry| entry.count + 1);
-        let truce = count
+        let delay = count
             .checked_sub(FIGHT)
-            .map(|rounds| doubled(Duration::from_secs(1), rounds, LONGEST_TRUCE))
+            .map(|rounds| doubled(Duration::from_secs(1), rounds, LONGEST_REPAIR_DELAY))
             .filter(|_| !changed_nothing);
-        let setback = truce.map(|_| Setback::Contested {
+        let write_failure = delay.map(|_| WriteFailure::Contested {
             object: write.key.to_string(),
             field: write.field.clone().unwrap_or_else(|| "the existence".into()),
-            rival: rival.unwrap_or("unknown").into(),
+            other_manager: other_manager.unwrap_or("unknown").into(),
         });
         let futile_at = write.seen.clone().filter(|_| changed_nothing);
         self.entries.insert(
             identity(write),
-            Entry { count, not_before: now + truce.unwrap_or_default(), setback, has_failed: false, futile_at },
+            Entry { count, not_before: now + delay.unwrap_or_default(), write_failure, has_failed: false, futile_at },
         );
     }
 
-    /// `refused` is `write` itself, or one of its rehearsals.
+    /// `refused` is `write` itself, or one of its dry runs.
     pub fn failed(&mut self, write: &Write, refused: &Write, error: &Error, now: Instant) {
         let count =
             self.entries.get(&identity(write)).filter(|entry| entry.has_failed).map_or(1, |entry| entry.count + 1);
         let longest = if self.is_of_install { LAST_INSTALL_RETRY } else { LAST_RETRY };
         let delay = doubled(FIRST_RETRY, count, if write.optional { LAST_OPTIONAL_RETRY } else { longest });
-        let setback = (!error.is_transient() || count >= PATIENCE).then(|| Setback::Refused {
+        let write_failure = (!error.is_transient() || count >= PATIENCE).then(|| WriteFailure::Refused {
             write: format!("{} {}", refused.verb(), refused.key),
             message: error.to_string(),
             forbidden: error.code() == Some(403),
@@ -106,29 +107,32 @@ impl History {
         });
         self.entries.insert(
             identity(write),
-            Entry { count, not_before: now + delay, setback, has_failed: true, futile_at: None },
+            Entry { count, not_before: now + delay, write_failure, has_failed: true, futile_at: None },
         );
     }
 
     /// The fights that are on, each with when it counts as over. One stays on between a repair and the next change.
-    pub fn fights(&self, now: Instant) -> Vec<(Instant, Setback)> {
+    pub fn fights(&self, now: Instant) -> Vec<(Instant, WriteFailure)> {
         let mut entries: Vec<_> =
-            self.entries.iter().filter(|(_, entry)| !entry.has_failed && now < entry.peace_at()).collect();
+            self.entries.iter().filter(|(_, entry)| !entry.has_failed && now < entry.conflict_ends_at()).collect();
         entries.sort_by_key(|(identity, _)| *identity);
-        entries.dedup_by_key(|((key, _), entry)| (key, entry.setback.is_some()));
-        entries.into_iter().filter_map(|(_, entry)| Some((entry.peace_at(), entry.setback.clone()?))).collect()
+        entries.dedup_by_key(|((key, _), entry)| (key, entry.write_failure.is_some()));
+        entries
+            .into_iter()
+            .filter_map(|(_, entry)| Some((entry.conflict_ends_at(), entry.write_failure.clone()?)))
+            .collect()
     }
 
     /// False if nothing is left to remember.
     pub fn prune(&mut self, now: Instant) -> bool {
         let memory = |entry: &Entry| if entry.has_failed { LAST_OPTIONAL_RETRY } else { Duration::ZERO };
-        self.entries.retain(|_, entry| entry.futile_at.is_some() || now < entry.peace_at() + memory(entry));
+        self.entries.retain(|_, entry| entry.futile_at.is_some() || now < entry.conflict_ends_at() + memory(entry));
         !self.entries.is_empty()
     }
 }
 
 impl Entry {
-    fn peace_at(&self) -> Instant {
+    fn conflict_ends_at(&self) -> Instant {
         self.not_before + SOON
     }
 }
@@ -170,11 +174,11 @@ mod tests {
     }
 
     /// How many of the attempts, one every `gap`, are let through.
-    fn repairs_made(history: &mut History, start: Instant, gap: Duration, attempts: u32) -> usize {
+    fn repairs_made(backoff: &mut Backoff, start: Instant, gap: Duration, attempts: u32) -> usize {
         let made = (0..attempts).map(|attempt| start + gap * attempt).filter(|now| {
-            let goes = matches!(history.advise(&repair("x"), *now), Advice::Go);
+            let goes = matches!(backoff.advise(&repair("x"), *now), Advice::Go);
             if goes {
-                history.succeeded(&repair("x"), false, Some("rival"), *now);
+                backoff.succeeded(&repair("x"), false, Some("rival"), *now);
             }
             goes
         });
@@ -183,23 +187,25 @@ mod tests {
 
     #[test]
     fn a_fight_is_slowed_and_named_until_it_stops() {
-        let (mut history, start) = (History::default(), Instant::now());
-        assert_eq!(repairs_made(&mut history, start, Duration::from_millis(100), 600), 10);
-        let fights = history.fights(start + Duration::from_secs(60));
-        assert!(matches!(&fights[..], [(_, Setback::Contested { rival, .. })] if rival == "rival"));
-        assert!(matches!(history.advise(&repair("other"), start + Duration::from_secs(60)), Advice::Go));
-        assert!(history.fights(fights[0].0).is_empty());
+        let (mut backoff, start) = (Backoff::default(), Instant::now());
+        assert_eq!(repairs_made(&mut backoff, start, Duration::from_millis(100), 600), 10);
+        let fights = backoff.fights(start + Duration::from_secs(60));
+        assert!(
+            matches!(&fights[..], [(_, WriteFailure::Contested { other_manager, .. })] if other_manager == "rival")
+        );
+        assert!(matches!(backoff.advise(&repair("other"), start + Duration::from_secs(60)), Advice::Go));
+        assert!(backoff.fights(fights[0].0).is_empty());
     }
 
     #[test]
     fn repairs_now_and_then_are_no_fight() {
-        assert_eq!(repairs_made(&mut History::default(), Instant::now(), Duration::from_secs(6), 20), 20);
+        assert_eq!(repairs_made(&mut Backoff::default(), Instant::now(), Duration::from_secs(6), 20), 20);
     }
 
     #[test]
     fn a_write_that_changes_nothing_is_not_repeated() {
-        let (mut history, now) = (History::default(), Instant::now());
-        history.succeeded(&repair("x"), true, None, now);
-        assert!(matches!(history.advise(&repair("x"), now + LONGEST_TRUCE), Advice::Hold(None, None)));
+        let (mut backoff, now) = (Backoff::default(), Instant::now());
+        backoff.succeeded(&repair("x"), true, None, now);
+        assert!(matches!(backoff.advise(&repair("x"), now + LONGEST_REPAIR_DELAY), Advice::Hold(None, None)));
     }
 }

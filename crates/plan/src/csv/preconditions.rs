@@ -12,23 +12,23 @@ use crate::group::{Membership, provided};
 use crate::json::Json;
 use crate::model::{Kind, Object, View};
 use crate::render::Release;
-use crate::status::{Phase, Reason, Verdict};
+use crate::status::{Phase, PhaseStatus, Reason};
 use crate::{names, record, validate};
 
 #[derive(Default)]
-pub struct Standing {
+pub struct Preconditions {
     pub membership: Option<Membership>,
     /// There when the CSV is valid and has a group, so that its objects can be worked out.
     pub release: Option<Release>,
     /// The `spec.config` that holds for it, without marline's own proxy variables.
     pub config: Value,
     pub requirements: Vec<RequirementStatus>,
-    pub block: Option<Verdict>,
+    pub block: Option<PhaseStatus>,
     /// What blocks it may go away with no event that marline would see.
     pub needs_polling: bool,
 }
 
-impl Standing {
+impl Preconditions {
     pub fn of<'a>(csv: &'a Object, lineage: &Lineage<'a>, view: &View<'a>) -> Self {
         let (membership, group_fault) = match Membership::of(csv, view) {
             Ok(membership) => (Some(membership), None),
@@ -49,11 +49,11 @@ impl Standing {
         let stranger = ownership::first_stranger(&release, lineage, has_started, view);
         let unmet = (!requirements.unmet.is_empty()).then(|| {
             let phase = if has_started { Phase::Failed } else { Phase::Pending };
-            Verdict::new(phase, Reason::RequirementsNotMet, requirements.unmet.join("; "))
+            PhaseStatus::new(phase, Reason::RequirementsNotMet, requirements.unmet.join("; "))
         });
         let block = group_fault
             .or_else(|| provided::conflict(csv, &membership, view))
-            .or_else(|| stranger.as_ref().map(|stranger| stranger.verdict.clone()))
+            .or_else(|| stranger.as_ref().map(|stranger| stranger.phase_status.clone()))
             .or_else(|| lineage.before(csv).iter().filter(|_| !has_started).find_map(|older| held_back_by(older, view)))
             .or(unmet);
         Self {
@@ -67,9 +67,9 @@ impl Standing {
     }
 }
 
-pub fn read(csv: &Object, view: &View) -> Result<ClusterServiceVersion, Verdict> {
+pub fn read(csv: &Object, view: &View) -> Result<ClusterServiceVersion, PhaseStatus> {
     let unreadable =
-        |why: String| Verdict::failed(Reason::InvalidInstallStrategy, format!("the spec cannot be read: {why}"));
+        |why: String| PhaseStatus::failed(Reason::InvalidInstallStrategy, format!("the spec cannot be read: {why}"));
     if let Some(why) = csv.annotation(names::UNREADABLE) {
         return Err(unreadable(format!("{why}; simplify it")));
     }
@@ -80,7 +80,7 @@ pub fn read(csv: &Object, view: &View) -> Result<ClusterServiceVersion, Verdict>
 }
 
 /// The same checks as `marline validate`.
-fn first_errors(csv: &ClusterServiceVersion) -> Option<Verdict> {
+fn first_errors(csv: &ClusterServiceVersion) -> Option<PhaseStatus> {
     let errors: Vec<Finding> = validate::csv(csv).into_iter().filter(Finding::is_error).collect();
     let reason = match errors.first()?.field.as_str() {
         field if field.starts_with("spec.webhookdefinitions") => Reason::InvalidWebhookDescription,
@@ -88,7 +88,7 @@ fn first_errors(csv: &ClusterServiceVersion) -> Option<Verdict> {
         _ => Reason::InvalidInstallStrategy,
     };
     let messages: Vec<_> = errors.iter().take(3).map(|error| format!("{}: {}", error.field, error.advice())).collect();
-    Some(Verdict::failed(reason, messages.join("; ")))
+    Some(PhaseStatus::failed(reason, messages.join("; ")))
 }
 
 /// The Subscription's. While there is none, or its config cannot be read, the last one recorded holds, so that pods stay
@@ -113,7 +113,7 @@ fn with_proxy(config: &Value, view: &View) -> SubscriptionConfig {
 }
 
 /// An admin's override wins over what the operator says.
-pub fn held_back_by(older: &Object, view: &View) -> Option<Verdict> {
+pub fn held_back_by(older: &Object, view: &View) -> Option<PhaseStatus> {
     let condition = view.get(&Kind::OPERATOR_CONDITION.key(older.namespace(), older.name()))?;
     let entries = [&condition["spec"]["overrides"], &condition["spec"]["conditions"]];
     let entry = entries.map(|list| list.find("type", "Upgradeable")).into_iter().find(|entry| !entry.is_null())?;
@@ -126,6 +126,6 @@ pub fn held_back_by(older: &Object, view: &View) -> Option<Verdict> {
             entry["message"].text(),
             condition.key,
         );
-        Verdict::new(Phase::Pending, Reason::OperatorConditionNotUpgradeable, message)
+        PhaseStatus::new(Phase::Pending, Reason::OperatorConditionNotUpgradeable, message)
     })
 }

@@ -5,7 +5,7 @@ use crate::json::Json;
 use crate::names;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Tag {
+pub enum Index {
     All,
     In(String),
     /// The owner labels name something in this namespace.
@@ -26,12 +26,12 @@ pub enum Tag {
     Static,
 }
 
-impl Tag {
+impl Index {
     /// An OperatorGroup that lists no namespace.
     pub(crate) const UNLISTED: Self = Self::Binds(String::new());
 
     pub fn of(object: &Object) -> Vec<Self> {
-        let mut tags = vec![Self::All];
+        let mut indexes = vec![Self::All];
         let spec = &object["spec"];
         match object.key.kind {
             Kind::POD => return vec![Self::In(object.namespace().into())],
@@ -41,40 +41,40 @@ impl Tag {
             }
             Kind::CRD => {
                 let service = &spec["conversion"]["webhook"]["clientConfig"]["service"];
-                tags.push(Self::ApiGroup(spec["group"].text().into()));
-                tags.extend(service["namespace"].as_str().map(|namespace| Self::Calls(namespace.into())));
+                indexes.push(Self::ApiGroup(spec["group"].text().into()));
+                indexes.extend(service["namespace"].as_str().map(|namespace| Self::Calls(namespace.into())));
             }
             Kind::MUTATING | Kind::VALIDATING => {
                 let service = &object["webhooks"][0]["clientConfig"]["service"];
-                tags.extend(service["namespace"].as_str().map(|namespace| Self::Calls(namespace.into())));
+                indexes.extend(service["namespace"].as_str().map(|namespace| Self::Calls(namespace.into())));
             }
             Kind::CSV => {
                 let crds = spec["customresourcedefinitions"]["owned"].items().iter();
                 let services = spec["apiservicedefinitions"]["owned"].items().iter();
-                tags.extend(crds.map(|crd| Self::ApiGroup(names::group_of_crd(crd["name"].text()).into())));
-                tags.extend(services.map(|api| Self::ApiGroup(api["group"].text().into())));
+                indexes.extend(crds.map(|crd| Self::ApiGroup(names::group_of_crd(crd["name"].text()).into())));
+                indexes.extend(services.map(|api| Self::ApiGroup(api["group"].text().into())));
             }
             Kind::ROLE_BINDING | Kind::CLUSTER_ROLE_BINDING => {
                 let accounts = object["subjects"].items().iter().filter_map(|subject| object.bound_account(subject));
-                tags.extend(accounts.map(|(namespace, _)| Self::Binds(namespace.into())));
+                indexes.extend(accounts.map(|(namespace, _)| Self::Binds(namespace.into())));
                 if object["roleRef"]["kind"] == Kind::CLUSTER_ROLE.name {
-                    tags.push(Self::BindsClusterRole(object["roleRef"]["name"].text().into()));
+                    indexes.push(Self::BindsClusterRole(object["roleRef"]["name"].text().into()));
                 }
             }
             Kind::OPERATOR_GROUP => {
                 let targets = &spec["targetNamespaces"];
-                tags.extend(targets.texts().map(|namespace| Self::Binds(namespace.into())));
-                tags.extend(targets.items().is_empty().then_some(Self::UNLISTED));
-                tags.extend((spec["staticProvidedAPIs"] == true).then_some(Self::Static));
+                indexes.extend(targets.texts().map(|namespace| Self::Binds(namespace.into())));
+                indexes.extend(targets.items().is_empty().then_some(Self::UNLISTED));
+                indexes.extend((spec["staticProvidedAPIs"] == true).then_some(Self::Static));
             }
             _ => {}
         }
         if object.key.kind.namespaced {
-            tags.push(Self::In(object.namespace().into()));
+            indexes.push(Self::In(object.namespace().into()));
         }
-        tags.extend(object.label(names::OWNER_NAMESPACE).map(|namespace| Self::OwnedFrom(namespace.into())));
-        tags.extend(object.operators().map(|operator| Self::Component(operator.into())));
-        tags
+        indexes.extend(object.label(names::OWNER_NAMESPACE).map(|namespace| Self::OwnedFrom(namespace.into())));
+        indexes.extend(object.operators().map(|operator| Self::Component(operator.into())));
+        indexes
     }
 }
 

@@ -8,38 +8,39 @@ use marline_plan::{Lineage, names, package};
 use marline_resolve::{Installed, SourceId, Want};
 use serde_json::{Value, json};
 
-use crate::Stock;
-use crate::puzzle::catalog_key;
+use crate::LoadedCatalog;
+use crate::resolve_request::catalog_key;
 
-pub struct Follower<'a> {
+pub struct Subscriber<'a> {
     pub subscription: &'a Object,
     /// Oldest first. There are several during an upgrade.
     pub csvs: Vec<&'a Object>,
-    pub stock: Option<&'a Stock>,
+    pub loaded: Option<&'a LoadedCatalog>,
     /// An error is a sentence about either of marline's annotations.
     pub range: Result<Option<Range>, String>,
     /// For a dependency's Subscription, the Manual one whose approval it shares. See [`crate::dependents`].
     pub waits_with: Option<&'a str>,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> Subscriber<'a> {
     /// A CSV of the package is adopted, however it came to be there.
-    pub fn of(subscription: &'a Object, stocks: &[&'a Stock], view: &View<'a>) -> Self {
-        let mut follower =
-            Self { subscription, csvs: Vec::new(), stock: None, range: range(subscription), waits_with: None };
-        let key = catalog_key(&follower.source());
-        follower.stock = stocks.iter().copied().find(|stock| stock.source.key == key);
+    pub fn of(subscription: &'a Object, loaded_catalogs: &[&'a LoadedCatalog], view: &View<'a>) -> Self {
+        let mut subscriber =
+            Self { subscription, csvs: Vec::new(), loaded: None, range: range(subscription), waits_with: None };
+        let key = catalog_key(&subscriber.source());
+        subscriber.loaded = loaded_catalogs.iter().copied().find(|loaded| loaded.source.key == key);
 
         let is_of_package = |csv: &&Object| match package::stated(csv) {
-            Some(package) => package == follower.package(),
+            Some(package) => package == subscriber.package(),
             None => {
-                subscription.follows(csv) || follower.listed().is_some_and(|listed| listed.bundle(csv.name()).is_some())
+                subscription.follows(csv)
+                    || subscriber.listed().is_some_and(|listed| listed.bundle(csv.name()).is_some())
             }
         };
         let csvs = view.within(Kind::CSV, subscription.namespace()).into_iter().filter(is_of_package);
         let own = csvs.min_by_key(|csv| (!subscription.follows(csv), csv.created()));
-        follower.csvs = own.map(|csv| Lineage::of(csv, view).members).unwrap_or_default();
-        follower
+        subscriber.csvs = own.map(|csv| Lineage::of(csv, view).members).unwrap_or_default();
+        subscriber
     }
 
     pub fn name(&self) -> &'a str {
@@ -60,7 +61,7 @@ impl<'a> Follower<'a> {
 
     /// The package in the Subscription's catalog.
     pub fn listed(&self) -> Option<&'a Package> {
-        self.stock?.content.as_ref()?.package(self.package())
+        self.loaded?.content.as_ref()?.package(self.package())
     }
 
     pub fn installed(&self) -> Option<&'a Object> {
@@ -148,7 +149,7 @@ fn newest<'a>(lineage: &[&'a Object]) -> Option<&'a Object> {
 }
 
 /// The namespace's operators as the resolver sees them: of each lineage, the newest CSV.
-pub fn installed(namespace: &str, followers: &[Follower], view: &View) -> Vec<Installed> {
+pub fn installed(namespace: &str, subscribers: &[Subscriber], view: &View) -> Vec<Installed> {
     let (mut installed, mut seen) = (Vec::new(), Vec::new());
     for csv in view.within(Kind::CSV, namespace) {
         if seen.contains(&csv.name()) {
@@ -157,10 +158,11 @@ pub fn installed(namespace: &str, followers: &[Follower], view: &View) -> Vec<In
         let lineage = Lineage::of(csv, view).members;
         seen.extend(lineage.iter().map(|member| member.name()));
         let csv = newest(&lineage).unwrap_or(csv);
-        let follower = followers.iter().find(|follower| follower.installed().is_some_and(|own| own.key == csv.key));
+        let subscriber =
+            subscribers.iter().find(|subscriber| subscriber.installed().is_some_and(|own| own.key == csv.key));
         installed.push(Installed {
             name: csv.name().into(),
-            package: follower.map(|follower| follower.package().into()).or_else(|| package::stated(csv)),
+            package: subscriber.map(|subscriber| subscriber.package().into()).or_else(|| package::stated(csv)),
             version: parse_version(csv["spec"]["version"].text()).ok(),
             properties: properties(csv),
         });

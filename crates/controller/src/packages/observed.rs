@@ -19,7 +19,7 @@ pub const ENDPOINT_SLICE: Kind =
     Kind { name: "EndpointSlice", api_version: "discovery.k8s.io/v1", plural: "endpointslices", namespaced: true };
 
 #[derive(Clone, Default)]
-pub struct Sight {
+pub struct Observed {
     /// A kind is here once it has been listed.
     objects: BTreeMap<Kind, BTreeMap<String, Object>>,
 }
@@ -42,7 +42,7 @@ pub fn is_ours(api_service: &Object) -> bool {
         && api_service.labelled_owner().is_none()
 }
 
-impl Sight {
+impl Observed {
     /// Never returns.
     pub async fn follow(api: Api, sender: watch::Sender<Self>) {
         let named = keys().map(|key| {
@@ -59,9 +59,9 @@ impl Sight {
             match event {
                 Event::Init => listing.of(kind).clear(),
                 Event::InitApply(object) => listing.insert(object),
-                Event::InitDone => sender.send_modify(|sight| *sight.of(kind) = std::mem::take(listing.of(kind))),
-                Event::Apply(object) => sender.send_modify(|sight| sight.insert(object)),
-                Event::Delete(object) => sender.send_modify(|sight| sight.remove(&object.key)),
+                Event::InitDone => sender.send_modify(|observed| *observed.of(kind) = std::mem::take(listing.of(kind))),
+                Event::Apply(object) => sender.send_modify(|observed| observed.insert(object)),
+                Event::Delete(object) => sender.send_modify(|observed| observed.remove(&object.key)),
             }
         }
     }
