@@ -19,6 +19,7 @@ async fn a_tenant_gains_no_right_and_learns_no_secret() {
         &cluster,
         no_repair_widens_a_tenants_binding,
         no_upgrade_widens_a_tenants_binding,
+        a_role_that_was_bound_before_it_was_created_is_given_up,
         a_tenant_is_not_told_of_anothers_objects,
         a_forged_role_is_not_spread,
         a_caller_without_the_record_installs_and_gains_nothing,
@@ -117,6 +118,24 @@ async fn no_upgrade_widens_a_tenants_binding(cluster: &Cluster) {
     cluster.install(next, "upgrade").await.unwrap();
     admin.gains_nothing(cluster).await;
     gets_its_rights(cluster, "upgrade", admin.name).await;
+}
+
+/// The state after a tenant has won the race with marline's check, or after format 1 restored the Role.
+async fn a_role_that_was_bound_before_it_was_created_is_given_up(cluster: &Cluster) {
+    let admin = Admin::of(cluster, "raced-target").await;
+    let operator = install_alone(cluster, deleting_quotas(plain("raced", "1.0.0")), "raced").await;
+    let mut whole = operator.objects(kind::ROLE).list_labelled("olm.permissions.hash").await.unwrap().remove(0);
+    admin.lie_in_wait(name_of(&whole)).await;
+    whole["metadata"] = json!({ "name": name_of(&whole), "labels": whole["metadata"]["labels"] });
+    // Without this label, marline leaves it alone while the namespace is no target.
+    whole["metadata"]["labels"].as_object_mut().unwrap().remove("olm.permissions.hash");
+    cluster.namespaced(kind::ROLE, admin.name).create(&whole).await.unwrap();
+    eventually("the leak", PATIENCE, async || may(cluster, admin.name, "delete", "resourcequotas", admin.name).await)
+        .await;
+
+    set_targets(cluster, "raced", &["raced", admin.name]).await;
+    gets_its_rights(cluster, "raced", admin.name).await;
+    admin.gains_nothing(cluster).await;
 }
 
 async fn a_tenant_is_not_told_of_anothers_objects(cluster: &Cluster) {

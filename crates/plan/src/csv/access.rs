@@ -114,7 +114,7 @@ impl Pass<'_, '_> {
     }
 
     fn repairs(&self, grant: &Grant, scope: &str, owner: &Owner) -> Vec<Write> {
-        let Place { name, role, binding } =
+        let Place { name, role, binding, leaking } =
             rbac::place(grant, scope, &owner.csv, self.view, |key| self.view.get(key).map(Cow::Borrowed));
         let wanted = || grant.objects(owner, scope, &name).map(drift::stamp);
         let role = match role {
@@ -133,7 +133,7 @@ impl Pass<'_, '_> {
             }
             None => wanted().into_iter().next_back().map(Write::create),
         };
-        role.into_iter().chain(binding).collect()
+        role.into_iter().chain(binding).chain(leaking.iter().filter_map(|role| Write::delete(role))).collect()
     }
 
     /// When a group narrows, the rights that were spread from the operator's Roles narrow with it.

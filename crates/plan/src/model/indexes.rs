@@ -14,6 +14,8 @@ pub enum Index {
     Binds(String),
     /// A binding to the ClusterRole with this name.
     BindsClusterRole(String),
+    /// A binding to the Role with this namespace and name, unless it has the Role's name, as marline's own have.
+    BindsRole(String, String),
     /// A CRD of this API group, or a CSV that owns an API in it.
     ApiGroup(String),
     /// A CRD or a webhook configuration that calls a Service of this namespace.
@@ -57,8 +59,11 @@ impl Index {
             Kind::ROLE_BINDING | Kind::CLUSTER_ROLE_BINDING => {
                 let accounts = object["subjects"].items().iter().filter_map(|subject| object.bound_account(subject));
                 indexes.extend(accounts.map(|(namespace, _)| Self::Binds(namespace.into())));
+                let role = object["roleRef"]["name"].text();
                 if object["roleRef"]["kind"] == Kind::CLUSTER_ROLE.name {
-                    indexes.push(Self::BindsClusterRole(object["roleRef"]["name"].text().into()));
+                    indexes.push(Self::BindsClusterRole(role.into()));
+                } else if role != object.name() {
+                    indexes.push(Self::BindsRole(object.namespace().into(), role.into()));
                 }
             }
             Kind::OPERATOR_GROUP => {

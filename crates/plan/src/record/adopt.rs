@@ -215,3 +215,66 @@ impl<'a> Evidence<'a, '_> {
         Some(found)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Answers, Cache};
+    use crate::render::Owner;
+
+    const ROLE: &str = "widgets.v1-operator-hash";
+
+    fn rule(resource: &str) -> Value {
+        json!({ "verbs": ["get"], "apiGroups": [""], "resources": [resource] })
+    }
+
+    /// It asks for pods and nodes.
+    fn csv(was_running: bool) -> Object {
+        let permissions = json!([{ "serviceAccountName": "operator", "rules": [rule("pods"), rule("nodes")] }]);
+        let body = json!({
+            "metadata": { "annotations": { names::PROPERTIES: "{}" } },
+            "spec": { "install": { "spec": { "permissions": permissions } } },
+            "status": { "requirementStatus": was_running.then_some([0; 0]) },
+        });
+        Object::at(Kind::CSV.key("home", "widgets.v1"), body)
+    }
+
+    /// A Role with pods and Secrets, and its binding.
+    fn granted() -> Vec<Object> {
+        let [role, binding] = permissions::keys("home", ROLE);
+        let (owner, rules) = (Owner::of(&csv(false)), json!({ "rules": [rule("pods"), rule("secrets")] }));
+        vec![owner.own(role, rules), owner.own(binding, permissions::binding(Kind::ROLE, ROLE, "home", "operator"))]
+    }
+
+    /// As OLM's for a bundle image, it only names the Role.
+    fn with_plan(mut objects: Vec<Object>, approved: bool) -> Vec<Object> {
+        let resource = json!({ "kind": "Role", "name": ROLE, "manifest": r#"{"kind":"ConfigMap"}"# });
+        let status = json!({ "phase": "Complete", "plan": [{ "resolving": "widgets.v1", "resource": resource }] });
+        let body = json!({ "spec": { "approved": approved }, "status": status });
+        objects.push(Object::at(Kind::INSTALL_PLAN.key("home", "install"), body));
+        objects
+    }
+
+    #[test]
+    fn only_what_was_asked_for_and_granted_is_recorded_and_only_an_installers_follows_the_targets() {
+        let (follows, at_home) = (json!([[[rule("pods")], null]]), json!([[[rule("pods")], ["home"]]]));
+        let cases = [
+            ("nothing was granted", true, with_plan(Vec::new(), true), json!([])),
+            ("by hand", false, granted(), at_home.clone()),
+            ("never approved", false, with_plan(granted(), false), at_home),
+            ("from a bundle image", false, with_plan(granted(), true), follows.clone()),
+            ("its InstallPlan is gone", true, granted(), follows),
+        ];
+        for (case, was_running, objects, expected) in cases {
+            let (mut cache, answers) = (Cache::default(), Answers::new());
+            for object in objects {
+                cache.insert(object);
+            }
+            let record = complete(None, &csv(was_running), &View::new(&cache, &answers));
+            let grants: Value = record.grants.iter().map(|grant| json!([grant.rules, grant.limited_to])).collect();
+            assert_eq!(grants, expected, "{case}");
+        }
+    }
+}
