@@ -7,7 +7,7 @@
 //!            └── stand-in kubelet ─────────────────────┘
 //! ```
 //!
-//! Start at [`Cluster`]. `docs/testing.md` describes the parts.
+//! Start at [`Cluster`]. `CONTRIBUTING.md` describes the parts.
 
 mod audit;
 pub mod bench;

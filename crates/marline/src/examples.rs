@@ -1,4 +1,4 @@
-//! The examples in each command's `--help`, and in docs/commands.md.
+//! The examples in each command's `--help`, and in docs/reference/commands.md.
 
 use clap::Command;
 

@@ -1,4 +1,4 @@
-//! The help is right: its examples parse, and docs/commands.md is made from it.
+//! The help is right: its examples parse, and docs/reference/commands.md is made from it.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -7,7 +7,7 @@ use std::{env, fs, process};
 
 use clap::{Arg, Command};
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/commands.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/commands.md");
 const REGENERATE: &str = "MARLINE_REGENERATE=1 cargo test --test help";
 const INTRODUCTION: &str = "\
 Every command exits with 0 on success, 1 on a failure or a fault found, and 2 on a mistake in its arguments. Colour is
@@ -100,7 +100,7 @@ fn the_command_reference_is_current() {
     }
     assert!(
         fs::read_to_string(PAGE).is_ok_and(|on_disk| on_disk == page),
-        "docs/commands.md is stale; run {REGENERATE}"
+        "docs/reference/commands.md is stale; run {REGENERATE}"
     );
 }
 

@@ -59,7 +59,7 @@ fn codes_in(folder: &Path) -> BTreeSet<String> {
     let mut codes = BTreeSet::new();
     for path in fs::read_dir(folder).expect("a folder").map(|entry| entry.expect("an entry").path()) {
         if path.is_dir() {
-            // Catalogs have a page of their own.
+            // Catalogs have a section of their own.
             if !path.ends_with("catalog") {
                 codes.extend(codes_in(&path));
             }
@@ -75,9 +75,7 @@ fn codes_in(folder: &Path) -> BTreeSet<String> {
     codes
 }
 
-fn codes_listed_in(page: &Path) -> BTreeSet<String> {
-    let manual = fs::read_to_string(page).expect("a page");
-    let (_, tables) = manual.split_once("## Codes").expect("a section");
+fn codes_listed_in(tables: &str) -> BTreeSet<String> {
     let cells = tables.lines().filter_map(|row| Some(row.strip_prefix("| `")?.split_once("` |")?.0));
     cells.flat_map(|cell| cell.split("`, `")).map(str::to_owned).collect()
 }
@@ -85,12 +83,14 @@ fn codes_listed_in(page: &Path) -> BTreeSet<String> {
 #[test]
 fn the_manual_lists_exactly_the_codes_in_use() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let page = fs::read_to_string(root.join("docs/reference/codes.md")).expect("a page");
+    let (bundles, catalogs) = page.split_once("\n## Catalogs\n").expect("a section");
     let used = &codes_in(&root.join("bundle-schema/src")) | &codes_in(&root.join("crates/plan/src/validate"));
-    assert_eq!(&codes_listed_in(&root.join("docs/bundles.md")) ^ &used, BTreeSet::new());
+    assert_eq!(&codes_listed_in(bundles) ^ &used, BTreeSet::new());
 
     let mut used = codes_in(&root.join("bundle-schema/src/catalog"));
     used.extend(["syntax", "file-too-large", "too-deep", "alias-bomb", "wrong-type"].map(str::to_owned));
-    assert_eq!(&codes_listed_in(&root.join("docs/catalog-files.md")) ^ &used, BTreeSet::new());
+    assert_eq!(&codes_listed_in(catalogs) ^ &used, BTreeSet::new());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Random histories of ten years, each drawn from a seed. See docs/simulation.md.
+//! Random histories of ten years, each drawn from a seed. See CONTRIBUTING.md.
 
 mod damage;
 mod events;
