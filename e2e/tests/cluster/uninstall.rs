@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{Cluster, Installed, Kind, Marline, PATIENCE, SampleBundle, eventually, kind};
+use e2e::{Cluster, Installed, Kind, Marline, Objects, PATIENCE, SampleBundle, eventually, kind};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -48,6 +48,12 @@ fn spec_of(operator: &Installed, version: &str) -> Value {
     operator.bundle.template(version, "kept", 2)["spec"].take()
 }
 
+/// Retries, since a first pod is ready a moment before the node routes its Service to it.
+async fn create_kept(templates: &Objects, operator: &Installed<'_>, version: &str) {
+    let template = operator.bundle.template(version, "kept", 2);
+    eventually("the webhooks to answer", PATIENCE, async || templates.create(&template).await).await;
+}
+
 #[tokio::test]
 async fn nothing_of_marlines_is_left_however_an_operator_goes() {
     let (cluster, mut controller) = start().await;
@@ -71,7 +77,7 @@ async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversi
         "apiVersion": PRIORITY_CLASSES.0, "kind": "PriorityClass", "metadata": { "name": "operators" }, "value": 1,
     });
     let operator = cluster.install(SampleBundle::new("leaving").add_manifest(class), "leaving").await.unwrap();
-    operator.templates("v1alpha1").create(&operator.bundle.template("v1alpha1", "kept", 2)).await.unwrap();
+    create_kept(&operator.templates("v1alpha1"), &operator, "v1alpha1").await;
     cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
 
     // It is deleted while marline is down, so the clean-up cannot depend on an event.
@@ -106,7 +112,7 @@ async fn objects_stored_in_two_versions_keep_their_conversion_until_uninstall_re
         (crd["spec"]["versions"][0]["storage"], crd["spec"]["versions"][1]["storage"]) = (false.into(), true.into());
     });
     let first = cluster.install(stores_v1alpha1, "stored").await.unwrap();
-    first.templates("v1alpha1").create(&first.bundle.template("v1alpha1", "kept", 2)).await.unwrap();
+    create_kept(&first.templates("v1alpha1"), &first, "v1alpha1").await;
     let operator = cluster.install(SampleBundle::new("stored").version("1.1.0"), "stored").await.unwrap();
 
     operator.objects(kind::CSV).delete(operator.bundle.csv_name()).await.unwrap();
@@ -153,7 +159,7 @@ async fn a_deleted_namespace_does_not_hang(cluster: &Cluster) {
     let bundle = with_guard(SampleBundle::new("doomed"), "maps", "", &["configmaps"]);
     let operator = cluster.install(bundle, "doomed").await.unwrap();
     let elsewhere = cluster.namespaced(operator.bundle.templates("v1"), "default");
-    elsewhere.create(&operator.bundle.template("v1", "kept", 2)).await.unwrap();
+    create_kept(&elsewhere, &operator, "v1").await;
     cluster.apply(&core_object("ConfigMap", "doomed", "content")).await.unwrap();
     cluster.all(kind::NAMESPACE).delete("doomed").await.unwrap();
     gone(&cluster.all(kind::NAMESPACE), "doomed").await;
