@@ -248,6 +248,7 @@ async fn dependencies_wait_with_a_manual_subscription(cluster: &Cluster) {
         Subscription::on_its_own(cluster, "app", &with_chain(app.clone(), "base", &["1.0.0"]), manual).await;
     let approve =
         async |name| cluster.marline(&["approve", name, "-n", "app", "--wait"]).await.unwrap().succeeded().unwrap();
+    subscription.shows(&["RequiresApproval"]).await;
     approve("app-operator").await;
     subscription.runs("1.0.0").await;
 
