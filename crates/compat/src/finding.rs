@@ -66,6 +66,11 @@ impl Finding {
         Self::new(Reason::OwnerConflict, crd, cause, "to hand the CRD over, remove that webhook")
     }
 
+    /// The finding with its reason before it, for where no condition or Event gives that.
+    pub fn with_reason(&self) -> String {
+        format!("{}: {self}", self.reason)
+    }
+
     pub fn severity(&self) -> Severity {
         match self.reason {
             Reason::OwnerConflict

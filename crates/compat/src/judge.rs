@@ -78,7 +78,7 @@ pub fn storage_version(spec: &Value) -> &str {
     stored.map_or("", |version| version["name"].text())
 }
 
-fn is_served(spec: &Value, version: &str) -> bool {
+pub fn is_served(spec: &Value, version: &str) -> bool {
     spec["versions"].find("name", version)["served"] == true
 }
 

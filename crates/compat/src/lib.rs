@@ -15,4 +15,4 @@ mod schema;
 
 pub use finding::{Finding, Reason, Severity};
 pub use impact::{Effect, Impact, ObjectCheck, SchemaChange};
-pub use judge::{Change, Conversion, Owner, judge, storage_version};
+pub use judge::{Change, Conversion, Owner, is_served, judge, storage_version};

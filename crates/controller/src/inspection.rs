@@ -54,7 +54,7 @@ async fn dry_run(api: &Api, inspection: &Inspection) -> Result<(), Error> {
     let Some(live) = api.get(&inspection.crd).await? else { return Ok(()) };
     let mut write = Write::to(&live, Action::Replace(serde_json::from_str(&inspection.replacement)?));
     write.make_as(inspection.account.as_deref());
-    api.dry_runs(&write).await
+    api.dry_run(&write).await
 }
 
 async fn may_list(api: &Api, user: &str, schema: &SchemaChange, namespace: &str) -> Result<bool, Error> {

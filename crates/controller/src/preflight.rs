@@ -13,7 +13,8 @@ pub async fn refused(api: &Api, writes: &[Write]) -> Vec<(usize, Error)> {
 
 /// The same for a caller that goes on to make the writes in order, and stops at a refusal.
 pub async fn first_refusal(api: &Api, writes: &[Write]) -> Option<(usize, Error)> {
-    // The first write needs no dry run, since nothing precedes it. It is mostly a CRD, on which the API server spends longest.
+    // The first write needs no dry run, since nothing precedes it. It is mostly a CRD, on which the API server
+    // spends longest.
     refused_from(1, api, writes).await.into_iter().next()
 }
 
@@ -22,7 +23,7 @@ async fn refused_from(first: usize, api: &Api, writes: &[Write]) -> Vec<(usize, 
     let dry_runs: Vec<_> = writes.iter().map(|write| write.dry_runs.first().unwrap_or(write)).enumerate().collect();
     let mut refused = Vec::new();
     for batch in dry_runs.get(first..).unwrap_or_default().chunks(DRY_RUNS_AT_ONCE) {
-        let answers = side_by_side(batch.len(), |index| api.dry_runs(batch[index].1)).await;
+        let answers = side_by_side(batch.len(), |index| api.dry_run(batch[index].1)).await;
         for (&(index, write), answer) in batch.iter().zip(answers) {
             let error = answer.err().filter(|error| stands(error, is_new(&write.key.namespace)));
             refused.extend(error.map(|error| (index, error)));

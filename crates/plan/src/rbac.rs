@@ -50,7 +50,7 @@ pub fn place<'a>(
         let is_leaking = |role: &Cow<Object>| {
             let others = view.by_index(Kind::ROLE_BINDING, Index::BindsRole(scope.into(), name.clone()));
             let mut earlier = others.into_iter().chain(binding.as_deref()).filter(|it| it.created() <= role.created());
-            has_rules(role, &rules) && earlier.any(|binding| gives_to_others(binding, &role_key, grant, csv))
+            earlier.any(|binding| gives_to_others(binding, &role_key, grant, csv)) && has_rules(role, &rules)
         };
         if is_in_a_target && role.as_ref().is_some_and(is_leaking) {
             leaking.extend(role.filter(|role| role.is_labelled_for(csv)));

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::olm_state;
-use crate::status::{kubeconfig_of, one_pod};
+use crate::status::one_pod;
 use crate::support::*;
 
 /// Each check as its kind's first letter and its reasons, such as `V:NoEndpoints`.
@@ -62,7 +62,9 @@ async fn it_is_quiet_through_a_rotation_and_finds_each_fault() {
     let mark = cluster.audit().mark();
     doctor(&cluster, &["--kubeconfig", cluster.marline_kubeconfig().to_str().unwrap()]).await;
     assert!(mark.writes().unwrap().is_empty() && !mark.reads().unwrap().is_empty());
-    let stranger = cluster.marline(&["doctor", "--kubeconfig", &kubeconfig_of(&cluster, "default", "nobody")]).await;
+    let stranger = cluster
+        .marline(&["doctor", "--kubeconfig", &kubeconfig_of(&cluster, "system:serviceaccount:default:nobody")])
+        .await;
     assert_refused(&stranger.unwrap(), &["nothing can be checked"]);
 
     let validating = operator.labelled(kind::VALIDATING_WEBHOOKS).await.unwrap().remove(0);

@@ -5,7 +5,6 @@ use std::time::Duration;
 use e2e::{Cluster, Objects, PATIENCE, SampleCatalog, eventually, kind};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
 
 use crate::subscribed::*;
 use crate::support::*;
@@ -26,12 +25,6 @@ async fn a_tenant_gains_no_right_and_learns_no_secret() {
     ];
     all.push(("a_line_break_forges_no_line", Box::pin(a_line_break_forges_no_line(&cluster, &controller))));
     share_cluster(all).await;
-}
-
-fn kubeconfig_of(cluster: &Cluster, user: &str) -> Value {
-    let mut config: Value = serde_json::from_slice(&std::fs::read(cluster.kubeconfig()).unwrap()).unwrap();
-    config["users"][0]["user"]["as"] = user.into();
-    config
 }
 
 fn role(name: &str, rules: &Value) -> Value {
@@ -61,7 +54,7 @@ impl Admin {
             .await
             .unwrap();
         eventually("the admin's rights", PATIENCE, async || may(cluster, name, "get", "pods", name).await).await;
-        let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig_of(cluster, name)).unwrap();
+        let kubeconfig = Kubeconfig::read_from(kubeconfig_of(cluster, name)).unwrap();
         let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
         config.proxy_url = None;
         let client = kube::Client::try_from(config).unwrap();
@@ -213,14 +206,13 @@ async fn a_caller_without_the_record_installs_and_gains_nothing(cluster: &Cluste
         rule(&["apiextensions.k8s.io"], "*", "*"),
     ]);
     grant(cluster, ("modest", "ci"), None, "modest-ci", &elsewhere).await;
-    let kubeconfig = NamedTempFile::new().unwrap();
-    std::fs::write(&kubeconfig, kubeconfig_of(cluster, "system:serviceaccount:modest:ci").to_string()).unwrap();
+    let kubeconfig = kubeconfig_of(cluster, "system:serviceaccount:modest:ci");
 
     let install = async |version, level| {
         let bundle = with_placeholders(deleting_quotas(plain("modest", version)), "", level);
         let bundle = bundle.edit_csv(|csv| csv["spec"]["install"]["spec"]["clusterPermissions"] = json!([]));
         let operator = cluster.operator(bundle, "modest");
-        let flags = ["--wait", "--kubeconfig", kubeconfig.path().to_str().unwrap()];
+        let flags = ["--wait", "--kubeconfig", &kubeconfig];
         operator.run_install(&flags).await.unwrap().succeeded().unwrap();
         operator
     };

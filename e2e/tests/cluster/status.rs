@@ -57,15 +57,6 @@ pub async fn subscribe_to_shop(cluster: &Cluster, namespace: &str, changes: Valu
     cluster.apply(&olm_object("Subscription", namespace, "wanted", spec)).await.unwrap();
 }
 
-/// The path of a kubeconfig that acts as a service account.
-pub fn kubeconfig_of(cluster: &Cluster, namespace: &str, account: &str) -> String {
-    let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(cluster.kubeconfig()).unwrap()).unwrap();
-    config["users"][0]["user"]["as"] = format!("system:serviceaccount:{namespace}:{account}").into();
-    let path = cluster.folder().join(format!("{account}.kubeconfig"));
-    std::fs::write(&path, config.to_string()).unwrap();
-    path.to_str().unwrap().into()
-}
-
 pub fn one_pod(bundle: SampleBundle) -> SampleBundle {
     bundle.edit_deployment(|deployment| deployment["spec"]["replicas"] = 1.into())
 }
@@ -241,7 +232,7 @@ async fn makes_do_with_a_tenants_rights(cluster: &Cluster) {
         { "apiGroups": ["operators.coreos.com", "apps"], "resources": ["*"], "verbs": ["get", "list"] },
         { "apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"] },
     ]);
-    let kubeconfig = kubeconfig_of(cluster, "default", "tenant");
+    let kubeconfig = kubeconfig_of(cluster, "system:serviceaccount:default:tenant");
     let cases =
         [("bad-image", json!("ImagePullBackOff"), "catalogsources in olm"), ("fine", Value::Null, "secrets in fine")];
     for (namespace, reason, unseen) in cases {

@@ -145,6 +145,15 @@ pub async fn may(cluster: &Cluster, user: &str, verb: &str, resource: &str, name
     reviews.create(&review).await.unwrap()["status"]["allowed"] == true
 }
 
+/// The path of a kubeconfig that acts as `user`.
+pub fn kubeconfig_of(cluster: &Cluster, user: &str) -> String {
+    let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(cluster.kubeconfig()).unwrap()).unwrap();
+    config["users"][0]["user"]["as"] = user.into();
+    let path = cluster.folder().join(format!("{user}.kubeconfig"));
+    std::fs::write(&path, config.to_string()).unwrap();
+    path.to_str().unwrap().into()
+}
+
 /// The user of the sample operator `name`, installed in the namespace of that name.
 pub fn operator_user(name: &str) -> String {
     format!("system:serviceaccount:{name}:{name}-operator")

@@ -36,7 +36,7 @@ impl Api {
     }
 
     /// Asks the server whether it would accept a write.
-    pub async fn dry_runs(&self, write: &Write) -> Result<(), Error> {
+    pub async fn dry_run(&self, write: &Write) -> Result<(), Error> {
         self.send(write, true).await.map(drop)
     }
 

@@ -66,7 +66,7 @@ impl Reconcile<'_> {
     /// False if the write was refused.
     async fn carry_out(&mut self, api: &Api, write: &Write) -> Result<bool, Error> {
         for dry_run in &write.dry_runs {
-            if let Err(error) = api.dry_runs(dry_run).await {
+            if let Err(error) = api.dry_run(dry_run).await {
                 return self.fail(write, dry_run, error).await.map(|()| false);
             }
         }

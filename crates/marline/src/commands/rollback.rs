@@ -31,7 +31,7 @@ pub async fn run(Args { operator }: Args, connection: &Connection) -> Result<()>
 
     let mut progress = Progress::start(operator.timeout);
     let restores = snapshot.plan(|view| rollback::restores(&newest, view, Restorer::Caller)).await?;
-    restores.findings.iter().for_each(|finding| progress.tell(&format!("warning: {}: {finding}", finding.reason)));
+    restores.findings.iter().for_each(|finding| progress.tell(&format!("warning: {}", finding.with_reason())));
     let (crds, others): (Vec<_>, Vec<_>) = restores.writes.into_iter().partition(|write| write.key.kind == Kind::CRD);
     for write in others {
         cluster.api.write(&write).await.with_context(|| format!("cannot restore {}", write.key))?;

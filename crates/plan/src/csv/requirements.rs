@@ -74,7 +74,7 @@ pub fn serves(group: &str, version: &str, kind: &str, view: &View) -> bool {
 
 /// A version that an uninstall switched off comes back with its owner.
 fn has_version(crd: &Object, version: &str) -> bool {
-    crd["spec"]["versions"].find("name", version)["served"] == true
+    marline_compat::is_served(&crd["spec"], version)
         || crd.annotation(names::UNSERVED_VERSIONS).is_some_and(|off| off.split(',').any(|name| name == version))
 }
 

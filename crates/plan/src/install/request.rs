@@ -85,7 +85,7 @@ impl Default for Losses {
 
 impl Refusal {
     pub fn lines(&self) -> Vec<String> {
-        let findings = self.findings.iter().map(|finding| format!("{}: {finding}", finding.reason));
+        let findings = self.findings.iter().map(Finding::with_reason);
         self.reasons.iter().cloned().chain(findings).collect()
     }
 

@@ -31,8 +31,7 @@ impl Run<'_, '_> {
             let writes = match self.installation(part, Losses::Any) {
                 Ok(installation) => {
                     steps.extend(self.steps(part, &installation, false));
-                    lines
-                        .extend(installation.findings.iter().map(|finding| format!("  {}: {finding}", finding.reason)));
+                    lines.extend(installation.findings.iter().map(|finding| format!("  {}", finding.with_reason())));
                     findings.extend(installation.findings);
                     installation.steps
                 }

@@ -27,7 +27,7 @@ pub async fn may_write_record(api: &Api, namespace: &str) -> bool {
     let probe = Object::at(record::key(&Kind::CSV.key(namespace, "dry-run")), json!({}));
     let may_list =
         api.list(probe.key.kind, probe.namespace(), ListParams::default().labels("marline/dry-run")).await.is_ok();
-    may_list && api.dry_runs(&Write::create(probe)).await.is_ok()
+    may_list && api.dry_run(&Write::create(probe)).await.is_ok()
 }
 
 pub async fn before_any_write(api: &Api, installation: &Installation, progress: &Progress) -> Result<()> {

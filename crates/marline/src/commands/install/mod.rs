@@ -74,7 +74,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     progress.doing("checking the cluster's objects against the bundle");
     let installation = plan(&cluster, &bundle, &request).await?;
     installation.notes.iter().for_each(|note| progress.tell(&format!("note: {note}")));
-    installation.findings.iter().for_each(|finding| progress.tell(&format!("warning: {}: {finding}", finding.reason)));
+    installation.findings.iter().for_each(|finding| progress.tell(&format!("warning: {}", finding.with_reason())));
     checks::before_any_write(&cluster.api, &installation, &progress).await?;
     if args.dry_run {
         drop(progress);
