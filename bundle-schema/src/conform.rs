@@ -1,4 +1,5 @@
-//! Fits a JSON value to a type's schema as Go's decoder would, and reports every field that does not fit.
+//! Normalises a JSON value to a type's schema as Go's decoder would read it, and reports every field that does not
+//! match.
 //!
 //! Keys match whatever their case, `null` means absent, and a value of the wrong type is reported and dropped so that
 //! the rest can still be checked. Unknown fields are reported and kept.
@@ -33,7 +34,8 @@ static CSV: LazyLock<Value> = LazyLock::new(|| {
     schema
 });
 
-/// By kind. The other kinds that a bundle may hold have their schemas in the cluster.
+/// The schemas of the built-in Kubernetes kinds that a bundle may hold, by kind. The schemas of custom resources are
+/// known only to the cluster.
 static BUILT_IN: LazyLock<[(&str, Value); 11]> = LazyLock::new(|| {
     fn of<K: k8s_openapi::Resource + schemars::JsonSchema>() -> (&'static str, Value) {
         (K::KIND, structural::<K>())
@@ -53,24 +55,25 @@ static BUILT_IN: LazyLock<[(&str, Value); 11]> = LazyLock::new(|| {
     ]
 });
 
-/// The values of the wrong type in an object of one of Kubernetes' own kinds, outside its `metadata` and `status`.
+/// Reports the values of the wrong type in an object of a built-in Kubernetes kind, outside its `metadata` and
+/// `status`.
 pub fn wrong_types(kind: &str, object: &Value) -> Vec<Finding> {
     let Some((_, schema)) = BUILT_IN.iter().find(|(known, _)| *known == kind) else { return Vec::new() };
     let content = object.as_object().into_iter().flatten();
     let content = content.filter(|(field, _)| !["metadata", "status"].contains(&field.as_str()));
     let mut content: Value = content.map(|(field, value)| (field.clone(), value.clone())).collect();
-    let mut walk = Walk { is_secret: kind == "Secret", ..Walk::default() };
-    walk.element(&mut content, schema);
-    walk.findings.retain(Finding::is_error);
-    walk.findings
+    let mut conformer = Conformer { is_secret: kind == "Secret", ..Conformer::default() };
+    conformer.element(&mut content, schema);
+    conformer.findings.retain(Finding::is_error);
+    conformer.findings
 }
 
-/// Fits an apps/v1 DeploymentSpec that lies at `field`.
+/// Normalises an apps/v1 DeploymentSpec. `field` is its path, for use in findings.
 pub fn deployment_spec(value: &mut Value, field: &str) -> Vec<Finding> {
     conform(value, &DEPLOYMENT_SPEC, field)
 }
 
-/// Fits the `metadata` of any object.
+/// Normalises the `metadata` of any object.
 pub fn object_meta(value: &mut Value) -> Vec<Finding> {
     conform(value, &OBJECT_META, "metadata")
 }
@@ -80,20 +83,20 @@ pub(crate) fn csv(value: &mut Value) -> Vec<Finding> {
 }
 
 fn conform(value: &mut Value, schema: &Value, field: &str) -> Vec<Finding> {
-    let mut walk = Walk { field: field.to_owned(), ..Walk::default() };
-    walk.element(value, schema);
-    walk.findings
+    let mut conformer = Conformer { field: field.to_owned(), ..Conformer::default() };
+    conformer.element(value, schema);
+    conformer.findings
 }
 
 #[derive(Default)]
-struct Walk {
+struct Conformer {
     field: String,
-    /// No value is quoted, since findings reach logs and status.
+    /// Set for a Secret. Findings then never quote a value, because they end up in logs and in the status of objects.
     is_secret: bool,
     findings: Vec<Finding>,
 }
 
-impl Walk {
+impl Conformer {
     fn at<T>(&mut self, step: std::fmt::Arguments, visit: impl FnOnce(&mut Self) -> T) -> T {
         let length = self.field.len();
         _ = self.field.write_fmt(step);
@@ -106,7 +109,8 @@ impl Walk {
         self.field.trim_start_matches('.')
     }
 
-    /// An element of a list or map cannot be dropped, so it becomes its type's zero.
+    /// Checks a list item or map value. One that is null or has the wrong type cannot simply be dropped, so it is
+    /// replaced by its type's zero value.
     fn element(&mut self, value: &mut Value, schema: &Value) {
         if !self.fits(value, schema) {
             *value = match schema["type"].as_str() {
@@ -134,19 +138,23 @@ impl Walk {
         match value {
             Value::Array(items) if schema["items"].is_object() => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.at(format_args!("[{index}]"), |walk| walk.element(item, &schema["items"]));
+                    self.at(format_args!("[{index}]"), |conformer| conformer.element(item, &schema["items"]));
                 }
             }
             Value::Object(map) if schema["additionalProperties"].is_object() => {
                 for (key, entry) in map {
-                    self.at(format_args!(".{key}"), |walk| walk.element(entry, &schema["additionalProperties"]));
+                    self.at(format_args!(".{key}"), |conformer| {
+                        conformer.element(entry, &schema["additionalProperties"])
+                    });
                 }
             }
             Value::Object(map) if schema[PRESERVE_UNKNOWN] != true => {
                 if let Some(known) = schema["properties"].as_object() {
                     self.fold_case(map, known);
                     self.require_choices(map, known);
-                    map.retain(|key, value| self.at(format_args!(".{key}"), |walk| walk.keeps(value, known.get(key))));
+                    map.retain(|key, value| {
+                        self.at(format_args!(".{key}"), |conformer| conformer.keeps(value, known.get(key)))
+                    });
                 }
             }
             _ => {}
@@ -164,25 +172,25 @@ impl Walk {
     }
 
     fn fold_case(&mut self, map: &mut Map<String, Value>, known: &Map<String, Value>) {
-        let strangers: Vec<_> = map.keys().filter(|key| !known.contains_key(*key)).cloned().collect();
-        for key in strangers {
+        let unknown_keys: Vec<_> = map.keys().filter(|key| !known.contains_key(*key)).cloned().collect();
+        for key in unknown_keys {
             if let Some(proper) = known.keys().find(|proper| proper.eq_ignore_ascii_case(&key))
                 && !map.contains_key(proper)
                 && let Some(value) = map.remove(&key)
             {
                 map.insert(proper.clone(), value);
-                let field = self.at(format_args!(".{key}"), |walk| walk.field().to_owned());
+                let field = self.at(format_args!(".{key}"), |conformer| conformer.field().to_owned());
                 let message = format!("this is read as {proper}, but kubectl would not do so");
                 self.findings.push(Finding::warning("field-case", field, message).fix(format!("write {proper}")));
             }
         }
     }
 
-    /// An enum has no zero value to stand in for an absent field.
+    /// Reports missing enum fields. Other fields default to their zero value, but an enum has none.
     fn require_choices(&mut self, map: &Map<String, Value>, known: &Map<String, Value>) {
         for (key, schema) in known {
             if schema["enum"].is_array() && map.get(key).is_none_or(Value::is_null) {
-                let field = self.at(format_args!(".{key}"), |walk| walk.field().to_owned());
+                let field = self.at(format_args!(".{key}"), |conformer| conformer.field().to_owned());
                 let finding = Finding::error(WRONG_TYPE, field, format!("{key} is missing"));
                 self.findings.push(finding.fix(format!("write one of {}", schema["enum"])));
             }

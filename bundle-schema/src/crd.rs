@@ -98,7 +98,8 @@ impl Definition {
         self
     }
 
-    /// Published bundles have stray fields, which server-side apply would otherwise refuse.
+    /// Sets `x-kubernetes-preserve-unknown-fields` throughout `spec`. Published bundles have fields that are not in the
+    /// schema, and server-side apply would otherwise reject them.
     fn keeping_unknown_spec_fields(mut self) -> Self {
         for_each_node(&mut self.schema["properties"]["spec"], &|node| {
             if node.contains_key("properties") {
@@ -108,7 +109,8 @@ impl Definition {
         self
     }
 
-    /// Adds a version whose schema lacks some keys, each given with the JSON pointer to its parent.
+    /// Also serves an older version, whose schema is the same but for the `lacking` keys. Each is given as the JSON
+    /// pointer to its parent, and its name.
     fn also_serving(self, version: &'static str, lacking: &[(&str, &str)]) -> Self {
         let mut schema = self.schema.clone();
         for (parent, key) in lacking {

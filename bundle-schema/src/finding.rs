@@ -1,4 +1,4 @@
-//! A flaw in a bundle: what, where, and how to fix it.
+//! A problem in a bundle or catalog: what it is, where it is, and how to fix it.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,9 +7,10 @@ use std::path::PathBuf;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
-    /// The bundle cannot be installed.
+    /// The input is invalid. A bundle with an error cannot be installed; in a catalog, the unaffected parts stay
+    /// usable.
     Error,
-    /// The bundle installs, but its author should look.
+    /// The input is usable, but its author should check it.
     Warning,
 }
 

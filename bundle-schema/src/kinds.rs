@@ -1,10 +1,10 @@
 //! The kinds of object that a bundle may hold. They are matched by kind alone, whatever their `apiVersion`.
 
-/// How to address one kind.
+/// What is needed to build the API path of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KindInfo {
     pub kind: &'static str,
-    /// The version to write.
+    /// The `apiVersion` with which marline writes objects of this kind.
     pub api_version: &'static str,
     pub plural: &'static str,
     pub namespaced: bool,

@@ -14,7 +14,7 @@ pub(crate) fn structural<T: JsonSchema>() -> Value {
     for_each_node(&mut schema, &|node| {
         node.remove("$schema");
         node.remove("title");
-        // The API server drops a null by itself, so an Option needs no second type.
+        // The API server prunes a null in a field that is not nullable, so an `Option` needs no `null` type.
         if let Some(Value::Array(types)) = node.get("type") {
             let main = types.iter().find(|type_| *type_ != "null").cloned().unwrap_or_default();
             node.insert("type".to_owned(), main);

@@ -1,4 +1,4 @@
-//! Versions and ranges in the language of Go's blang/semver, which differs from Cargo's.
+//! Versions and version ranges in the syntax of Go's blang/semver, which OLM uses and which differs from Cargo's.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::fmt;
@@ -45,18 +45,18 @@ enum Comparison {
     Outside { first: Version, next: Version },
 }
 
-/// Who wrote a range.
+/// Which rules a range is parsed by. They depend on where it comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Dialect {
-    /// A catalog, which OLM reads with all the quirks of blang/semver.
+    /// A range in a catalog or bundle. It is read as OLM reads it, with all the quirks of blang/semver.
     Catalog,
-    /// An admin who limits what a Subscription installs.
+    /// A range with which an admin limits the versions that a Subscription installs.
     Pin,
 }
 
 impl Range {
-    /// Reads an admin's pin. Unlike in a catalog, `<2.0.0` and `1.x` admit no pre-release of 2.0.0, `1.x.x` is all of
-    /// 1, and `!=1.2.x` is all but 1.2.
+    /// Parses a range with which an admin limits a Subscription's versions. Unlike in a catalog, `<2.0.0` and `1.x`
+    /// match no pre-release of 2.0.0, `1.x.x` matches every 1.y.z, and `!=1.2.x` matches everything outside 1.2.
     pub fn pin(text: &str) -> Result<Self, RangeError> {
         Self::parse(text, Dialect::Pin)
     }
@@ -108,7 +108,8 @@ fn parse_alternative(text: &str, dialect: Dialect) -> Result<Vec<Comparison>, Ra
     if comparisons.is_empty() { Err(RangeError::MissingVersion) } else { Ok(comparisons) }
 }
 
-/// A lower bound that is itself such a pre-release, as in `>=2.0.0-rc.1 <2.0.0`, asks for them.
+/// Makes an upper bound such as `<2.0.0` exclude the pre-releases of 2.0.0 too. They stay included if the lower bound
+/// is itself one of them, as in `>=2.0.0-rc.1 <2.0.0`.
 fn exclude_pre_releases_of_upper_bounds(comparisons: &mut [Comparison]) {
     let release = |version: &Version| (version.major, version.minor, version.patch);
     let asked_for = comparisons.iter().filter_map(|comparison| match comparison {

@@ -1,4 +1,4 @@
-//! Bundles are read in every layout, and each flaw in their files has a place.
+//! Bundles are read in every layout, and each problem in their files is reported with its file and line.
 
 use std::fs;
 
@@ -21,7 +21,7 @@ fn folder(files: &[(&str, &str)]) -> TempDir {
     folder
 }
 
-/// Each as `code file:line`.
+/// Formats each finding as `code file:line`.
 fn places(findings: &[Finding]) -> Vec<String> {
     let place = |finding: &Finding| {
         let file = finding.file.as_ref().and_then(|file| file.file_name()).unwrap_or_default();

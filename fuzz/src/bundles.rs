@@ -29,7 +29,8 @@ pub fn check(input: &[u8]) -> bool {
     true
 }
 
-/// The same documents come back from CRLF, from marline's own YAML, and from JSON.
+/// Checks that the same documents are parsed from the text with CRLF line endings, from marline's own YAML output, and
+/// from JSON.
 fn check_spellings(text: &str) {
     let read = values(text);
     if !text.contains('\r') {

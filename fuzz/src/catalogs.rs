@@ -29,7 +29,8 @@ pub fn check(input: &[u8]) -> bool {
     }
     assert_eq!((found, quick.findings), (expected.clone(), Vec::new()), "the quick reader differs");
 
-    // A file is cut into documents without being parsed. The parser must find the same ones.
+    // The catalog reader splits a file into documents without parsing it. Check that parsing the whole file gives the
+    // same catalog.
     let whole = texts.get(files::UNNAMED).filter(|text| files.len() == 1 && !text.contains('\u{feff}'));
     if let Some(documents) = whole.and_then(|text| bundles::values(text)) {
         let lines = documents.iter().map(|document| format!("{document}\n")).collect();
@@ -42,20 +43,20 @@ pub fn check(input: &[u8]) -> bool {
 /// All that a catalog holds, as lines. What it keeps as JSON text must parse.
 fn content(catalog: &Catalog) -> Vec<String> {
     let json = |text: &str| bundles::values(text).unwrap_or_else(|| panic!("{text} does not parse"));
-    let shelved = |stored: Option<Stored>| -> Option<Vec<Value>> {
+    let spilled = |stored: Option<Stored>| -> Option<Vec<Value>> {
         Some(json(str::from_utf8(&catalog.shelf().read(stored?).expect("a shelf")).expect("UTF-8")))
     };
     let mut lines = Vec::new();
     for package in catalog.packages() {
         assert!(catalog.package(&package.name).is_some(), "{} cannot be found", package.name);
-        let about = (&package.name, &package.default_channel, &package.deprecation, shelved(package.about));
+        let about = (&package.name, &package.default_channel, &package.deprecation, spilled(package.about));
         lines.push(format!("{about:?} {:?}", package.channels));
         let entries = package.channels.iter().flat_map(|channel| channel.order().unwrap_or_default());
         for entry in entries.filter(|_| package.fault.is_none()) {
             assert!(package.bundle(&entry.name).is_some(), "a sound package lacks {:?}", entry.name);
         }
         for bundle in &package.bundles {
-            let texts = (json(&bundle.properties_json()), shelved(bundle.metadata), shelved(bundle.objects));
+            let texts = (json(&bundle.properties_json()), spilled(bundle.metadata), spilled(bundle.objects));
             lines
                 .push(format!("{} {} {:?} {:?} {texts:?}", bundle.name, bundle.version, bundle.image, bundle.requires));
             assert_eq!(catalog.inline_bundle(bundle).is_some(), bundle.objects.is_some());

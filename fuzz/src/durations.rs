@@ -14,7 +14,8 @@ pub fn check(input: &[u8]) -> bool {
 fn duration(text: &str) -> bool {
     let Ok(parsed) = duration::parse(text) else { return false };
     assert!(!parsed.is_negative());
-    // Seconds reach further than any other unit, but a sum of units can reach further still.
+    // Check the round trip through seconds. It may fail only for a huge sum of several units, which is too large to
+    // write in seconds alone.
     if let Ok(again) = duration::parse(&format!("{}.{:09}s", parsed.as_secs(), parsed.subsec_nanos())) {
         assert_eq!(again, parsed);
     } else {
@@ -31,7 +32,7 @@ fn quantity(text: &str) -> bool {
     are_equal
 }
 
-/// A reference becomes a URL, so it must hold nothing that would lead elsewhere.
+/// An image reference becomes part of a URL, so it must not contain anything that could change the URL's host or path.
 fn image(text: &str) -> bool {
     let Ok(image) = Image::parse(text) else { return false };
     let whole = image.to_string();

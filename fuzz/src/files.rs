@@ -51,7 +51,7 @@ pub fn assert_helpful(findings: &[Finding], input: &[u8]) {
     let lines = input.iter().filter(|byte| matches!(byte, b'\n' | b'\r')).count() + 1;
     for finding in findings {
         assert!(finding.file.is_some() && !finding.message.is_empty() && !finding.fix.is_empty(), "{finding:?}");
-        // The parser puts the end of a text on a line of its own.
+        // The YAML parser may report the end of the input as one line past the last.
         assert!(finding.line.is_none_or(|line| (1..=lines + 1).contains(&line)), "{finding:?}");
     }
 }

@@ -1,7 +1,8 @@
-//! An image's layers. An input is one layer or, since links between entries are hard to hit upon, a recipe for several.
+//! Unpacking an image's layers. An input is either one raw layer, or a recipe for several, since random bytes seldom
+//! form tar entries that link to each other.
 //!
-//! After the line `recipe`, each line is a tar type flag, a path, and the content or the target. An empty line starts the
-//! next layer.
+//! After the line `recipe`, each line is a tar type flag, a path, and the content or the link target. An empty line
+//! starts the next layer.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -30,7 +31,7 @@ pub fn check(input: &[u8]) -> bool {
 
 fn unpack(layers: &[Vec<u8>]) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
     let outer = TempDir::new().expect("a temporary folder");
-    // Deep enough that an escape would land where it is seen.
+    // Unpack a few levels down, so that a file that escapes through `..` still lands inside `outer` and is detected.
     let home = outer.path().join("1/2/3");
     fs::create_dir_all(&home).expect("a folder");
     let mut tree = Tree::new(WANTED.map(PathBuf::from).into(), MAX_BYTES, home.join("contents")).expect("a folder");
@@ -71,7 +72,7 @@ fn archive(lines: &[&[u8]]) -> Vec<u8> {
         let mut words = line.splitn(3, |byte| *byte == b' ');
         let [flag, path, rest] = [(); 3].map(|()| words.next().unwrap_or_default());
         let flag = flag.first().copied().unwrap_or(b'0');
-        // GNU's entries for long names take any bytes.
+        // Write paths as GNU long-name entries, which can hold any bytes.
         append(b'L', path);
         if matches!(flag, b'1' | b'2') {
             append(b'K', rest);
@@ -81,7 +82,7 @@ fn archive(lines: &[&[u8]]) -> Vec<u8> {
     tar
 }
 
-/// Without this, nearly every change to a header would end at its checksum.
+/// Corrects the tar headers' checksums. Otherwise nearly every mutation of a header would be rejected at the checksum.
 fn with_checksums(input: &[u8]) -> Vec<u8> {
     let mut layer = input.to_vec();
     for block in layer.chunks_exact_mut(BLOCK).filter(|block| block[257..].starts_with(b"ustar")) {

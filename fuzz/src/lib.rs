@@ -1,4 +1,5 @@
-//! What the fuzz targets check. Each `check` panics on a broken promise, and returns whether its input was accepted.
+//! What the fuzz targets check. Each `check` panics if an invariant is violated, and returns whether its input was
+//! accepted.
 //!
 //! The main workspace builds this file too, as the test `fuzz_seeds`, so it must not name libFuzzer.
 
@@ -10,7 +11,8 @@ pub mod layers;
 pub mod ranges;
 pub mod secrets;
 
-/// Private parsers, taken as source so that no HTTP or Kubernetes client is built with instruments.
+/// Includes private modules of other crates by path. Depending on those crates would build their HTTP and Kubernetes
+/// clients with fuzzing instrumentation.
 macro_rules! borrow {
     ($($name:ident from $path:literal,)*) => { $(#[allow(dead_code)] #[path = $path] mod $name;)* };
 }
@@ -29,7 +31,8 @@ borrow! {
 
 use error::Error;
 
-/// A seed that is refused would lead the fuzzer nowhere. What it found, under `findings/`, may be refused.
+/// Every seed must be accepted, since a rejected one exercises little code. The inputs under `findings/` are earlier
+/// crashes: they may be rejected, but must not panic.
 #[test]
 fn every_seed_is_accepted_and_no_finding_is_back() {
     type Check = fn(&[u8]) -> bool;

@@ -1,7 +1,8 @@
 //! Pull Secrets, and the Secrets that hold certificates.
 //!
-//! No key is kept among the seeds. An input that is not JSON is a list of damages to a freshly issued Secret, one to a
-//! line: a letter for the field, a letter for the kind of damage, two bytes for the place, and the bytes to put there.
+//! The seeds contain no private key. An input that is not JSON is a list of corruptions to apply to a freshly issued
+//! Secret, one to a line: a letter for the field, a letter for the kind of corruption, two bytes for the offset, and
+//! the bytes to put there.
 
 use std::sync::LazyLock;
 
@@ -51,10 +52,10 @@ fn certificates(damages: &[u8]) -> bool {
         assert!(generation.not_before == sound.not_before && generation.not_after <= sound.not_after);
         assert!(generation.issued_at() <= ISSUED);
     }
-    // What is written back reads the same, or marline would write for ever.
+    // Writing the Secret and reading it again must give the same state, or marline would update it in an endless loop.
     let written = Object::at(Kind::SECRET.key(SERVICE.namespace, "widgets-service-cert"), secret::patch(&read));
     let mut again = secret::read(&written).expect("a certificate's name");
-    // The patch has a null where there is no request.
+    // The merge patch sets the annotation to null to remove it, which does not count as a rotation request.
     again.requested &= !written["metadata"]["annotations"][store::ROTATE_REQUEST].is_null();
     assert_eq!(again, read);
     assert_eq!(Authority::parse_bundle(Authority::bundle(&read.authorities()).as_bytes()), read.authorities());
@@ -77,7 +78,7 @@ fn damage(content: &mut SecretContent, line: &[u8]) {
         b'c' => value.clone_from(&content.data[&other]),
         b'a' => value.extend(&content.data[&other]),
         b't' => _ = content.annotations.insert(store::TRUSTED_SINCE.into(), String::from_utf8_lossy(bytes).into()),
-        // In the DER of the first block.
+        // Any other letter overwrites bytes in the DER of the first PEM block.
         _ => {
             let text = String::from_utf8_lossy(&value).into_owned();
             let Some(body) = text.split("-----").nth(2) else { return };

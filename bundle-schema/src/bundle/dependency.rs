@@ -10,7 +10,7 @@ use crate::api::GroupVersionKind;
 const MAX_CONSTRAINT_BYTES: usize = 128 << 10;
 const CEL_STACK_BYTES: usize = 512 << 20;
 
-/// A test that some other installed bundle must pass.
+/// A requirement of a bundle, which another bundle in the same namespace must meet.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Dependency {
     Package { name: String, range: Range },
@@ -31,7 +31,7 @@ pub enum Constraint {
     Cel(String),
     All(Vec<Constraint>),
     Any(Vec<Constraint>),
-    /// None of these.
+    /// Holds if none of the nested constraints does.
     Not(Vec<Constraint>),
 }
 

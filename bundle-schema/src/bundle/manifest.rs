@@ -1,4 +1,4 @@
-//! Objects, and the places in files that they came from.
+//! A bundle's Kubernetes objects, each with the file and position that it was read from.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub struct Source {
     pub text: String,
 }
 
-/// Where an object was written.
+/// The file and position that an object was read from.
 #[derive(Clone, Debug)]
 pub struct Origin {
     source: Arc<Source>,
@@ -38,7 +38,7 @@ impl Origin {
         &self.source.path
     }
 
-    /// Gives findings about this object their file and line.
+    /// Fills in the file and line of findings about this object, by looking up each finding's field.
     pub fn place(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
         for finding in &mut findings {
             let field = format!("{}{}", self.prefix, finding.field);

@@ -29,7 +29,7 @@ impl Annotations {
     }
 }
 
-/// A typed fact about a bundle, which others' constraints can test.
+/// An OLM property: a type and a JSON value, which the constraints of other bundles can test.
 #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
 pub struct Property {
     #[serde(rename = "type")]
@@ -43,12 +43,13 @@ pub(super) struct Metadata {
     pub annotations: Option<Annotations>,
     pub dependencies: Option<Vec<Dependency>>,
     pub properties: Option<Vec<Property>>,
-    /// Those that properties state.
+    /// The dependencies that are declared as properties, such as `olm.package.required`.
     pub requirements: Vec<Dependency>,
 }
 
 impl Metadata {
-    /// Takes what a document holds. Of several documents with one key, the first counts.
+    /// Reads the annotations, dependencies and properties in one document. If several documents have the same top-level
+    /// key, only the first is used.
     pub fn add(&mut self, document: &Value, origin: &Origin) -> Vec<Finding> {
         let mut findings = Vec::new();
         if self.annotations.is_none()
@@ -70,7 +71,7 @@ impl Metadata {
         origin.place(findings)
     }
 
-    /// Takes the JSON list in a ClusterServiceVersion's `olm.properties` annotation.
+    /// Reads the JSON list in a ClusterServiceVersion's `olm.properties` annotation.
     pub fn add_annotated_properties(&mut self, json: &str) -> Vec<Finding> {
         let field = "metadata.annotations.olm.properties";
         match serde_json::from_str::<Vec<Property>>(json) {
@@ -101,7 +102,7 @@ fn as_text(value: &Value) -> String {
     }
 }
 
-/// The `{type, value}` entries of the list under `key`, each with its field.
+/// The `{type, value}` entries of the list under `key`, each with its field path for use in findings.
 fn entries(document: &Value, key: &str, findings: &mut Vec<Finding>) -> Vec<(String, Property)> {
     let malformed = |field: &str, message| {
         Finding::error("invalid-metadata", field, message).fix(format!("write {key} as a list of {{type, value}}"))

@@ -22,7 +22,7 @@ pub struct Bundle {
     /// The folder or file that was read.
     pub path: PathBuf,
     pub layout: Layout,
-    /// Without the status that its file may have.
+    /// The ClusterServiceVersion. Any `status` in its file is dropped.
     pub csv: ClusterServiceVersion,
     pub csv_origin: Origin,
     /// Every object but the ClusterServiceVersion, in the order of their files' names.
@@ -47,7 +47,7 @@ pub enum Layout {
     File,
 }
 
-/// All that could be read from a path, and all that was wrong with it.
+/// The result of reading a path: whatever could be parsed, and every problem that was found.
 #[derive(Debug)]
 pub struct Reading {
     /// The bundle or, where no ClusterServiceVersion could be read, the other objects.
@@ -61,19 +61,20 @@ impl Reading {
         read::read(path, path)
     }
 
-    /// Like [`Reading::of`], but findings and origins say `name` where they would say `folder`.
+    /// Like [`Reading::of`], but paths in findings and origins start with `name` instead of `folder`. This lets an
+    /// unpacked image be reported under its image reference.
     pub fn under_name(folder: &Path, name: &Path) -> Self {
         read::read(folder, name)
     }
 
-    /// Reads a text as if it were a file. Its path only names it in findings.
+    /// Reads manifests from text in memory. The source's path is never opened, and only labels findings.
     pub fn of_source(source: Source) -> Self {
         read::read_source(source)
     }
 }
 
 impl Bundle {
-    /// Reads a bundle, or returns the errors that keep it from being read whole. [`Reading::of`] gives warnings too.
+    /// Reads a bundle, and fails with the errors if there are any. Use [`Reading::of`] to get the warnings too.
     pub fn read(path: &Path) -> Result<Self, Vec<Finding>> {
         let Reading { bundle, mut findings } = Reading::of(path);
         findings.retain(Finding::is_error);

@@ -42,15 +42,17 @@ type Parsed = Result<(Arc<Source>, Vec<Manifest>), yaml::Error>;
 #[derive(Default)]
 struct Reader {
     root: PathBuf,
-    /// What `root` is called in findings and origins.
+    /// The path that is shown instead of `root` in findings and origins.
     name: PathBuf,
     manifests: Vec<Manifest>,
     sources: Vec<Arc<Source>>,
     metadata: Metadata,
     findings: Vec<Finding>,
-    /// Whether an unreadable file may be hiding the ClusterServiceVersion.
+    /// Whether a manifest file could not be read. It may hold the ClusterServiceVersion, so `missing-csv` is then not
+    /// reported.
     lost_manifests: bool,
-    /// What aliases have copied. All files share one allowance, since all stay in memory.
+    /// How many bytes YAML aliases have expanded to so far. All files of a bundle share one limit, because all of them
+    /// stay in memory.
     copied_bytes: usize,
 }
 
@@ -219,7 +221,8 @@ fn decode_csv(mut value: Value) -> (Option<ClusterServiceVersion>, Vec<Finding>)
     (csv.ok(), findings)
 }
 
-/// `severity` applies to a file that is merely not YAML; one that passes a limit is always refused.
+/// The finding for a file that could not be read or parsed. `severity` is ignored if the file exceeds a limit on size,
+/// nesting or aliases: that is always an error.
 pub(crate) fn unreadable(path: &Path, error: &yaml::Error, severity: Severity) -> Finding {
     use yaml::Error::{AliasBomb, Encoding, Io, NotAFile, Syntax, TooDeep, TooLarge};
     let message = format!("{} {error}", path.file_name().unwrap_or(path.as_os_str()).display());
@@ -236,7 +239,7 @@ pub(crate) fn unreadable(path: &Path, error: &yaml::Error, severity: Severity) -
     Finding { severity, line: error.line(), ..finding.in_file(path) }
 }
 
-/// What `path` is called when `root` is called `name`.
+/// `path` with its prefix `root` replaced by `name`, for display.
 pub(crate) fn renamed(path: &Path, root: &Path, name: &Path) -> PathBuf {
     match path.strip_prefix(root) {
         Ok(inside) if root != name => name.join(inside),

@@ -10,20 +10,21 @@ use super::intern::Interner;
 use super::listing::{DecodedBundle, Meaning};
 use super::report::{Place, Report, sentence};
 use super::rules::{Draft, DraftBundle};
-use super::{Catalog, CatalogReading, Listing, Package, Shelf, Stored, Text, details, parallel};
+use super::{Catalog, CatalogReading, Listing, Package, SpillFile, Stored, Text, details, parallel};
 use crate::Finding;
 
 #[derive(Default)]
 pub struct Builder {
     drafts: BTreeMap<Text, Draft>,
     interner: Interner,
-    shelf: Shelf,
-    /// The details of all bundles, until it is known which are heads.
-    scratch: Shelf,
+    spill: SpillFile,
+    /// Holds the unparsed display metadata of every bundle. Only that of channel heads is kept, and the heads are not
+    /// known until all objects have been read.
+    scratch: SpillFile,
     report: Report,
 }
 
-/// A head whose metadata is still on the scratch shelf.
+/// A channel head whose display metadata is still in the `scratch` file.
 struct Head {
     package: usize,
     bundle: usize,
@@ -45,7 +46,7 @@ impl Builder {
         self.report.add(finding);
     }
 
-    /// Keeps anything of the package from being installed.
+    /// Marks a package as broken, so that none of its bundles can be installed. The first reason is kept.
     pub(super) fn fault(&mut self, package: &str, why: Text) {
         self.drafts.entry(self.interner.text(package)).or_default().fault.get_or_insert(why);
     }
@@ -69,7 +70,7 @@ impl Builder {
     fn enter(&mut self, draft: &mut Draft, content: Content, place: Place) -> std::io::Result<()> {
         match content {
             Content::Package { default_channel, about } => {
-                let about = about.map(|about| self.shelf.put(about.as_bytes())).transpose()?;
+                let about = about.map(|about| self.spill.put(about.as_bytes())).transpose()?;
                 let default_channel = self.interner.text(&default_channel);
                 draft.declarations.push((place, Package { default_channel, about, ..Package::default() }));
             }
@@ -84,12 +85,13 @@ impl Builder {
         let mut listing = Listing {
             name: self.interner.text(&bundle.identity.name),
             version: bundle.identity.version,
-            // Copied, so that what stays does not lie scattered through the memory of the parsing threads.
+            // The string is copied on this thread. Keeping the parsing thread's allocation would fragment the memory
+            // that is freed after parsing.
             image: bundle.image.as_deref().map(Text::from),
             provides: Vec::new(),
             requires: bundle.obstacle.into_iter().map(Arc::new).collect(),
             properties: Vec::with_capacity(bundle.properties.len()),
-            objects: (!bundle.objects.is_empty()).then(|| self.shelf.put(bundle.objects.as_bytes())).transpose()?,
+            objects: (!bundle.objects.is_empty()).then(|| self.spill.put(bundle.objects.as_bytes())).transpose()?,
             metadata: None,
             deprecation: None,
         };
@@ -110,9 +112,9 @@ impl Builder {
         Ok(DraftBundle { listing, release: bundle.identity.release, details })
     }
 
-    /// Checks the objects against each other.
+    /// Runs the checks that span several objects, parses the metadata of the channel heads, and returns the index.
     pub fn finish(self) -> CatalogReading {
-        let Self { drafts, interner, mut shelf, scratch, mut report } = self;
+        let Self { drafts, interner, mut spill, scratch, mut report } = self;
         drop(interner);
         let (mut packages, mut heads) = (Vec::with_capacity(drafts.len()), Vec::new());
         for (index, (name, draft)) in drafts.into_iter().enumerate() {
@@ -129,7 +131,7 @@ impl Builder {
         };
         let store = |(head, completed): (Head, std::io::Result<(String, Option<String>)>)| {
             let listing = &mut packages[head.package].bundles[head.bundle];
-            match completed.and_then(|(json, problem)| Ok((shelf.put(json.as_bytes())?, problem))) {
+            match completed.and_then(|(json, problem)| Ok((spill.put(json.as_bytes())?, problem))) {
                 Ok((stored, problem)) => {
                     listing.metadata = Some(stored);
                     if let Some(problem) = problem {
@@ -142,6 +144,6 @@ impl Builder {
             }
         };
         parallel::in_order(heads.into_iter(), |head| head.details.length(), complete, store);
-        CatalogReading { catalog: Catalog::new(packages, shelf), findings: report.finish() }
+        CatalogReading { catalog: Catalog::new(packages, spill), findings: report.finish() }
     }
 }

@@ -1,4 +1,5 @@
-//! Sets a bundle's `olm.csv.metadata` aside unparsed. It is most of a catalog, and only channel heads need it.
+//! Cuts a bundle's `olm.csv.metadata` out of its document without parsing it. That property makes up most of a
+//! catalog's size, and only channel heads need it.
 
 use std::ops::Range;
 
@@ -11,12 +12,14 @@ use crate::yaml::{self, Document};
 
 const STAND_IN: &str = "marline: set aside";
 
-/// The document with an empty map for its metadata, and the metadata's text. `None` where that cannot be done safely.
+/// Returns the parsed document, with an empty map in place of its `olm.csv.metadata`, and the text that was cut out.
+/// Returns `None` if the text cannot be cut out safely; the caller then parses the whole document.
 pub(super) fn parse_around(text: &str) -> Option<(Document, &str)> {
     let span = if text.starts_with('{') { in_json(text) } else { in_yaml(text) }?;
     let rest = format!("{} \"{STAND_IN}\"\n{}", &text[..span.start], &text[span.end..]);
     let [mut document] = <[Document; 1]>::try_from(yaml::parse(&rest).ok()?).ok()?;
-    // Only the parser can tell that the span was the value of that property, and not part of some text.
+    // The span was found by a text search, so it could lie inside a string. Check that the placeholder really parsed as
+    // the value of that property.
     let properties = document.value.get_mut("properties")?.as_array_mut()?;
     let property = properties.iter_mut().find(|property| property["type"] == CSV_METADATA)?;
     *property.get_mut("value").filter(|value| value.as_str() == Some(STAND_IN))? = json!({});
@@ -55,6 +58,7 @@ fn in_yaml(text: &str) -> Option<Range<usize>> {
         margin.find(|byte| **byte != b' ').is_some_and(|byte| !matches!(byte, b'\n' | b'\r'))
     };
     let end = start + memchr2_iter(b'\n', b'\r', block).map(|end| end + 1).find(leaves_block).unwrap_or(block.len());
-    // An anchor outside the block may be used in it, or redefined there.
+    // Give up if the rest of the document may define a YAML anchor: the block could refer to it or redefine it, and
+    // then the two parts cannot be parsed separately.
     (!text[..start].contains('&') && !text[end..].contains('&')).then_some(start..end)
 }

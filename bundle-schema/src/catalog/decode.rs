@@ -1,4 +1,4 @@
-//! Decodes one object of a file-based catalog, and checks what needs no other object.
+//! Decodes one object of a file-based catalog, and runs the checks that need no other object.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use super::{Channel, Entry, Text};
 use crate::conform::WRONG_TYPE;
 use crate::{Finding, Range};
 
-/// In an object's identity or edges, these leave in doubt what would be installed.
+/// Finding codes that make the whole package unusable if they concern an object's name, version or upgrade edges,
+/// because it is then unclear what would be installed.
 const FAULTS: [&str; 5] = [WRONG_TYPE, "missing-field", "duplicate-key", "duplicate-entry", "package-property"];
 
 pub(super) struct Decoded {
@@ -20,7 +21,7 @@ pub(super) struct Decoded {
     pub package: String,
     pub content: Option<Content>,
     pub fault: Option<Text>,
-    /// Without file and line.
+    /// The caller fills in their file and line.
     pub findings: Vec<Finding>,
 }
 
@@ -32,14 +33,14 @@ pub(super) enum Content {
 }
 
 pub(super) struct Deprecation {
-    /// Its place among the entries.
+    /// Its index in the `entries` of the `olm.deprecations` object.
     pub index: usize,
     pub schema: String,
     pub name: String,
     pub message: Text,
 }
 
-/// `set_aside` is the text of the `olm.csv.metadata` that was taken out of a bundle.
+/// `set_aside` is the unparsed text of a bundle's `olm.csv.metadata`, if `bulk` has cut that out of `value`.
 pub(super) fn object(value: &Value, set_aside: Option<&str>, place: Place) -> Decoded {
     let log = Log::default();
     let root = log.root(value);

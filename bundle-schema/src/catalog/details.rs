@@ -1,11 +1,11 @@
-//! What is shown of a bundle: its `olm.csv.metadata`, with its related images.
+//! A bundle's display metadata, as a PackageManifest shows it: its `olm.csv.metadata` and its related images.
 
 use serde_json::{Map, Value};
 
 use super::fields::get;
 use crate::yaml;
 
-/// Each field of `olm.csv.metadata`, and where a ClusterServiceVersion has it.
+/// Each field of `olm.csv.metadata`, with the top-level section of a ClusterServiceVersion that it comes from.
 const FROM_CSV: [(&str, &str); 14] = [
     ("annotations", "metadata"),
     ("labels", "metadata"),
@@ -23,7 +23,9 @@ const FROM_CSV: [(&str, &str); 14] = [
     ("provider", "spec"),
 ];
 
-/// A line of JSON with the related images, then the metadata as JSON or YAML, from the first source that there is.
+/// Packs a bundle's display metadata as text, for [`complete`] to parse if the bundle turns out to be a channel head.
+/// The first line is the related images as JSON. The rest is the metadata as JSON or YAML, taken from the first of
+/// `set_aside`, `parsed` and `csv` that is present.
 pub(super) fn pending(set_aside: Option<&str>, parsed: Option<&Value>, csv: Option<&Value>, related: &Value) -> String {
     let related = match csv {
         Some(csv) if !related.is_array() => get(get(csv, "spec"), "relatedImages"),
@@ -38,7 +40,8 @@ pub(super) fn pending(set_aside: Option<&str>, parsed: Option<&Value>, csv: Opti
     }
 }
 
-/// The JSON for a listing, and why it has only the images if it has.
+/// Turns the text from [`pending`] into the JSON for `Listing::metadata`. If the metadata does not parse, the JSON has
+/// only the related images, and the second value says why.
 pub(super) fn complete(pending: &str) -> (String, Option<String>) {
     let (images, text) = pending.split_once('\n').unwrap_or((pending, ""));
     let parsed = yaml::parse(text).map(|documents| documents.into_iter().next().map(|document| document.value));

@@ -1,4 +1,4 @@
-//! Tells a catalog from a bundle.
+//! Detects whether a path holds a catalog or a bundle.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -14,7 +14,7 @@ use crate::{kinds, yaml};
 const FILES_LOOKED_AT: usize = 1000;
 const DOCUMENTS_LOOKED_AT: usize = 16;
 
-/// Whether `path` holds a catalog, also a broken one. Whatever has a bundle's layout is not one.
+/// Whether `path` holds a catalog, even a broken one. A path that is laid out like a bundle never counts as a catalog.
 pub fn is_catalog(path: &Path) -> bool {
     if path.join("manifests").is_dir() || !Walk::new(path).take(FILES_LOOKED_AT).flatten().any(|file| has_mark(&file)) {
         return false;
@@ -24,7 +24,8 @@ pub fn is_catalog(path: &Path) -> bool {
     !files.any(|file| has_manifest_extension(&file) && !is_hidden(&file) && holds_csv(&file))
 }
 
-/// Goes by the text, which is cheap, and works on a document that does not parse.
+/// Whether the file looks like part of a catalog. This searches the text instead of parsing it, which is cheap and also
+/// works on a document with a syntax error.
 fn has_mark(file: &Path) -> bool {
     let Ok(input) = File::open(file) else { return false };
     Documents::new(input).take(DOCUMENTS_LOOKED_AT).any(|(_, document)| match document {
@@ -46,7 +47,7 @@ fn holds_csv(file: &Path) -> bool {
     fn is_csv(value: &Value) -> bool {
         value["kind"] == kinds::CSV || value["items"].as_array().is_some_and(|items| items.iter().any(is_csv))
     }
-    // The bundle reader takes no larger file.
+    // The bundle reader refuses larger files, so they cannot make this path a bundle.
     let is_small = file.metadata().is_ok_and(|found| found.is_file() && found.len() <= yaml::MAX_BYTES as u64);
     let Some(input) = is_small.then(|| File::open(file).ok()).flatten() else { return false };
     let texts = Documents::new(input).filter_map(|(_, document)| String::from_utf8(document.ok()?).ok());

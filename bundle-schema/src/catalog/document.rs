@@ -1,4 +1,4 @@
-//! Parses the text of one document, and tells what it is.
+//! Parses one document, and classifies it as a file-based catalog object, a legacy package manifest or neither.
 
 use memchr::{memchr_iter, memmem};
 use serde_json::Value;
@@ -12,14 +12,15 @@ use crate::bundle::{has_manifest_extension, unreadable};
 use crate::yaml::{self, Document, Error};
 use crate::{Finding, Severity};
 
-/// An object with one of these is taken for part of a catalog. opm writes `schema` last, so a cut-off file lacks it.
+/// An object without a `schema` but with one of these keys is reported as a broken catalog object. opm writes `schema`
+/// last, so a truncated file lacks it.
 const CATALOG_KEYS: [&str; 5] = ["package", "defaultChannel", "entries", "image", "icon"];
 
 pub(super) enum Outcome {
     Object(Decoded),
     Legacy(Part),
     Flaw(Finding),
-    /// A flaw in what does not look like a catalog's file, such as a README.
+    /// A problem in a document that does not look like catalog content, such as a README.
     Foreign(Finding),
 }
 
@@ -30,7 +31,8 @@ pub(super) enum Depth {
     Thorough,
 }
 
-/// `listed` is the role of the items, where the text is one of a ConfigMap's three lists.
+/// Parses and classifies one document. If it is one of the three lists in a legacy catalog ConfigMap, `listed` says
+/// what its items are.
 pub(super) fn outcomes(bytes: &[u8], place: &Place, listed: Option<Role>, depth: Depth) -> Vec<Outcome> {
     let parsed = match str::from_utf8(bytes) {
         Ok(text) => parse(text, place, listed, depth),
@@ -45,7 +47,7 @@ pub(super) fn outcomes(bytes: &[u8], place: &Place, listed: Option<Role>, depth:
     })
 }
 
-/// The lines in `error` count from `place`.
+/// Turns a read or parse error into a finding. Line numbers in `error` are relative to the start of `place`.
 pub(super) fn flaw(place: &Place, mut error: Error) -> Finding {
     if let Error::Syntax { problem, .. } = &mut error
         && let Some(end) = problem.rfind(" at line ")
@@ -66,7 +68,8 @@ pub(super) fn stray(place: &Place) -> Finding {
 }
 
 fn parse(text: &str, place: &Place, listed: Option<Role>, depth: Depth) -> Result<Vec<Outcome>, Error> {
-    // A directive stands above the marker of its document, so it arrives without one.
+    // A directive such as `%YAML 1.1` comes before its document's `---`, so the splitter yields it as a document of its
+    // own. Skip it, like documents that hold only comments.
     if text.lines().all(|line| line.starts_with('%') || line.trim().is_empty() || line.trim().starts_with('#')) {
         return Ok(Vec::new());
     }
@@ -131,7 +134,8 @@ fn without_schema(value: &Value, place: Place, outcomes: &mut Vec<Outcome>) {
     });
 }
 
-/// What is reported of a document that is no object at all, unless the whole file turns out to be foreign.
+/// The finding for a document that is not a catalog object. If its file has had no catalog object so far, the reader
+/// reports the file as a stray file instead.
 fn remnant(place: &Place) -> Finding {
     let finding = Finding::error("unidentified-object", "schema", "this is not an object with a schema");
     place.locate(finding.fix("restore the object, or remove what is left of it"))

@@ -1,4 +1,4 @@
-//! Reads fields as Go's decoder does, whatever their case, and notes those of the wrong type.
+//! Reads fields case-insensitively, as Go's JSON decoder does, and records a finding for each value of the wrong type.
 
 use std::cell::RefCell;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::Finding;
 use crate::conform::WRONG_TYPE;
 
-/// `Null` where there is no such key.
+/// Looks up a key, preferring an exact match to one that differs in case. Returns `Null` if there is no such key.
 pub(crate) fn get<'a>(value: &'a Value, key: &str) -> &'a Value {
     let in_any_case = || Some(value.as_object()?.iter().find(|(found, _)| found.eq_ignore_ascii_case(key))?.1);
     value.get(key).or_else(in_any_case).unwrap_or(&Value::Null)
@@ -26,7 +26,7 @@ impl Log {
         self.0.borrow().len()
     }
 
-    /// The first finding after the first `skipped` that has one of these codes.
+    /// The first finding with one of these codes, ignoring the first `skipped` findings of the log.
     pub fn first(&self, skipped: usize, codes: &[&str]) -> Option<Finding> {
         self.0.borrow().iter().skip(skipped).find(|finding| codes.contains(&finding.code)).cloned()
     }
@@ -52,7 +52,7 @@ impl<'a> Node<'a> {
         Self { value: get(self.value, key), field, log: self.log }
     }
 
-    /// Empty where it is absent.
+    /// The value as a string. It is empty if the value is absent, or has another type, which is also reported.
     pub fn text(&self) -> &'a str {
         self.value.as_str().unwrap_or_else(|| {
             self.expect("text");
@@ -75,7 +75,7 @@ impl<'a> Node<'a> {
         self.value.as_array().into_iter().flatten().enumerate().map(item).collect()
     }
 
-    /// Reports that a value which is present is not `wanted`, once.
+    /// Reports that the value is not of the type `wanted`, unless it is absent or the last finding is already about it.
     pub fn expect(&self, wanted: &str) {
         let is_known = || self.log.0.borrow().last().is_some_and(|last| last.field == self.field);
         if !self.value.is_null() && !is_known() {

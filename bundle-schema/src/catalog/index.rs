@@ -1,4 +1,5 @@
-//! What is held in memory of a catalog: enough to resolve with. Long texts and manifests are on its [`Shelf`].
+//! The in-memory index of a catalog, which holds what the resolver needs. Long texts and manifests stay on disk, in a
+//! [`SpillFile`].
 
 use std::collections::HashMap;
 use std::fmt;
@@ -6,39 +7,40 @@ use std::sync::Arc;
 
 use semver::Version;
 
-use super::{Shelf, Stored};
+use super::{SpillFile, Stored};
 use crate::{Dependency, Range};
 
-/// Equal texts of one catalog share their memory.
+/// An interned string: equal strings in one catalog share one allocation.
 pub type Text = Arc<str>;
 
 #[derive(Debug, Default)]
 pub struct Catalog {
-    /// By name.
+    /// Sorted by name.
     packages: Vec<Package>,
     providers: HashMap<Arc<Api>, Vec<usize>>,
-    shelf: Shelf,
+    spill: SpillFile,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Package {
     pub name: Text,
     pub default_channel: Text,
-    /// By name.
+    /// Sorted by name.
     pub channels: Vec<Channel>,
-    /// By name.
+    /// Sorted by name.
     pub bundles: Vec<Listing>,
     pub deprecation: Option<Text>,
     /// JSON with `description` and `icon {base64data, mediatype}`.
     pub about: Option<Stored>,
-    /// Why nothing of it may be installed. A fault in one package leaves the others usable.
+    /// If set, the package is broken and none of its bundles may be installed, for this reason. The catalog's other
+    /// packages stay usable.
     pub fault: Option<Text>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Channel {
     pub name: Text,
-    /// As they were written.
+    /// In the order of the catalog's file, which need not be the upgrade order.
     pub entries: Vec<Entry>,
     pub deprecation: Option<Text>,
 }
@@ -61,11 +63,12 @@ pub struct Listing {
     pub image: Option<Text>,
     pub provides: Vec<Arc<Api>>,
     pub requires: Vec<Arc<Dependency>>,
-    /// All but `olm.bundle.object` and `olm.csv.metadata`, those behind `provides` and `requires` included.
+    /// Every property except `olm.bundle.object` and `olm.csv.metadata`. This includes the properties that `provides`
+    /// and `requires` were derived from.
     pub properties: Vec<Arc<RawProperty>>,
     /// Its manifests as a stream of JSON objects, where the catalog holds them.
     pub objects: Option<Stored>,
-    /// JSON in the shape of `olm.csv.metadata`, with `relatedImages`. It may be missing but for a channel's head.
+    /// JSON in the shape of `olm.csv.metadata`, plus `relatedImages`. It is stored only for channel heads.
     pub metadata: Option<Stored>,
     pub deprecation: Option<Text>,
 }
@@ -85,7 +88,7 @@ pub struct Api {
 }
 
 impl Catalog {
-    pub fn new(mut packages: Vec<Package>, shelf: Shelf) -> Self {
+    pub fn new(mut packages: Vec<Package>, spill: SpillFile) -> Self {
         packages.sort_by(|a, b| a.name.cmp(&b.name));
         let mut providers: HashMap<Arc<Api>, Vec<usize>> = HashMap::new();
         for (index, package) in packages.iter_mut().enumerate() {
@@ -96,7 +99,7 @@ impl Catalog {
                 known.extend((known.last() != Some(&index)).then_some(index));
             }
         }
-        Self { packages, providers, shelf }
+        Self { packages, providers, spill }
     }
 
     pub fn packages(&self) -> &[Package] {
@@ -107,13 +110,14 @@ impl Catalog {
         by_name(&self.packages, name, |package| &package.name)
     }
 
-    /// The packages in which some bundle provides `api`, by name.
+    /// The packages in which some bundle provides `api`, sorted by name.
     pub fn providers(&self, api: &Api) -> impl Iterator<Item = &Package> {
         self.providers.get(api).into_iter().flatten().map(|index| &self.packages[*index])
     }
 
-    pub fn shelf(&self) -> &Shelf {
-        &self.shelf
+    /// The temporary file that this catalog's [`Stored`] values point into.
+    pub fn shelf(&self) -> &SpillFile {
+        &self.spill
     }
 }
 

@@ -1,4 +1,4 @@
-//! What an installation takes from a listing.
+//! The parts of a catalog entry that an install needs: its inline manifests and its properties.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ use super::{Catalog, Listing, RawProperty};
 use crate::{Reading, Source};
 
 impl Catalog {
-    /// The bundle that is made of a listing's own objects, unless it has none.
+    /// Reads a bundle from the listing's `olm.bundle.object` properties. Returns `None` if it has no usable ones.
     pub fn inline_bundle(&self, listing: &Listing) -> Option<Reading> {
         Some(match self.shelf().read(listing.objects?) {
             Ok(bytes) => {

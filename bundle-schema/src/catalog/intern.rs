@@ -1,4 +1,4 @@
-//! Makes equal parts of a catalog share their memory.
+//! Interns a catalog's strings, version ranges and properties, so that equal values are held in memory once.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -38,7 +38,8 @@ impl Interner {
         channel
     }
 
-    /// Equal properties have one meaning, so APIs and requirements are shared along with them.
+    /// Interns a property together with the API or requirement that was parsed from it, which is the same for equal
+    /// properties.
     pub fn property(&mut self, property: RawProperty, meaning: Meaning) -> (Arc<RawProperty>, Meaning) {
         if let Some((property, meaning)) = self.properties.get_key_value(&property) {
             return (property.clone(), meaning.clone());

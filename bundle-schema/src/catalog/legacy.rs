@@ -1,4 +1,5 @@
-//! Package manifests, in a tree or a ConfigMap. They are turned into the objects of a file-based catalog.
+//! OLM's legacy package manifest format, in a folder tree or a ConfigMap. It is converted to the objects of a
+//! file-based catalog.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 use super::fields::{Log, get};
 use super::report::{Place, is_loss, sentence};
-use super::{Builder, Shelf, Stored, decode, document, render};
+use super::{Builder, SpillFile, Stored, decode, document, render};
 use crate::bundle::is_hidden;
 use crate::{Finding, Severity, kinds};
 
@@ -55,7 +56,7 @@ impl Role {
     }
 }
 
-/// One document, as JSON text or as the place of that text on a shelf.
+/// One document. `Json` is either its JSON text or the location of that text in a spill file.
 pub(super) struct Part<Json = String> {
     role: Role,
     name: String,
@@ -75,9 +76,9 @@ type Held = Part<Stored>;
 #[derive(Default)]
 pub(super) struct Legacy {
     is_config_map: bool,
-    shelf: Shelf,
+    spill: SpillFile,
     packages: Vec<Held>,
-    /// By the folder of their bundle.
+    /// Keyed by the folder of the bundle that they belong to.
     manifests: BTreeMap<PathBuf, Vec<Held>>,
     flaws: BTreeMap<PathBuf, Vec<Finding>>,
 }
@@ -88,7 +89,7 @@ impl Legacy {
     }
 
     pub fn add(&mut self, Part { role, name, place, json }: Part) {
-        let json = match self.shelf.put(json.as_bytes()) {
+        let json = match self.spill.put(json.as_bytes()) {
             Ok(stored) => stored,
             Err(error) => return self.add_flaw(place.not_stored(&error)),
         };
@@ -138,7 +139,7 @@ impl Legacy {
     }
 
     fn load(&self, part: &Held) -> io::Result<Value> {
-        let bytes = self.shelf.read(part.json)?;
+        let bytes = self.spill.read(part.json)?;
         let documents = crate::yaml::parse(&String::from_utf8_lossy(&bytes)).map_err(io::Error::other)?;
         Ok(documents.into_iter().next().map(|document| document.value).unwrap_or_default())
     }
@@ -181,7 +182,8 @@ impl Legacy {
         Ok(())
     }
 
-    /// A ClusterServiceVersion with a folder to itself gets all that is there, and any other the CRDs that it owns.
+    /// Builds the `olm.bundle` object for a ClusterServiceVersion. If it is the only one in its folder, every manifest
+    /// there belongs to its bundle. Otherwise, and in a ConfigMap, only the CRDs that it owns do.
     fn bundle(&self, package: &str, csv: &Held) -> io::Result<(Value, Vec<Finding>)> {
         let (value, beside) = (self.load(csv)?, &self.manifests[bundle_folder(&csv.place.file)]);
         let is_alone = !self.is_config_map && beside.iter().filter(|part| part.role == Role::Csv).count() == 1;
@@ -195,7 +197,7 @@ impl Legacy {
         Ok(render::bundle(package, &value, &others))
     }
 
-    /// A file that could not be read, and may hold part of the bundle.
+    /// The finding about an unreadable file that may hold part of this ClusterServiceVersion's bundle, if there is one.
     fn lost_beside(&self, csv: &Held) -> Option<&Finding> {
         let home = bundle_folder(&csv.place.file);
         let is_beside = |file: &Path| match self.is_config_map {

@@ -25,11 +25,12 @@ pub(super) struct DecodedBundle {
     pub identity: Identity,
     pub image: Option<Text>,
     pub properties: Vec<(RawProperty, Meaning)>,
-    /// A requirement that nothing meets, where installing the bundle would leave out something that it states.
+    /// Set if a property, or an inline manifest that the install needs, could not be decoded. It is a requirement that
+    /// can never be met, so the resolver refuses the bundle instead of installing it incompletely.
     pub obstacle: Option<Dependency>,
     /// JSON objects, one to a line.
     pub objects: String,
-    /// What [`details::complete`] makes the listing's metadata of.
+    /// The unparsed display metadata, which [`details::complete`] turns into the listing's metadata.
     pub details: String,
 }
 
@@ -40,7 +41,8 @@ pub(super) enum Meaning {
     Other,
 }
 
-/// `None`, with a finding, unless the bundle has a name and a version.
+/// Reads the bundle's name, version and release. Reports a finding and returns `None` if the name or version is
+/// unusable.
 pub(super) fn identity(root: &Node, package: &str) -> Option<Identity> {
     let (name, list) = (root.get("name").required_text(), root.get("properties"));
     let mut stated = list.items();
@@ -173,7 +175,8 @@ fn checked_image<'a>(node: &Node<'a>) -> &'a str {
     image
 }
 
-/// All of a bundle's inline objects or, since a part must not be installed, none.
+/// Decodes a bundle's inline manifests. Returns `None` if any of them is invalid, because a partial bundle must not be
+/// installed.
 fn manifests(values: &[Node]) -> Option<Vec<Value>> {
     let decode = |node: &Node| {
         let fix = "set data to one manifest in base64, as opm render does";
@@ -195,7 +198,8 @@ fn manifest(value: &Value) -> Result<Vec<Value>, String> {
     if documents.is_empty() || !documents.iter().all(|document| document.value["kind"].is_string()) {
         return Err("has no kind".to_owned());
     }
-    // A bundle may have any number of objects, so the limit for each must follow its size.
+    // A bundle may have any number of objects, so a fixed limit on each one's alias expansion would not bound the
+    // total. The limit is proportional to the object's size instead.
     if documents.iter().map(|document| document.value.to_string().len()).sum::<usize>() > MAX_EXPANSION * text.len() {
         return Err(format!("has aliases that make it over {MAX_EXPANSION} times as large"));
     }

@@ -23,7 +23,7 @@ mod read;
 mod render;
 mod report;
 mod rules;
-mod shelf;
+mod spill;
 mod split;
 mod walk;
 
@@ -34,4 +34,4 @@ pub use index::{Api, Catalog, Channel, Entry, Listing, Package, RawProperty, Tex
 pub use order::GraphError;
 pub use read::{check, check_under_name, from_config_map, read, read_under_name};
 pub use report::CatalogReading;
-pub use shelf::{Shelf, Stored};
+pub use spill::{SpillFile, Stored};

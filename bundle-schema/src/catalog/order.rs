@@ -1,4 +1,4 @@
-//! The order of a channel, which its upgrade graph gives. Versions are never compared.
+//! The order of a channel's entries. It comes from `replaces` and `skips` alone: versions are never compared.
 
 use std::collections::{HashMap, HashSet};
 
@@ -35,7 +35,7 @@ impl Channel {
         }
     }
 
-    /// From the head along `replaces`, without the entries that anything skips.
+    /// The entries from the head backwards along `replaces`, leaving out those that any entry lists in `skips`.
     pub fn order(&self) -> Result<Vec<&Entry>, GraphError> {
         let by_name: HashMap<&Text, &Entry> = self.entries.iter().map(|entry| (&entry.name, entry)).collect();
         let skipped: HashSet<&Text> = self.entries.iter().flat_map(|entry| &entry.skips).collect();

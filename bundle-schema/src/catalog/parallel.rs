@@ -1,4 +1,4 @@
-//! Spreads a stream over the cores, keeps its order, and holds little of it at a time.
+//! A parallel map over an iterator that keeps the order of the items, and holds only a few batches in memory at a time.
 
 use std::sync::mpsc;
 use std::{iter, thread};
@@ -6,10 +6,10 @@ use std::{iter, thread};
 const BATCH_BYTES: usize = 128 << 10;
 const BATCH_ITEMS: usize = 256;
 const BATCHES_PER_WORKER: usize = 3;
-/// With more, the thread that reads the files and builds the index could not keep up.
+/// More workers would not help: the one thread that reads the files and builds the index could not keep up with them.
 const MAX_WORKERS: usize = 4;
 
-/// Gives `take` the result of `work` on each item. Only `work` runs on other threads.
+/// Runs `work` on each item on worker threads, and passes the results to `take` in order on the calling thread.
 pub(super) fn in_order<T: Send, R: Send>(
     items: impl Iterator<Item = T>,
     bytes_of: impl Fn(&T) -> usize,
@@ -35,7 +35,8 @@ pub(super) fn in_order<T: Send, R: Send>(
             scope.spawn(move || inbox.iter().all(|batch| outbox.send(batch.into_iter().map(work).collect()).is_ok()));
             (tasks, results)
         };
-        // A channel closes early only if its worker has panicked, which the scope passes on.
+        // Channel errors are ignored: a channel closes early only if its worker has panicked, and `thread::scope`
+        // propagates that panic.
         let workers: Vec<_> = (0..count).map(start).collect();
         let mut collect = |batch: usize| workers[batch % count].1.recv().into_iter().flatten().for_each(&mut take);
         let (mut sent, mut collected) = (0, 0);

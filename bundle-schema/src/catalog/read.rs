@@ -20,22 +20,23 @@ pub fn read(path: &Path) -> CatalogReading {
     read_under_name(path, path)
 }
 
-/// As [`read`], but slower: it also parses the `olm.csv.metadata` of bundles that are no channel's head.
+/// Like [`read`], but slower: it also parses the `olm.csv.metadata` of bundles that are not channel heads.
 pub fn check(path: &Path) -> CatalogReading {
     check_under_name(path, path)
 }
 
-/// As [`read`], but findings say `name` where they would say `folder`.
+/// Like [`read`], but paths in findings start with `name` instead of `folder`.
 pub fn read_under_name(folder: &Path, name: &Path) -> CatalogReading {
     read_path(folder, name, Depth::Quick)
 }
 
-/// As [`check`], but findings say `name` where they would say `folder`.
+/// Like [`check`], but paths in findings start with `name` instead of `folder`.
 pub fn check_under_name(folder: &Path, name: &Path) -> CatalogReading {
     read_path(folder, name, Depth::Thorough)
 }
 
-/// Reads OLM's three lists, and any other key as a file of a file-based catalog. Findings name `name/key`.
+/// Reads a catalog ConfigMap. The keys `packages`, `clusterServiceVersions` and `customResourceDefinitions` are OLM's
+/// legacy lists, and any other key is a file of a file-based catalog. Findings give `name/key` as their file.
 pub fn from_config_map(name: &str, data: &BTreeMap<String, String>) -> CatalogReading {
     let pieces = data.iter().flat_map(|(key, text)| {
         pieces(text.as_bytes(), Place::of(format!("{name}/{key}")), Role::of_config_map_key(key))
@@ -43,7 +44,7 @@ pub fn from_config_map(name: &str, data: &BTreeMap<String, String>) -> CatalogRe
     gather(Path::new(name), pieces, Legacy::in_config_map(), Depth::Thorough)
 }
 
-/// The text of a document, or why there is none.
+/// The text of one document, or the finding that says why it could not be read.
 type Piece = Result<(Vec<u8>, Place, Option<Role>), Box<Finding>>;
 
 fn read_path(path: &Path, name: &Path, depth: Depth) -> CatalogReading {
@@ -75,7 +76,8 @@ fn pieces(input: impl Read, file: Place, listed: Option<Role>) -> impl Iterator<
 
 fn gather(root: &Path, pieces: impl Iterator<Item = Piece>, mut legacy: Legacy, depth: Depth) -> CatalogReading {
     let mut builder = Builder::new();
-    // The latest file that held a catalog's object.
+    // The most recent file in which a file-based catalog object was found. Any later problem in that file is a problem
+    // of the catalog.
     let mut catalog_file: Option<Arc<Path>> = None;
     let work = |piece: Piece| match piece {
         Ok((bytes, place, listed)) => document::outcomes(&bytes, &place, listed, depth),
@@ -90,7 +92,8 @@ fn gather(root: &Path, pieces: impl Iterator<Item = Piece>, mut legacy: Legacy, 
             builder.report(finding);
         }
         Outcome::Legacy(part) => legacy.add(part),
-        // What these mean depends on whether they lie in a tree of package manifests, which may show only later.
+        // How these are reported depends on whether their file is inside a tree of legacy package manifests. That is
+        // known only after all files have been read, so `legacy` holds them until then.
         Outcome::Flaw(finding) => legacy.add_flaw(finding),
         Outcome::Foreign(finding) => {
             let file = finding.file.as_deref().unwrap_or(root).into();

@@ -56,7 +56,8 @@ pub(super) fn package(root: &Node, find: impl Fn(&str) -> io::Result<Option<Valu
     Ok(Rendered { name: name.to_owned(), objects, bundles })
 }
 
-/// All that the head replaces, step by step, and what those skip.
+/// A channel's entries: the head, the chain of ClusterServiceVersions that it replaces, and those that any of them
+/// skips.
 fn entries(head: Value, find: impl Fn(&str) -> io::Result<Option<Value>>) -> io::Result<Vec<Value>> {
     let (mut entries, mut seen, mut next) = (Vec::new(), HashSet::new(), Some(head));
     while let Some(csv) = next.take().filter(|csv| seen.insert(at(csv, &["metadata", "name"]).clone())) {
@@ -139,7 +140,7 @@ fn annotated_properties(csv: &Node) -> Vec<Value> {
     })
 }
 
-/// An API that is not served could never meet a requirement.
+/// The APIs that a CRD provides. Versions with `served: false` are left out, since a dependent could not use them.
 fn served_apis(crd: &Value) -> Vec<Value> {
     let versions = match list(crd, &["spec", "versions"]) {
         [] => vec![at(crd, &["spec", "version"])],
@@ -149,7 +150,8 @@ fn served_apis(crd: &Value) -> Vec<Value> {
     versions.into_iter().map(|version| json!({ "group": group, "kind": kind, "version": version })).collect()
 }
 
-/// An APIService states its group, and a CRD has it in its name.
+/// The group, version and kind of an owned or required API in a ClusterServiceVersion. An APIService entry has a
+/// `group` field, while a CRD entry has the group in its name, `<plural>.<group>`.
 fn described_api(api: &Value) -> Value {
     let in_name = || Some(get(api, "name").as_str()?.split_once('.')?.1);
     let group = get(api, "group").as_str().or_else(in_name);

@@ -9,10 +9,11 @@ use super::{Catalog, Text};
 use crate::Finding;
 
 const MAX_FINDINGS_PER_CODE: usize = 1000;
-/// Messages quote names of any length, and end up in the status of objects.
+/// Messages are truncated to this length, because they quote names of any length and end up in the status of Kubernetes
+/// objects.
 const MAX_MESSAGE_BYTES: usize = 600;
 
-/// The codes after which packages may be missing.
+/// Finding codes that mean that part of the catalog could not be read, so that packages may be missing.
 const LOSSES: [&str; 8] = [
     "alias-bomb",
     "file-too-large",
@@ -24,7 +25,7 @@ const LOSSES: [&str; 8] = [
     "unreadable",
 ];
 
-/// All that could be read of a catalog, and all that was wrong with it.
+/// The result of reading a catalog: the index of whatever could be parsed, and every problem that was found.
 #[derive(Debug)]
 pub struct CatalogReading {
     pub catalog: Catalog,
@@ -38,7 +39,7 @@ impl CatalogReading {
         self.losses().next().is_none()
     }
 
-    /// The findings that keep it from being whole.
+    /// The findings that make [`CatalogReading::is_whole`] false.
     pub fn losses(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| is_loss(finding))
     }
@@ -92,7 +93,7 @@ fn shortened(mut finding: Finding) -> Finding {
     finding
 }
 
-/// Findings, of which only so many are kept.
+/// Collects findings. It keeps a limited number for each code, and only counts the rest.
 #[derive(Debug, Default)]
 pub(super) struct Report {
     findings: Vec<Finding>,

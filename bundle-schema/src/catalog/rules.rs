@@ -7,7 +7,7 @@ use super::report::{Place, Report, sentence};
 use super::{Channel, GraphError, Listing, Package, Stored, Text};
 use crate::Finding;
 
-/// All objects that name one package.
+/// All objects of one package, before they have been checked against each other.
 #[derive(Default)]
 pub(super) struct Draft {
     pub declarations: Vec<(Place, Package)>,
@@ -23,13 +23,13 @@ pub(super) struct DraftBundle {
     pub details: Stored,
 }
 
-struct Judge<'a> {
+struct Checker<'a> {
     package: &'a str,
     fault: Option<Text>,
     report: &'a mut Report,
 }
 
-impl Judge<'_> {
+impl Checker<'_> {
     fn error(&mut self, place: &Place, finding: Finding) -> Text {
         let finding = Finding { message: format!("in the package {:?}, {}", self.package, finding.message), ..finding };
         let sentence = sentence(&finding);
@@ -42,7 +42,7 @@ impl Judge<'_> {
         self.fault.get_or_insert(sentence);
     }
 
-    /// Sorts by name, and keeps the first of each.
+    /// Sorts by name and drops duplicates, keeping the first. A duplicate makes the package unusable.
     fn unique<T>(&mut self, code: &'static str, items: &mut Vec<(Place, T)>, what: &str, name: fn(&T) -> &str) {
         items.sort_by(|a, b| name(&a.1).cmp(name(&b.1)));
         items.dedup_by(|(place, later), (first_place, first)| {
@@ -58,44 +58,45 @@ impl Judge<'_> {
 }
 
 impl Draft {
-    /// The package, and the place and details of each of its bundles.
+    /// Checks the package. Returns it, and for each of its bundles the position in its file and the stored display
+    /// metadata.
     pub fn check(mut self, name: Text, report: &mut Report) -> (Package, Vec<(Place, Stored)>) {
-        let mut judge = Judge { package: &name, fault: self.fault.take(), report };
-        judge.unique("duplicate-package", &mut self.declarations, "olm.package object", |_| "");
-        judge.unique("duplicate-channel", &mut self.channels, "channel", |channel| &channel.name);
-        judge.unique("duplicate-bundle", &mut self.bundles, "bundle", |bundle| &bundle.listing.name);
-        self.check_declaration(&mut judge);
-        self.check_channels(&mut judge);
-        self.check_bundles(&mut judge);
-        let deprecation = self.deprecate(&mut judge);
+        let mut checker = Checker { package: &name, fault: self.fault.take(), report };
+        checker.unique("duplicate-package", &mut self.declarations, "olm.package object", |_| "");
+        checker.unique("duplicate-channel", &mut self.channels, "channel", |channel| &channel.name);
+        checker.unique("duplicate-bundle", &mut self.bundles, "bundle", |bundle| &bundle.listing.name);
+        self.check_declaration(&mut checker);
+        self.check_channels(&mut checker);
+        self.check_bundles(&mut checker);
+        let deprecation = self.deprecate(&mut checker);
         let declared = self.declarations.pop().map(|(_, declared)| declared).unwrap_or_default();
         let mut channels: Vec<_> = self.channels.into_iter().map(|(_, channel)| channel).collect();
         channels.shrink_to_fit();
         let (bundles, sources) =
             self.bundles.into_iter().map(|(place, bundle)| (bundle.listing, (place, bundle.details))).unzip();
-        (Package { fault: judge.fault, name: name.clone(), channels, bundles, deprecation, ..declared }, sources)
+        (Package { fault: checker.fault, name: name.clone(), channels, bundles, deprecation, ..declared }, sources)
     }
 
-    fn check_declaration(&self, judge: &mut Judge) {
+    fn check_declaration(&self, checker: &mut Checker) {
         let Some((place, Package { default_channel, .. })) = self.declarations.first() else {
             let places = self.channels.iter().map(|each| &each.0).chain(self.bundles.iter().map(|each| &each.0));
             if let Some(place) = places.chain(self.deprecations.iter().map(|each| &each.0)).next() {
                 let finding = Finding::error("unknown-package", "package", "there is no olm.package object");
-                judge.fault(place, finding.fix("add one, or correct the package's name"));
+                checker.fault(place, finding.fix("add one, or correct the package's name"));
             }
             return;
         };
         let names: Vec<_> = self.channels.iter().map(|(_, channel)| &*channel.name).collect();
         if names.is_empty() {
-            judge.fault(place, Finding::error("no-channels", "", "there is no channel").fix("add one"));
+            checker.fault(place, Finding::error("no-channels", "", "there is no channel").fix("add one"));
         } else if !default_channel.is_empty() && !names.contains(&&**default_channel) {
             let message = format!("the default channel {default_channel:?} does not exist");
             let finding = Finding::error("default-channel", "defaultChannel", message);
-            judge.error(place, finding.fix(format!("use one of {}", names.join(", "))));
+            checker.error(place, finding.fix(format!("use one of {}", names.join(", "))));
         }
     }
 
-    fn check_channels(&self, judge: &mut Judge) {
+    fn check_channels(&self, checker: &mut Checker) {
         let bundles: HashSet<_> = self.bundles.iter().map(|(_, bundle)| &bundle.listing.name).collect();
         for (place, channel) in &self.channels {
             let name = &channel.name;
@@ -103,37 +104,38 @@ impl Draft {
                 if !entry.name.is_empty() && !bundles.contains(&entry.name) {
                     let message = format!("the channel {name:?} lists {:?}, which has no valid bundle", entry.name);
                     let finding = Finding::error("missing-bundle", format!("entries[{index}].name"), message);
-                    judge.fault(place, finding.fix("add the bundle, or remove the entry"));
+                    checker.fault(place, finding.fix("add the bundle, or remove the entry"));
                 }
             }
             if let Some(finding) = graph_flaw(channel) {
-                judge.error(place, finding);
+                checker.error(place, finding);
             }
         }
     }
 
-    fn check_bundles(&self, judge: &mut Judge) {
+    fn check_bundles(&self, checker: &mut Checker) {
         let entries = self.channels.iter().flat_map(|(_, channel)| &channel.entries);
         let listed: HashSet<_> = entries.map(|entry| &entry.name).collect();
         let mut versions = HashMap::new();
         for (place, DraftBundle { listing: Listing { name, version, .. }, release, .. }) in &self.bundles {
             if !listed.contains(name) {
                 let finding = Finding::error("unlisted-bundle", "name", format!("{name:?} is in no channel"));
-                judge.error(place, finding.fix("add it to a channel's entries, or remove it"));
+                checker.error(place, finding.fix("add it to a channel's entries, or remove it"));
             }
             if let Some(other) = versions.insert((version, release), name) {
                 let message = format!("{other:?} and {name:?} both have the version {version}");
                 let finding = Finding::error("duplicate-version", "properties", message);
-                judge.error(place, finding.fix("give each a version or release of its own"));
+                checker.error(place, finding.fix("give each a version or release of its own"));
             }
         }
     }
 
-    /// Marks channels and bundles, and returns the package's own message.
-    fn deprecate(&mut self, judge: &mut Judge) -> Option<Text> {
+    /// Copies the `olm.deprecations` messages to the channels and bundles that they name. Returns the message for the
+    /// package itself, if there is one.
+    fn deprecate(&mut self, checker: &mut Checker) -> Option<Text> {
         for (place, _) in self.deprecations.iter().skip(1) {
             let message = format!("there is already an olm.deprecations object in {}", self.deprecations[0].0.shown());
-            judge.error(place, Finding::error("invalid-deprecation", "package", message).fix("join their entries"));
+            checker.error(place, Finding::error("invalid-deprecation", "package", message).fix("join their entries"));
         }
         let mut of_package = None;
         let mut targets = HashMap::from([(("olm.package", ""), &mut of_package)]);
@@ -150,7 +152,7 @@ impl Draft {
                 } else {
                     let message = format!("the deprecated {schema} {name:?} does not exist");
                     let finding = Finding::error("invalid-deprecation", format!("entries[{index}].reference"), message);
-                    judge.error(place, finding.fix("correct the name, or remove the entry"));
+                    checker.error(place, finding.fix("correct the name, or remove the entry"));
                 }
             }
         }

@@ -16,11 +16,11 @@ pub(super) enum Flaw {
     Unreadable(Error),
 }
 
-/// Yields each document with the line that it starts on, and ends after a flaw.
+/// Yields each document with the line that it starts on. The iteration ends after the first error.
 pub(super) struct Documents<R> {
     input: DecodeReaderBytes<R, Vec<u8>>,
     buffer: Vec<u8>,
-    /// How much of the buffer has been handed out.
+    /// How many bytes at the start of the buffer have been consumed.
     used: usize,
     line: usize,
     is_drained: bool,
@@ -39,14 +39,15 @@ impl<R: Read> Documents<R> {
             if rest.starts_with(SQLITE_HEADER) {
                 return Err(Flaw::Sqlite);
             }
-            // A file that was joined to one without a final line break.
+            // Skip a byte-order mark in mid-stream. It appears when files are concatenated and the earlier one has no
+            // final line break.
             if rest.starts_with(MARK) {
                 self.used += MARK.len();
                 continue;
             }
             let blank = rest.len() - rest.trim_ascii_start().len();
             let is_json = opens_json(&rest[blank..]);
-            // The indentation of a YAML document's first line counts, so only whole lines go.
+            // The indentation of a YAML document's first line is significant, so skip only whole blank lines.
             let skipped = if is_json { blank } else { memchr::memrchr(b'\n', &rest[..blank]).map_or(0, |end| end + 1) };
             self.line += memchr_iter(b'\n', &rest[..skipped]).count();
             self.used += skipped;
@@ -67,7 +68,8 @@ impl<R: Read> Documents<R> {
     fn refill(&mut self) -> std::io::Result<()> {
         self.buffer.drain(..self.used);
         self.used = 0;
-        // A document is scanned from its start after each refill, and doubling keeps that linear.
+        // A document is scanned again from its start after each refill. Doubling the buffer keeps the total work linear
+        // in its size.
         let held = self.buffer.len();
         let wanted = held.min(MAX_BYTES - held).max(BLOCK_BYTES);
         self.is_drained = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.buffer)? < wanted;
@@ -101,7 +103,8 @@ impl<R: Read> Iterator for Documents<R> {
     }
 }
 
-/// A brace also opens a YAML map in flow style, but its keys are seldom quoted.
+/// Whether a JSON object starts here. A YAML map in flow style also starts with a brace, so this looks for a quoted key
+/// too, which YAML seldom has.
 fn opens_json(bytes: &[u8]) -> bool {
     bytes.strip_prefix(b"{").is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"' | b'}')))
 }
@@ -119,7 +122,8 @@ fn end_of_json(bytes: &[u8]) -> Option<usize> {
                 match bytes[at - 1] {
                     b'"' => break,
                     b'\\' => at += 1,
-                    // No string spans lines, so this object is broken. The next one may be sound.
+                    // A JSON string cannot contain a line break, so this object is malformed. End it here, so that the
+                    // next one can still be read.
                     _ => return Some(at),
                 }
             },
@@ -127,7 +131,8 @@ fn end_of_json(bytes: &[u8]) -> Option<usize> {
     }
 }
 
-/// Among JSON objects, whatever else there is also ends where a line opens the next object.
+/// Finds the end of a YAML document, at the next `---`. In a stream that has had JSON objects (`among_json`), it also
+/// ends at a line that opens the next object.
 fn end_of_yaml(bytes: &[u8], among_json: bool) -> Option<usize> {
     let is_marker =
         |at: &usize| bytes[*at..].starts_with(b"\n---") && bytes.get(at + 4).is_some_and(u8::is_ascii_whitespace);

@@ -1,4 +1,4 @@
-//! Lists the files of a catalog, less those that an `.indexignore` names.
+//! Lists the files of a catalog, except those that an `.indexignore` excludes.
 
 use std::collections::HashSet;
 use std::fs;
@@ -14,9 +14,9 @@ const IGNORE_FILE: &str = ".indexignore";
 
 /// Yields regular files in the order of their names, each once, however many links lead to it.
 pub(super) struct Walk {
-    /// Without links.
+    /// The catalog's canonical path, with symlinks resolved.
     root: PathBuf,
-    /// Last first, each with the ignore files above it.
+    /// A stack of the paths still to visit, each with the `.indexignore` files of the folders above it.
     waiting: Vec<(PathBuf, Vec<Rc<Patterns>>)>,
     visited: HashSet<PathBuf>,
     flaws: Vec<Finding>,
@@ -115,7 +115,8 @@ impl Patterns {
         Ok(Self { folder: folder.to_owned(), matcher: builder.build().map_err(invalid)?, lines })
     }
 
-    /// The verdict of the last pattern that matches `path` or a folder above it.
+    /// Whether `path` is ignored, according to the last pattern that matches it or a folder above it. `None` if none
+    /// matches.
     fn ignores(&self, path: &Path, is_folder: bool) -> Option<bool> {
         let relative = path.strip_prefix(&self.folder).ok()?;
         let steps = relative.ancestors().filter(|step| !step.as_os_str().is_empty());

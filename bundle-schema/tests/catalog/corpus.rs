@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bundle_schema::catalog;
 
-use crate::fixture::{content, shelved};
+use crate::fixture::{content, spilled};
 
 #[test]
 #[ignore = "needs MARLINE_CORPUS"]
@@ -24,7 +24,7 @@ fn every_real_catalog_loads() {
         assert_eq!(package.fault, None);
         for channel in &package.channels {
             let head = package.bundle(&channel.head().unwrap().name).unwrap();
-            assert!(shelved(&quick.catalog, head.metadata)["installModes"].is_array(), "{}", head.name);
+            assert!(spilled(&quick.catalog, head.metadata)["installModes"].is_array(), "{}", head.name);
         }
         for bundle in package.bundles.iter().filter(|bundle| bundle.image.is_none()) {
             let csv = quick.catalog.inline_bundle(bundle).unwrap().bundle.unwrap().csv;

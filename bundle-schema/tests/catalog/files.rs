@@ -1,4 +1,4 @@
-//! Which files of a folder are read, and what the others cost.
+//! Which files of a catalog folder are read, and how unrelated or broken files affect the result.
 
 use std::os::unix::fs::symlink;
 

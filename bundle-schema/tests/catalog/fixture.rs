@@ -1,4 +1,4 @@
-//! A small sound catalog, and ways to look at a reading.
+//! A small valid catalog, and helpers to inspect the result of reading one.
 
 use std::fs;
 
@@ -69,7 +69,7 @@ pub fn usable(reading: &CatalogReading) -> Vec<&str> {
     reading.catalog.packages().iter().filter(|package| package.fault.is_none()).map(|package| &*package.name).collect()
 }
 
-pub fn shelved(catalog: &Catalog, stored: Option<Stored>) -> Value {
+pub fn spilled(catalog: &Catalog, stored: Option<Stored>) -> Value {
     let read = |stored| serde_json::from_slice(&catalog.shelf().read(stored).expect("a shelf")).expect("JSON");
     stored.map(read).unwrap_or_default()
 }
@@ -78,13 +78,13 @@ pub fn shelved(catalog: &Catalog, stored: Option<Stored>) -> Value {
 pub fn content(catalog: &Catalog) -> String {
     let mut text = String::new();
     for package in catalog.packages() {
-        let about = shelved(catalog, package.about);
+        let about = spilled(catalog, package.about);
         text += &format!(
             "{} {} {:?} {:?} {about}\n",
             package.name, package.default_channel, package.fault, package.channels
         );
         for bundle in &package.bundles {
-            let (properties, metadata) = (bundle.properties_json(), shelved(catalog, bundle.metadata));
+            let (properties, metadata) = (bundle.properties_json(), spilled(catalog, bundle.metadata));
             text += &format!("{} {:?} {:?} {properties} {metadata}\n", bundle.name, bundle.image, bundle.requires);
         }
     }

@@ -6,7 +6,7 @@ use bundle_schema::catalog::{self, CatalogReading};
 use bundle_schema::yaml::to_yaml;
 use serde_json::{Value, json};
 
-use crate::fixture::{codes, objects, read, shelved, usable, yaml};
+use crate::fixture::{codes, objects, read, spilled, usable, yaml};
 
 const PACKAGE: &str = "packageName: gears\nchannels:\n- {name: stable, currentCSV: gears.v3}\n";
 
@@ -39,7 +39,7 @@ fn crd(plural: &str, kind: &str) -> Value {
     json!({ "kind": "CustomResourceDefinition", "metadata": { "name": format!("{plural}.example.com") }, "spec": spec })
 }
 
-/// The tree beside a file-based package, with some files added or replaced.
+/// Reads a tree of package manifests next to a file-based package, with the files in `changes` added or replaced.
 fn tree(changes: &[(&str, &str)]) -> CatalogReading {
     let mut files = BTreeMap::from([("gears/package.yaml".to_owned(), PACKAGE.to_owned())]);
     files.insert("widgets/catalog.yaml".to_owned(), yaml(&objects("widgets")));
@@ -74,13 +74,13 @@ fn a_tree_and_a_config_map_give_the_same_package() {
         let order: Vec<_> = channel.order().unwrap().iter().map(|entry| &*entry.name).collect();
         assert_eq!((order, channel.entries.len()), (vec!["gears.v3", "gears.v1"], 3));
         assert_eq!(channel.head().unwrap().skip_range.as_ref().unwrap().to_string(), "<0.5.0");
-        assert_eq!(shelved(catalog, package.about)["icon"]["base64data"], "AAA3");
+        assert_eq!(spilled(catalog, package.about)["icon"]["base64data"], "AAA3");
 
         let head = package.bundle("gears.v3").unwrap();
         assert_eq!(head.version.to_string(), "3.0.0");
         assert_eq!(texts(&head.provides), ["Gear.example.com/v1"]);
         assert_eq!(texts(&head.requires), ["API Axle.example.com/v1"]);
-        assert_eq!(shelved(catalog, head.metadata)["crdDescriptions"]["owned"][0]["kind"], "Gear");
+        assert_eq!(spilled(catalog, head.metadata)["crdDescriptions"]["owned"][0]["kind"], "Gear");
         let bundle = catalog.inline_bundle(head).unwrap().bundle.unwrap();
         assert_eq!(bundle.manifests.iter().map(|each| each.name()).collect::<Vec<_>>(), ["gears.example.com"]);
     }

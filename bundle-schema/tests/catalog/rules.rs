@@ -1,11 +1,12 @@
-//! Each rule of file-based catalogs: its code, and what breaking it costs.
+//! Each validation rule of file-based catalogs: its finding code, and whether a violation makes the package, one bundle
+//! or nothing uninstallable.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bundle_schema::catalog::{Builder, CatalogReading};
 use bundle_schema::{Constraint, Dependency};
 use serde_json::{Value, json};
 
-use crate::fixture::{codes, objects, read, shelved, usable, yaml};
+use crate::fixture::{codes, objects, read, spilled, usable, yaml};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Cost {
@@ -14,7 +15,8 @@ enum Cost {
     Package,
 }
 
-/// Sets a place in the list of objects. One past the end of a list adds to it, and `null` removes an object.
+/// The sample objects, with the value at a JSON pointer replaced. An index past the end of a list, or `-`, appends to
+/// it, and `null` removes a whole object.
 fn changed(pointer: &str, value: Value) -> Vec<Value> {
     let mut all = Value::from(objects("widgets"));
     let (parent, key) = pointer.rsplit_once('/').expect("a pointer");
@@ -177,7 +179,7 @@ fn inline_objects_make_a_bundle_only_if_all_decode() {
     let listing = &catalog.packages()[0].bundles[1];
     let bundle = catalog.inline_bundle(listing).unwrap().bundle.unwrap();
     assert_eq!((findings, &*bundle.csv.spec.display_name, bundle.manifests[0].name()), (vec![], "Inline", "metrics"));
-    assert_eq!(shelved(&catalog, listing.metadata)["displayName"], "Inline");
+    assert_eq!(spilled(&catalog, listing.metadata)["displayName"], "Inline");
     assert!(!listing.properties_json().contains("olm.bundle.object"));
 
     let tenfold = |item: &str| [item; 10].join(",");

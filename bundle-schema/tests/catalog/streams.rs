@@ -1,4 +1,4 @@
-//! The ways in which one file may be written.
+//! The formats and encodings in which one catalog file may be written.
 
 use std::sync::Arc;
 
@@ -6,14 +6,14 @@ use bundle_schema::catalog;
 use bundle_schema::yaml::MAX_BYTES;
 use serde_json::{Value, json};
 
-use crate::fixture::{codes, content, folder, json_lines, objects, read, shelved, usable, yaml};
+use crate::fixture::{codes, content, folder, json_lines, objects, read, spilled, usable, yaml};
 
 #[test]
 fn the_index_holds_what_the_objects_say() {
     let reading = read(&[("catalog.yaml", yaml(&objects("widgets")))]);
     assert_eq!(reading.findings, []);
     let (catalog, package) = (&reading.catalog, reading.catalog.package("widgets").unwrap());
-    assert_eq!(shelved(catalog, package.about), json!({ "description": "Makes things" }));
+    assert_eq!(spilled(catalog, package.about), json!({ "description": "Makes things" }));
     let head = package.channel(&package.default_channel).unwrap().head().unwrap();
     assert_eq!(head.skip_range.as_ref().unwrap().to_string(), "<2.0.0");
     let (old, new) = (package.bundle("widgets.v1.0.0").unwrap(), package.bundle(&head.name).unwrap());
@@ -26,7 +26,7 @@ fn the_index_holds_what_the_objects_say() {
     let mut written = objects("widgets").remove(3);
     let mut metadata = written["properties"].as_array_mut().unwrap().remove(2)["value"].take();
     metadata["relatedImages"] = written["relatedImages"].take();
-    assert_eq!(shelved(catalog, new.metadata), metadata);
+    assert_eq!(spilled(catalog, new.metadata), metadata);
     let annotation: Value = serde_json::from_str(&new.properties_json()).unwrap();
     assert_eq!(annotation, json!({ "properties": written["properties"] }));
 }
@@ -42,7 +42,7 @@ fn every_spelling_reads_alike() {
         pretty.clone(),
         pretty.replace('\n', "\r\n"),
         lines.replace('\n', ""),
-        // Joined from files that each had a byte-order mark.
+        // As if concatenated from files that each began with a byte-order mark.
         lines.replace('\n', "\u{feff}"),
         lines.replace('\n', "\r\n\u{feff}"),
         documents.replace("\n---\n", "\n\u{feff}---\n"),
@@ -94,7 +94,7 @@ fn only_a_check_parses_the_metadata_of_old_bundles() {
 #[test]
 fn a_long_stream_keeps_its_objects_and_line_numbers() {
     let mut all: Vec<_> = (0..300).flat_map(|index| objects(&format!("p{index}"))).collect();
-    // Of many lengths, so that the ends of the reader's blocks fall in all sorts of places.
+    // Vary the lengths, so that the reader's buffer boundaries fall at many different positions within a document.
     for (index, package) in all.iter_mut().step_by(4).enumerate() {
         package["description"] = "\\\"{".repeat(index * 5).into();
     }
@@ -126,7 +126,8 @@ fn a_broken_document_costs_only_its_package() {
 #[test]
 fn a_file_that_is_cut_off_never_passes_for_sound() {
     for text in [yaml(&objects("widgets")), json_lines(&objects("widgets"))] {
-        // The last word of the YAML is its schema, and a part of that is merely an unknown one.
+        // Stop short of the end. The YAML ends with the value of `schema`, and a truncated value is just an unknown
+        // schema, which is ignored.
         for end in (10..text.len() - 2).step_by(7) {
             let reading = read(&[("catalog.yaml", &text.as_bytes()[..end])]);
             assert!(usable(&reading).is_empty() && !reading.findings.is_empty(), "cut at {end} of {text}");

@@ -11,10 +11,11 @@ use crate::error::{Failure, Kind, excerpt};
 use crate::image::{DOCKER_HUB, Image, canonical_host, split_port};
 use crate::{Error, digest};
 
-/// Who pulls. Tokens and cached images serve only an equal one.
+/// The identity that pulls an image, with its registry credentials. Cached tokens and images are reused only for the
+/// same namespace and the same credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
-    /// `None` for the user who runs a command.
+    /// The namespace whose pull Secrets are used, or `None` for the user of the command line.
     namespace: Option<String>,
     logins: Vec<Login>,
 }
@@ -22,7 +23,7 @@ pub struct Access {
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Login {
     secret: String,
-    /// Its labels may hold `*` and `?`.
+    /// The registry host. Its DNS labels may contain the wildcards `*` and `?`.
     host: String,
     path: String,
     credential: Credential,
@@ -38,23 +39,25 @@ pub(crate) enum Credential {
     IdentityToken(String),
 }
 
-/// What an [`Access`] has for one repository.
+/// The credentials that an [`Access`] has for one repository.
 pub(crate) struct Keys {
     /// The most specific first.
     pub credentials: Vec<Credential>,
-    /// Differs between namespaces, repositories and credentials.
+    /// A hash of the namespace, the repository and the credentials. The token and image caches are keyed by it, so that
+    /// one tenant never gets what another has pulled.
     pub scope: String,
-    /// What to say if none is accepted.
+    /// The error to report if the registry accepts none of the credentials.
     pub refusal: Failure,
 }
 
 impl Access {
-    /// With the logins of Docker and Podman, whose credential helpers may be run.
+    /// Pulls as the user of the command line, with their Docker and Podman logins. This may run their credential
+    /// helpers.
     pub fn user() -> Self {
         Self { namespace: None, logins: Vec::new() }
     }
 
-    /// With no credentials until [`Access::add_pull_secret`].
+    /// Pulls on behalf of a namespace. It has no credentials until [`Access::add_pull_secret`] is called.
     pub fn of_namespace(namespace: &str) -> Self {
         Self { namespace: Some(namespace.to_owned()), logins: Vec::new() }
     }
@@ -70,7 +73,7 @@ impl Access {
         Ok(())
     }
 
-    /// Blocks, since it may read files and run a helper.
+    /// Finds the credentials for an image. This blocks, since it may read files and run a credential helper.
     pub(crate) fn keys(&self, image: &Image) -> Keys {
         let host = &image.host;
         let logins: Vec<_> = self.logins.iter().filter(|login| login.covers(image)).collect();
@@ -106,11 +109,12 @@ impl Access {
     }
 }
 
-/// Returns what kept a login from being read, if anything did. A public image needs none, so that is no error yet.
+/// Adds the user's Podman and Docker credentials for the image. If a credential helper fails, this returns a
+/// description instead of an error, because a public image needs no login.
 fn add_user_credentials(image: &Image, credentials: &mut Vec<Credential>) -> Option<&'static str> {
     let server = if image.host == DOCKER_HUB { "https://index.docker.io/v1/" } else { &image.host };
     let name = format!("{}/{}", image.host, image.repository);
-    // Podman also logs in to a path of a registry.
+    // Podman can store a login for a path within a registry, so try every prefix of the repository.
     let paths = std::iter::successors(Some(&*name), |name| Some(name.rsplit_once('/')?.0));
     let mut trouble = None;
     for found in paths.map(docker_credential::get_podman_credential).chain([docker_credential::get_credential(server)])
@@ -131,7 +135,7 @@ fn add_user_credentials(image: &Image, credentials: &mut Vec<Credential>) -> Opt
     trouble
 }
 
-/// No message here may quote a value.
+/// Parses a pull Secret's JSON. Error messages must never quote a value from it, since that could be a password.
 fn logins(secret: &str, json: &[u8]) -> Result<Vec<Login>, String> {
     let json = json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json);
     let config: Value = serde_json::from_slice(json).map_err(|error| format!("it is not JSON ({error})"))?;
@@ -165,7 +169,8 @@ fn decode_auth(auth: &str) -> Option<Credential> {
 }
 
 impl Login {
-    /// The kubelet's rule: each label of the host matches, the ports are equal, and the path is a prefix.
+    /// Whether this login applies to the image, by the kubelet's rule: each DNS label of the host matches, the ports
+    /// are equal, and the path is a prefix of the repository.
     fn covers(&self, image: &Image) -> bool {
         let ((pattern, port), (name, image_port)) = (split_port(&self.host), split_port(&image.host));
         port == image_port
@@ -176,7 +181,7 @@ impl Login {
 }
 
 fn glob_matches(pattern: &str, label: &str) -> bool {
-    // Whether the pattern so far matches the first `index` bytes.
+    // `reached[index]` is whether the pattern so far matches the first `index` bytes of the label.
     let mut reached: Vec<_> = (0..=label.len()).map(|index| index == 0).collect();
     for wanted in pattern.bytes() {
         if wanted == b'*' {

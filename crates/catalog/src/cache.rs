@@ -1,8 +1,8 @@
 //! Unpacked images on disk, shared safely between processes.
 //!
-//! An entry is a folder `KEY.DIGEST` that holds `files/` and their total `size`. Whoever uses an entry, or a draft of
-//! one, holds a shared `flock` on its folder, and nothing is removed without the exclusive one. A lock on the cache's
-//! own folder makes each method atomic. Every method blocks.
+//! An entry is a folder `KEY.DIGEST` that holds `files/` and a file `size` with their total size. A draft is an entry
+//! that is still being unpacked. Whoever uses an entry or a draft holds a shared `flock` on its folder, and removing it
+//! requires the exclusive lock. A lock on the cache's own folder makes each method atomic. Every method blocks.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
@@ -12,21 +12,21 @@ use std::time::SystemTime;
 
 use tempfile::TempDir;
 
-/// What a file is taken to occupy at least.
+/// The assumed block size of the file system. File sizes are rounded up to it to estimate disk usage.
 const BLOCK_BYTES: u64 = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Cache {
-    /// `None` keeps nothing.
+    /// `None` disables caching.
     folder: Option<PathBuf>,
     limit: u64,
 }
 
-/// Files of an image, which stay while this lives.
+/// The unpacked files of an image. They are not removed from disk while this value lives.
 pub(crate) struct Unpacked {
     pub digest: String,
     folder: PathBuf,
-    /// Until the cache takes it.
+    /// Owns the temporary folder, and so removes it on drop, until [`Cache::keep`] turns it into an entry.
     draft: Option<TempDir>,
     lock: File,
 }
@@ -43,7 +43,7 @@ impl Unpacked {
 
 impl Cache {
     pub fn open(folder: Option<&Path>, limit: u64) -> io::Result<Self> {
-        // All that is not an entry gets removed, so this must be a folder that nobody else uses.
+        // Eviction removes folders that are not valid entries, so use a subfolder that nothing else writes to.
         let cache = Self { folder: folder.map(|folder| folder.join("marline-images")), limit };
         if let Some(folder) = &cache.folder {
             drop(lock(folder)?);
@@ -62,7 +62,7 @@ impl Cache {
         Ok(Unpacked { digest: digest.to_owned(), folder, draft: Some(draft), lock })
     }
 
-    /// The entry with that digest, or the latest of the key.
+    /// The entry for `key` with that digest or, if no digest is given, the one that was used most recently.
     pub fn find(&self, key: &str, digest: Option<&str>) -> Option<Unpacked> {
         let cache = self.folder.as_deref()?;
         let _all = lock(cache).ok()?;
@@ -71,7 +71,7 @@ impl Cache {
             None => entries(cache).ok()?.into_iter().find(|entry| digest_of(entry, key).is_some())?,
         };
         let lock = File::open(&folder).ok()?;
-        // A power cut or a cleaner of old files may have left only a part.
+        // A power failure or a cleaner of temporary files may have left the entry incomplete, so check its size.
         if recorded_size(&folder).is_none_or(|recorded| sizes(&folder.join("files")).ok() != Some(recorded)) {
             remove_if_idle(&folder);
             return None;
@@ -81,14 +81,15 @@ impl Cache {
         Some(Unpacked { digest: digest_of(&folder, key)?, folder, draft: None, lock })
     }
 
-    /// Makes a draft the key's entry, and then removes what was least recently used until the rest fits.
+    /// Turns a draft into the entry for `key`. Then evicts the key's older entries, abandoned drafts, and the least
+    /// recently used entries until the cache is within its limit.
     pub fn keep(&self, key: &str, mut unpacked: Unpacked) -> io::Result<()> {
         let Some(cache) = self.folder.as_deref().filter(|_| unpacked.draft.is_some()) else { return Ok(()) };
         let (occupied, length) = sizes(&unpacked.files())?;
         fs::write(unpacked.folder.join("size"), format!("{occupied} {length}"))?;
         let _all = lock(cache)?;
         let target = cache.join(name(key, &unpacked.digest));
-        // It fails if another process got there first.
+        // The rename fails if another process has already cached the same image, which is harmless.
         if occupied <= self.limit && fs::rename(&unpacked.folder, &target).is_ok() {
             unpacked.draft.take().map(TempDir::keep);
             unpacked.lock.set_modified(SystemTime::now())?;
@@ -141,7 +142,7 @@ fn recorded_size(entry: &Path) -> Option<(u64, u64)> {
     occupied.parse().ok().zip(length.parse().ok())
 }
 
-/// The room that a folder's files take, and the sum of their lengths.
+/// The estimated disk usage of a folder, and the sum of its files' lengths.
 fn sizes(folder: &Path) -> io::Result<(u64, u64)> {
     fs::read_dir(folder)?.try_fold((BLOCK_BYTES, 0), |total, entry| {
         let entry = entry?;

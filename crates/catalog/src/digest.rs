@@ -1,4 +1,4 @@
-//! Content addresses.
+//! OCI digests, and the hashes that are used as cache keys.
 
 use std::io::{self, Read, Write};
 
@@ -6,7 +6,8 @@ use sha2::{Digest, Sha256, Sha512};
 
 use crate::error::Failure;
 
-/// A digest becomes part of URLs and file names, so nothing else may pass for one.
+/// Whether this is a well-formed SHA-256 or SHA-512 digest. The check is strict because digests become part of URLs and
+/// file names.
 pub(crate) fn is_valid(digest: &str) -> bool {
     let Some((algorithm, hex)) = digest.split_once(':') else { return false };
     matches!((algorithm, hex.len()), ("sha256", 64) | ("sha512", 128))
@@ -36,7 +37,7 @@ fn hex<H: Digest + Write>(mut content: impl Read) -> io::Result<String> {
     Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-/// A name for a list of texts, which no other list has.
+/// Hashes a list of strings. Each is prefixed with its length, so that `["ab", "c"]` and `["a", "bc"]` differ.
 pub(crate) fn key<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let mut hasher = Sha256::new();
     for part in parts {

@@ -17,7 +17,7 @@ impl Error {
     }
 }
 
-/// An [`Error`] that does not know its subject yet.
+/// The cause and fix of an [`Error`], before [`Failure::of`] adds what was being attempted.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub kind: Kind,
@@ -27,13 +27,13 @@ pub(crate) struct Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// Worth another try at once, though not before the server's `Retry-After` in seconds.
-    Hiccup(u64),
-    /// Worth another try later.
+    /// A brief failure that is retried within the same call. The number is the server's `Retry-After` in seconds, or 0.
+    Retryable(u64),
+    /// A transient failure that is not retried within the call. The caller may try again later.
     Outage,
-    /// Other credentials may do better.
+    /// The registry refused the credentials, or wants some.
     Denied,
-    /// The image is sound, but holds something else.
+    /// The image is valid, but does not hold what was asked for, such as a catalog where a bundle was expected.
     OtherContent,
     Lasting,
 }
@@ -48,13 +48,13 @@ impl Failure {
     }
 
     pub fn is_transient(&self) -> bool {
-        matches!(self.kind, Kind::Hiccup(_) | Kind::Outage)
+        matches!(self.kind, Kind::Retryable(_) | Kind::Outage)
     }
 
-    /// `action` completes "cannot".
+    /// Builds the error "cannot `action`: cause; fix".
     pub fn of(self, action: &str) -> Error {
         let mut sentence = String::new();
-        // Parts of it come from servers and images, and it ends up in terminals.
+        // Escape control characters: parts of the text come from servers and images, and it is printed to terminals.
         for character in format!("cannot {action}: {}; {}", self.cause, self.fix).chars() {
             if character.is_control() {
                 sentence.extend(character.escape_default());
@@ -79,7 +79,7 @@ pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     excerpt(&chain.last().unwrap_or(error).to_string())
 }
 
-/// Others' text, cut to a length that suits a status or an event.
+/// Truncates text from a server or an image to a length that suits a status condition or an Event.
 pub(crate) fn excerpt(text: &str) -> String {
     match text.char_indices().nth(200) {
         Some((end, _)) => format!("{}...", &text[..end]),

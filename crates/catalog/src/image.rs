@@ -1,4 +1,4 @@
-//! Image references, and the mirrors that stand in for them.
+//! Image references, and the registry mirrors that they are rewritten to.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -57,7 +57,7 @@ impl Image {
         Ok(Self { host, repository: format!("{library}{repository}"), version })
     }
 
-    /// Where to pull it from, in order.
+    /// The references to try, in order: those of the matching mirrors, or the image itself if no mirror matches.
     pub fn places(&self, mirrors: &[Mirror]) -> Result<Vec<Self>, Failure> {
         let name = format!("{}/{}", self.host, self.repository);
         let mirrored = mirrors.iter().filter_map(|mirror| {
@@ -155,7 +155,7 @@ mod tests {
                 Some(digest) => theirs.clone_with_digest(digest.into()),
                 None => theirs,
             });
-            // The crate takes any first component with a dot for a host, even one that no host can be called.
+            // `oci_client` treats any first component with a dot as a host, even if it is not a valid host name.
             let theirs = theirs.filter(|theirs| is_valid_host(theirs.registry())).map(|theirs| theirs.whole());
             valid += usize::from(theirs.is_some());
             assert_eq!(Image::parse(&text).ok().map(|image| image.to_string()), theirs, "{text}");

@@ -17,7 +17,7 @@ pub(crate) fn decompress<'a>(mut layer: impl BufRead + 'a) -> io::Result<Box<dyn
     })
 }
 
-/// Any number of frames, skippable ones among them, as `zstd:chunked` writes them.
+/// Decodes a zstd stream of any number of frames, including skippable ones, as `zstd:chunked` layers have.
 struct Zstd<R> {
     source: R,
     frame: FrameDecoder,
@@ -46,13 +46,14 @@ impl<R: BufRead> Read for Zstd<R> {
     }
 }
 
-/// Fails once its allowance, which can be changed while it is in use, is spent.
-pub(crate) struct Rationed<'a, R> {
+/// A reader that fails once `allowance` bytes have been read. The allowance is shared, so that it can be reset while
+/// the `tar` crate owns the reader.
+pub(crate) struct LimitedReader<'a, R> {
     pub source: R,
     pub allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.allowance.get() == 0 {
             return Err(io::Error::other("an entry's header is too long"));

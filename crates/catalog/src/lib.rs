@@ -38,7 +38,7 @@ pub struct Loaded {
     pub reading: CatalogReading,
 }
 
-/// What an image turned out to hold.
+/// The content of an image that may be either a bundle or a catalog.
 #[derive(Debug)]
 pub enum Content {
     Bundle(Box<Reading>),

@@ -1,4 +1,4 @@
-//! From a manifest to the files that marline reads.
+//! Fetches an image's manifest and layers, and unpacks the folders that marline reads.
 
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
@@ -24,13 +24,14 @@ const PARALLEL_DOWNLOADS: usize = 4;
 #[derive(Clone, Copy)]
 pub(crate) enum Want<'a> {
     Bundle,
-    /// In the given folder, or else where the image says.
+    /// A catalog in the given folder, or else in the one that the image's label names, or else in `/configs`.
     Catalog(Option<&'a str>),
     /// A bundle, unless the image is labelled as a catalog.
     BundleByLabels,
 }
 
-/// The manifest for this platform, and the digest of what `version` names.
+/// Fetches the manifest for a tag or digest, following image indexes to a Linux image. The returned digest is that of
+/// the top-level manifest or index.
 pub(crate) async fn manifest(
     repository: &Repository<'_>,
     version: &str,
@@ -56,7 +57,7 @@ pub(crate) async fn manifest(
     Err(malformed(&format!("its indexes are nested {MAX_INDEX_DEPTH} deep or more")))
 }
 
-/// Nothing in the image is run, so another architecture's files do as well.
+/// Prefers this machine's architecture, but accepts any Linux image: its files are only read, never run.
 fn for_this_platform(entries: &[ImageIndexEntry]) -> Option<&ImageIndexEntry> {
     let rank = |entry: &ImageIndexEntry| match &entry.platform {
         _ if !digest::is_valid(&entry.digest) => None,
@@ -67,7 +68,7 @@ fn for_this_platform(entries: &[ImageIndexEntry]) -> Option<&ImageIndexEntry> {
     entries.iter().filter_map(|entry| Some((rank(entry)?, entry))).min_by_key(|(rank, _)| *rank).map(|(_, entry)| entry)
 }
 
-/// Unpacks into a draft of the cache.
+/// Downloads and unpacks the layers into a temporary folder, which `Cache::keep` can turn into a cache entry.
 pub(crate) async fn unpack(
     repository: &Repository<'_>,
     (manifest, digest): (OciImageManifest, String),
@@ -90,7 +91,8 @@ pub(crate) async fn unpack(
     for layer in &manifest.layers {
         let Some(file) = downloads.next().await else { break };
         let (mut file, expected) = (BufReader::with_capacity(64 << 10, file?), layer.digest.clone());
-        // The draft goes along, so that it outlives the work even if this future is dropped.
+        // Move the draft into the blocking task, so that its folder is not removed during unpacking if this future is
+        // dropped.
         let (mut tree, draft) = work;
         work = blocking(move || {
             file.rewind()?;

@@ -26,7 +26,7 @@ struct Shared {
     cache: Cache,
 }
 
-/// The places that an image may come from, and its key in the cache.
+/// The references to try for an image, each with its credentials, and the image's key in the cache.
 struct Route {
     places: Vec<(Image, Keys)>,
     key: String,
@@ -47,7 +47,8 @@ impl Registries {
         Ok(Self(Arc::new(Shared { transport, tokens: Tokens::default(), mirrors: settings.mirrors, cache })))
     }
 
-    /// The catalog in `folder` of an image, or where its label says. `None` if the image's digest is still `known`.
+    /// Pulls the catalog in `folder` of an image, or in the folder that its label names. Returns `None` if the image's
+    /// digest still equals `known`.
     pub async fn catalog(
         &self,
         image: &str,
@@ -59,7 +60,8 @@ impl Registries {
         loaded.map_err(|failure| not_pulled(image, failure))
     }
 
-    /// The last whole catalog that the same arguments pulled, if the disk cache still has it. It makes no request.
+    /// The last catalog that was pulled with the same arguments and read completely, if the disk cache still has it. It
+    /// makes no request.
     pub async fn last_catalog(&self, image: &str, folder: Option<&str>, access: &Access) -> Option<Loaded> {
         let folder = folder.filter(|folder| !folder.is_empty());
         let Route { key, .. } = self.route(image, Want::Catalog(folder), access).await.ok()?;
@@ -70,12 +72,12 @@ impl Registries {
         loaded.filter(|loaded| loaded.reading.is_whole())
     }
 
-    /// The bundle in an image. Its files are called `IMAGE/manifests/NAME`.
+    /// Pulls the bundle in an image. Findings name its files as `IMAGE/manifests/NAME`.
     pub async fn bundle(&self, image: &str, access: &Access) -> Result<Reading, Error> {
         self.pull_bundle(image, Want::Bundle, access).await.map_err(|failure| not_pulled(image, failure))
     }
 
-    /// The bundle or the catalog in an image, whichever it holds. A catalog is checked thoroughly.
+    /// Pulls the bundle or the catalog in an image, whichever it holds. A catalog gets the slower, complete validation.
     pub async fn content(&self, image: &str, access: &Access) -> Result<Content, Error> {
         let content = match self.pull_bundle(image, Want::BundleByLabels, access).await {
             Err(failure) if failure.kind == Kind::OtherContent => {
@@ -107,7 +109,7 @@ impl Registries {
         let read = move || {
             let loaded = read_catalog(&unpacked, &image, reader);
             if loaded.reading.is_whole() {
-                // A cache that cannot take it only costs another pull.
+                // Ignore a failure to cache: it only means that the image is pulled again next time.
                 cache.keep(&key, unpacked).ok();
             }
             loaded
@@ -181,7 +183,8 @@ impl Registries {
             blocking(move || cache.find(&key, Some(&digest)))
         };
         let (version, current) = match &repository.image.version {
-            // Even a digest is asked about, since the right to it may have been withdrawn.
+            // When polling, ask the registry even about an image pinned by digest, since access to it may have been
+            // revoked.
             Version::Tag(version) | Version::Digest(version) if known.is_some() => {
                 (version, repository.digest_of(version).await?)
             }

@@ -1,4 +1,4 @@
-//! The requests of the distribution API for one repository, and the logins that they take.
+//! Requests to one repository by the OCI distribution API, with their authentication.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -30,7 +30,8 @@ const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 const BLOB_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MAX_TOKENS: usize = 1024;
 
-/// The `Authorization` that last worked, by [`Keys::scope`]. The registry says when one has expired.
+/// The `Authorization` header that last worked, by [`Keys::scope`]. Expiry is not tracked: a token is replaced when the
+/// registry refuses it.
 #[derive(Default)]
 pub(crate) struct Tokens(Mutex<HashMap<String, HeaderValue>>);
 
@@ -56,12 +57,13 @@ pub(crate) struct Repository<'a> {
 }
 
 impl Repository<'_> {
-    /// The digest that a tag has now, unless the registry only tells it to a GET.
+    /// Asks for a tag's current digest with a HEAD request. `None` means that the caller has to GET the manifest
+    /// instead.
     pub async fn digest_of(&self, tag: &str) -> Result<Option<String>, Failure> {
         let path = format!("manifests/{tag}");
         match retrying(|| self.request(Method::HEAD, &path)).await {
             Ok(response) => Ok(stated_digest(&response)),
-            // The answer to a GET has a body, which says more.
+            // A HEAD response has no body. Let the caller's GET fail instead, with the registry's error message.
             Err(failure) if failure.kind == Kind::Lasting => Ok(None),
             Err(failure) => Err(failure),
         }
@@ -91,7 +93,7 @@ impl Repository<'_> {
         .await
     }
 
-    /// A blob in an unnamed file. Its digest is still to be verified.
+    /// Downloads a blob to an unnamed temporary file. The caller must verify its digest.
     pub async fn download(&self, blob: &OciDescriptor) -> Result<File, Failure> {
         retrying(|| async {
             let mut response = self.request(Method::GET, &format!("blobs/{}", blob.digest)).await?;
@@ -121,7 +123,8 @@ impl Repository<'_> {
         .await
     }
 
-    /// Sends a request with what worked before, and if that is refused, with each login and then with none.
+    /// Sends a request with the cached `Authorization`. If that is refused, it tries each credential and then anonymous
+    /// access.
     async fn request(&self, method: Method, path: &str) -> Result<Response, Failure> {
         let host = if self.image.host == DOCKER_HUB { "registry-1.docker.io" } else { &self.image.host };
         let url = self.transport.url(host, &format!("/v2/{}/{path}", self.image.repository))?;
@@ -138,10 +141,12 @@ impl Repository<'_> {
         let remembered = self.tokens.lock().get(&self.keys.scope).cloned();
         let mut response = send(remembered.clone()).await?;
         if remembered.is_some() && response.status() == StatusCode::FORBIDDEN {
-            // Only a 401 comes with a challenge.
+            // A 403 has no `WWW-Authenticate` challenge. Ask again without the cached header to get a 401, which has
+            // one.
             response = send(None).await?;
         }
-        // A host that the registry redirects to has no claim to its logins.
+        // Answer only the registry's own challenge. A host that it redirects to, such as blob storage, must not get the
+        // credentials.
         if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == url.origin() {
             let realm = self.token_realm(&response);
             for credential in self.keys.credentials.iter().map(Some).chain([None]) {
@@ -155,7 +160,8 @@ impl Repository<'_> {
                     self.tokens.keep(&self.keys.scope, authorization);
                     return Ok(attempt);
                 }
-                // Some registries hide a repository behind a 404, so the next login is still tried.
+                // Some registries answer 404 to credentials that lack access, so keep the response but still try the
+                // next credential.
                 if !is_refusal(attempt.status()) {
                     response = attempt;
                 }
@@ -168,7 +174,7 @@ impl Repository<'_> {
         }
     }
 
-    /// Where a bearer challenge sends us, with the service and the scope as its query.
+    /// The token server's URL from a Bearer challenge, with the service and the scope as query parameters.
     fn token_realm(&self, response: &Response) -> Option<Url> {
         let headers = response.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|header| header.to_str().ok());
         let mut challenges = headers.flat_map(|header| ChallengeParser::new(header).map_while(Result::ok));
@@ -184,7 +190,7 @@ impl Repository<'_> {
         Some(realm)
     }
 
-    /// `None` if the token server refuses.
+    /// Fetches a bearer token. Returns `None` if the token server refuses.
     async fn token(&self, realm: &Url, credential: Option<&Credential>) -> Result<Option<HeaderValue>, Failure> {
         let mut request = Request::new(Method::GET, realm.clone());
         request.headers_mut().extend(credential.and_then(basic).map(|value| (AUTHORIZATION, value)));

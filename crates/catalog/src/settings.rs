@@ -13,9 +13,9 @@ pub struct Settings {
     pub insecure_hosts: Vec<String>,
     /// PEM files of authorities that are trusted beside the system's.
     pub ca_files: Vec<PathBuf>,
-    /// Those that match an image are tried in order, in place of its own registry.
+    /// The mirrors that match an image are tried in order, instead of its own registry.
     pub mirrors: Vec<Mirror>,
-    /// Without one, nothing is kept.
+    /// Where unpacked images are cached. Without a folder, nothing is cached.
     pub cache_folder: Option<PathBuf>,
     /// In bytes; 1 GiB by default.
     pub cache_limit: Option<u64>,

@@ -19,7 +19,7 @@ use crate::{Error, Settings, blocking};
 const MAX_REDIRECTS: usize = 10;
 const RETRIES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// A server that asks for a longer pause gets it from the caller.
+/// A longer `Retry-After` is not waited for. The call fails as transient, and the caller retries on its own schedule.
 const MAX_RETRY_AFTER_SECONDS: u64 = 5;
 
 pub(crate) struct Transport {
@@ -27,7 +27,7 @@ pub(crate) struct Transport {
     authorities: Vec<Certificate>,
     proxies: Vec<Proxy>,
     timeout: Duration,
-    /// Built on first use, since reading the system's roots takes longer than a pull.
+    /// Built on first use, since loading the system's root certificates takes longer than a pull.
     with_roots: OnceCell<Client>,
     without_roots: OnceCell<Client>,
 }
@@ -74,7 +74,7 @@ impl Transport {
 
     /// Follows redirects. An answer of 429 or 5xx is a failure.
     pub async fn send(&self, mut request: Request) -> Result<Response, Failure> {
-        // A server that keeps dripping bytes is never silent.
+        // Limit the whole request too: the read timeout never fires for a server that keeps sending a few bytes.
         request.timeout_mut().get_or_insert(2 * self.timeout);
         let first_host = host_of(request.url());
         for _ in 0..=MAX_REDIRECTS {
@@ -89,10 +89,11 @@ impl Transport {
             if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() {
                 let pause = response.headers().get(RETRY_AFTER).and_then(|pause| pause.to_str().ok()?.parse().ok());
                 let fix = "wait for it to recover, or name a mirror with --registry-mirror";
-                return Err(Failure::new(Kind::Hiccup(pause.unwrap_or(0)), answer(response).await, fix));
+                return Err(Failure::new(Kind::Retryable(pause.unwrap_or(0)), answer(response).await, fix));
             }
             let target = response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok());
-            // The body of a POST is a credential, which is for the token server alone.
+            // Never follow a redirect of a POST: its body holds a refresh token, which is meant only for the token
+            // server.
             match next.zip(target).filter(|(next, _)| status.is_redirection() && next.method() != Method::POST) {
                 Some((next, target)) => {
                     request = next;
@@ -139,24 +140,26 @@ fn proxies() -> Result<Vec<Proxy>, Error> {
     if exempt.split(',').any(|entry| entry.trim() == "*") {
         return Ok(Vec::new());
     }
-    // To a proxy, these would mean its own machine.
+    // Never send loopback addresses through a proxy, which would connect to its own machine.
     let exempt = NoProxy::from_string(&format!("localhost,127.0.0.1,::1,{exempt}"));
     let proxy = |name: &str, of_scheme: fn(String) -> reqwest::Result<Proxy>| {
-        // The value may hold a password.
+        // Do not quote the URL in the error, since it may hold a password.
         let invalid = |_| Failure::lasting("it is not a URL", "write http://HOST:PORT").of(&format!("use {name}"));
         Some(of_scheme(variable(name)?).map(|proxy| proxy.no_proxy(exempt.clone())).map_err(invalid))
     };
     proxy("HTTPS_PROXY", Proxy::https).into_iter().chain(proxy("HTTP_PROXY", Proxy::http)).collect()
 }
 
-/// Repeats `attempt` a few times, with growing pauses, while it fails in a way that may pass at once.
+/// Retries `attempt` a few times, with exponential backoff and jitter, while it fails with [`Kind::Retryable`].
 pub(crate) async fn retrying<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, Failure>
 where
     F: Future<Output = Result<T, Failure>>,
 {
     for retry in 0..RETRIES {
         let asked = match attempt().await {
-            Err(Failure { kind: Kind::Hiccup(asked @ ..=MAX_RETRY_AFTER_SECONDS), .. }) => Duration::from_secs(asked),
+            Err(Failure { kind: Kind::Retryable(asked @ ..=MAX_RETRY_AFTER_SECONDS), .. }) => {
+                Duration::from_secs(asked)
+            }
             outcome => return outcome,
         };
         tokio::time::sleep(asked.max((FIRST_PAUSE * (1 << retry)).mul_f32(1.0 + fastrand::f32() / 2.0))).await;
@@ -176,7 +179,7 @@ pub(crate) async fn read_body(mut response: Response, limit: usize, what: &str) 
     Ok(body)
 }
 
-/// Such as `quay.io answered 404 Not Found (manifest unknown)`.
+/// Describes an error response, such as `quay.io answered 404 Not Found (manifest unknown)`.
 pub(crate) async fn answer(response: Response) -> String {
     let said = format!("{} answered {}", host_of(response.url()), response.status());
     let body = read_body(response, 1 << 20, "refusal").await.unwrap_or_default();
@@ -186,7 +189,7 @@ pub(crate) async fn answer(response: Response) -> String {
     }
 }
 
-/// All of a URL that may be shown: the rest may be signed.
+/// The host and port of a URL. Messages show only these, since the path and query of a signed URL are secret.
 pub(crate) fn host_of(url: &Url) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{}{port}", url.host_str().unwrap_or("a place without a host"))
@@ -195,7 +198,7 @@ pub(crate) fn host_of(url: &Url) -> String {
 pub(crate) fn broken(host: &str, error: reqwest::Error) -> Failure {
     const CHECK: &str = "check that it is up, and whether HTTPS_PROXY or --registry-mirror is needed";
     let error = error.without_url();
-    // rustls' errors arrive wrapped in layers of `io::Error`, which only their text passes through.
+    // rustls' errors arrive wrapped in several `io::Error`s, so they are recognised by their text.
     match root_cause(&error) {
         _ if error.is_timeout() => Failure::new(Kind::Outage, format!("{host} did not answer in time"), CHECK),
         cause if cause.contains("invalid peer certificate") => Failure::lasting(
@@ -206,6 +209,6 @@ pub(crate) fn broken(host: &str, error: reqwest::Error) -> Failure {
             format!("{host} does not speak TLS"),
             format!("give it a certificate, or pass --insecure-registry {host}"),
         ),
-        cause => Failure::new(Kind::Hiccup(0), format!("the connection to {host} failed ({cause})"), CHECK),
+        cause => Failure::new(Kind::Retryable(0), format!("the connection to {host} failed ({cause})"), CHECK),
     }
 }

@@ -1,7 +1,7 @@
 //! Applies layers, and keeps of them only the folders that are wanted.
 //!
-//! Names and links live in memory until the end, and contents in numbered files. No link is ever made on disk, so
-//! nothing in a layer can lead a write or a later read elsewhere.
+//! Paths and links are held in memory until the last layer is applied, and file contents in numbered files. No symlink
+//! is ever created on disk, so a malicious layer cannot redirect a write or a later read outside the folder.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashSet};
@@ -13,14 +13,14 @@ use std::path::{Component, Path, PathBuf};
 use tar::{Archive, Entry, EntryType};
 
 use crate::error::{Failure, excerpt};
-use crate::layer::{Rationed, decompress};
+use crate::layer::{LimitedReader, decompress};
 
 const MAX_EXPANDED_BYTES: u64 = 16 << 30;
 const MAX_FILES: usize = 100_000;
 const MAX_PATH_BYTES: usize = 1024;
-/// What file systems take.
+/// The longest file name that common file systems accept.
 const MAX_NAME_BYTES: usize = 255;
-/// The `tar` crate reads long names and PAX records into memory whole.
+/// A limit on each entry's headers, because the `tar` crate reads long names and PAX records into memory whole.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_LINK_HOPS: usize = 40;
 const REBUILD: &str = "build the image again with plain files";
@@ -29,10 +29,11 @@ pub(crate) struct Tree {
     wanted: Vec<PathBuf>,
     max_bytes: u64,
     contents: PathBuf,
-    /// With the number of the layer that wrote each. Folders are implied.
+    /// Every file and link, with the number of the layer that wrote it. Folders are implied by the paths.
     nodes: BTreeMap<PathBuf, (usize, Node)>,
     layer: usize,
-    /// Where this layer has its own files and a whiteout. Another whiteout there would search them all in vain.
+    /// Paths that a whiteout of the current layer has cleared, and that still hold files of this layer. A repeated
+    /// whiteout is skipped, or a layer with many of them would take quadratic time.
     cleared: HashSet<PathBuf>,
     files: usize,
     kept_bytes: u64,
@@ -43,7 +44,7 @@ pub(crate) struct Tree {
 enum Node {
     File(usize),
     Link(PathBuf),
-    /// A hard link to a file that was not kept.
+    /// A hard link to a file that was not extracted, such as one outside the wanted folders.
     Outside(PathBuf),
 }
 
@@ -59,7 +60,7 @@ impl Tree {
         self.layer += 1;
         self.cleared.clear();
         let allowance = Cell::new(MAX_HEADER_BYTES);
-        let mut archive = Archive::new(Rationed { source: decompress(layer)?, allowance: &allowance });
+        let mut archive = Archive::new(LimitedReader { source: decompress(layer)?, allowance: &allowance });
         for entry in archive.entries().map_err(damaged)? {
             let mut entry = entry.map_err(damaged)?;
             let headers = MAX_HEADER_BYTES - allowance.replace(u64::MAX);
@@ -100,7 +101,7 @@ impl Tree {
             let cause = format!("{} lies below {}, which is a link or a file", shown(&path), shown(parent));
             return Err(Failure::lasting(cause, REBUILD));
         }
-        // Old archives mark a folder by a final slash alone.
+        // Old tar formats mark a folder only by a trailing slash.
         if kind.is_dir() || written.as_os_str().as_encoded_bytes().ends_with(b"/") {
             self.nodes.remove(&path);
             return Ok(());
@@ -163,7 +164,8 @@ impl Tree {
         onwards.take_while(move |(each, _)| each.starts_with(path))
     }
 
-    /// Whiteouts hide only what lower layers hold, wherever in their own layer they come.
+    /// Applies a whiteout. By the OCI specification it hides only files of lower layers, whatever its position in its
+    /// own layer.
     fn white_out(&mut self, path: PathBuf) {
         if !self.cleared.contains(&path) {
             self.remove(&path, self.layer);
@@ -181,13 +183,15 @@ impl Tree {
         }
     }
 
-    /// Writes the wanted folders below `root`, with each link to a file as a file. Returns whether there are any.
+    /// Writes the wanted folders below `root`, turning each link to a file into a regular file. Returns whether any
+    /// file was written.
     pub fn finish(mut self, root: &Path) -> Result<bool, Failure> {
         let mut files = Vec::new();
         for path in self.nodes.keys() {
             files.extend(self.resolve(path)?.map(|number| (root.join(path), self.content(number))));
         }
-        // A file counts once for each of its names, since it is read that often.
+        // Count the size again, once for each path of a file: a file with many links is read and parsed that many
+        // times.
         self.kept_bytes = 0;
         for (path, content) in &files {
             self.charge(fs::metadata(content)?.len())?;
@@ -198,7 +202,8 @@ impl Tree {
         Ok(!files.is_empty())
     }
 
-    /// The file that a path leads to, or `None` for a folder, whose files are there under their own names.
+    /// Follows links to the number of a content file. Returns `None` for a link to a folder, whose files are written
+    /// under their own paths anyway.
     fn resolve(&self, start: &Path) -> Result<Option<usize>, Failure> {
         let refused = |why: &str| Failure::lasting(format!("the link {} {why}", shown(start)), REBUILD);
         let outside = |to: &Path| refused(&format!("leads to {}, outside the folder that is read", shown(to)));
@@ -222,12 +227,13 @@ impl Tree {
     }
 }
 
-/// A path as seen from the image's root, unless it holds `..`.
+/// Makes a path relative to the image's root. Returns `None` if it contains `..`.
 pub(crate) fn inside(path: &Path) -> Option<PathBuf> {
     folded(path).filter(|_| !path.components().any(|part| part == Component::ParentDir))
 }
 
-/// Without `.`, `..` and the leading slash; `None` if it climbs above the root.
+/// Normalises a path by resolving `.` and `..` and dropping the leading slash. Returns `None` if it climbs above the
+/// root.
 fn folded(path: &Path) -> Option<PathBuf> {
     let mut folded = PathBuf::new();
     for part in path.components() {

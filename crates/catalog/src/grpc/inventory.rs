@@ -1,10 +1,11 @@
-//! All that a server has said. The bulk waits on disk until it is clear that the catalog has changed.
+//! Collects a registry server's responses. Large messages go to a temporary file, and are indexed only if their digest
+//! shows that the catalog has changed.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use bundle_schema::catalog::{Builder, CatalogReading, Shelf, Stored};
+use bundle_schema::catalog::{Builder, CatalogReading, SpillFile, Stored};
 use prost::Message;
 use serde_json::{Value, json};
 
@@ -19,8 +20,9 @@ const MAX_BYTES: u64 = 4 << 30;
 #[derive(Default)]
 pub(super) struct Inventory {
     packages: BTreeMap<String, Listed>,
-    shelf: Shelf,
-    /// One for each message. As a set, they do not depend on the order of arrival.
+    spill: SpillFile,
+    /// The hash of each message. They are kept sorted, so that the catalog's digest does not depend on the order of
+    /// arrival.
     hashes: BTreeSet<String>,
     entries: usize,
     bytes: u64,
@@ -29,7 +31,7 @@ pub(super) struct Inventory {
 #[derive(Default)]
 struct Listed {
     described: Package,
-    /// Each entry as JSON text, by its name.
+    /// For each channel, its entries as JSON text, keyed by bundle name.
     channels: BTreeMap<String, BTreeMap<String, String>>,
     bundles: BTreeMap<String, Stored>,
     /// The ClusterServiceVersions of the heads.
@@ -38,7 +40,8 @@ struct Listed {
 
 impl Inventory {
     pub fn list(&mut self, mut bundle: Bundle) -> Result<(), Failure> {
-        // Servers make these from maps, whose order changes from call to call.
+        // Servers build these lists from Go maps, whose order changes from call to call. Sort them to get a stable
+        // digest.
         bundle.object.sort();
         bundle.provided_apis.sort();
         bundle.required_apis.sort();
@@ -51,7 +54,7 @@ impl Inventory {
         let entry = objects::entry(&bundle).to_string();
         listed.channels.entry(bundle.channel_name).or_default().insert(bundle.csv_name.clone(), entry);
         if let Entry::Vacant(first) = listed.bundles.entry(bundle.csv_name) {
-            first.insert(self.shelf.put(&encoded)?);
+            first.insert(self.spill.put(&encoded)?);
         }
         Ok(())
     }
@@ -69,7 +72,7 @@ impl Inventory {
         Ok(())
     }
 
-    /// A request for each head, through one of the channels that it leads.
+    /// One request for each channel head. A bundle that is the head of several channels is requested only once.
     pub fn heads(&self) -> Vec<GetBundleInChannelRequest> {
         let mut requests = Vec::new();
         for (name, listed) in &self.packages {
@@ -87,7 +90,7 @@ impl Inventory {
     pub fn add_head(&mut self, (package, head): (String, Option<Bundle>)) -> Result<(), Failure> {
         let Some(head) = head.filter(|head| !head.csv_json.is_empty()) else { return Ok(()) };
         self.count(head.csv_json.as_bytes())?;
-        let stored = self.shelf.put(head.csv_json.as_bytes())?;
+        let stored = self.spill.put(head.csv_json.as_bytes())?;
         self.packages.entry(package).or_default().csvs.insert(head.csv_name, stored);
         Ok(())
     }
@@ -134,8 +137,8 @@ impl Inventory {
         let default_head = described.channels.iter().find(|channel| channel.name == default);
         let mut package = json!({"schema": "olm.package", "name": name, "defaultChannel": default});
         for (bundle_name, stored) in &listed.bundles {
-            let bundle = Bundle::decode(&self.shelf.read(*stored)?[..])?;
-            let head = listed.csvs.get(bundle_name).map(|stored| self.shelf.read(*stored)).transpose()?;
+            let bundle = Bundle::decode(&self.spill.read(*stored)?[..])?;
+            let head = listed.csvs.get(bundle_name).map(|stored| self.spill.read(*stored)).transpose()?;
             let csv = serde_json::from_slice(head.as_deref().unwrap_or(bundle.csv_json.as_bytes())).unwrap_or_default();
             if default_head.is_some_and(|channel| channel.csv_name == *bundle_name) {
                 objects::present(&mut package, &csv);

@@ -1,6 +1,6 @@
 //! The messages of the service `api.Registry` that marline uses.
 
-/// Streams a [`Bundle`] for each of its channels. Its request is empty.
+/// Streams every bundle, once for each channel that it is in. The request is empty.
 pub const LIST_BUNDLES: &str = "/api.Registry/ListBundles";
 pub const GET_PACKAGE: &str = "/api.Registry/GetPackage";
 /// Answers with the channel's head, and with its `csv_json`.
@@ -54,7 +54,7 @@ pub struct Bundle {
     pub csv_json: String,
     #[prost(string, repeated, tag = "5")]
     pub object: Vec<String>,
-    /// The image.
+    /// The reference of the bundle image.
     #[prost(string, tag = "6")]
     pub bundle_path: String,
     #[prost(message, repeated, tag = "7")]
@@ -87,12 +87,12 @@ pub struct GroupVersionKind {
     pub kind: String,
 }
 
-/// A dependency has the same fields.
+/// Also used for the API's `Dependency` message, which has the same fields.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
 pub struct Property {
     #[prost(string, tag = "1")]
     pub r#type: String,
-    /// JSON.
+    /// The value as JSON text.
     #[prost(string, tag = "2")]
     pub value: String,
 }

@@ -33,7 +33,7 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 const BATCH: usize = 8;
 const CHECK: &str = "check spec.address, and that the catalog's server is running";
 
-/// Everything that the server at `HOST:PORT` lists. `None` if the hash of that is still `known`.
+/// Loads the catalog that the server at `HOST:PORT` lists. Returns `None` if its digest still equals `known`.
 pub async fn catalog(address: &str, known: Option<&str>) -> Result<Option<Loaded>, Error> {
     let slow = |_| Failure::new(Kind::Outage, "the server took over 10 minutes to list it", CHECK);
     let inventory = timeout(LOAD_TIMEOUT, inventory(address)).await.map_err(slow).flatten();
@@ -63,7 +63,8 @@ pub async fn until_disconnected(address: &str) {
     }
 }
 
-/// Takes the forms of a gRPC target that name a host, with gRPC's default port.
+/// Turns a gRPC target, with or without a `dns:///` or `http://` prefix, into `HOST:PORT`. The port defaults to 443, as
+/// in gRPC.
 fn authority(address: &str) -> String {
     let address = address.trim();
     let address = ["dns:///", "http://"].iter().find_map(|scheme| address.strip_prefix(scheme)).unwrap_or(address);
@@ -130,7 +131,8 @@ impl Server {
         Ok((request.pkg_name.clone(), self.ask(messages::GET_BUNDLE_FOR_CHANNEL, request).await?))
     }
 
-    /// `None` if the server has no answer to this question, which leaves the rest of its catalog usable.
+    /// Makes a unary call. Returns `None` if the server does not implement it or cannot find the item, so that the rest
+    /// of its catalog stays usable.
     async fn ask<Q, A>(&self, method: &'static str, question: Q) -> Result<Option<A>, Failure>
     where
         Q: Message + 'static,
@@ -140,7 +142,8 @@ impl Server {
         let call = client.unary(Request::new(question), PathAndQuery::from_static(method), ProstCodec::default());
         match in_time(call).await {
             Ok(answer) => Ok(Some(answer.into_inner())),
-            // Only a status that was made on this side has a source.
+            // A status with a source comes from a local transport error and not from the server, even if its code is
+            // `Unknown`.
             Err(status) if status.source().is_some() => Err(failure(status)),
             Err(status) if matches!(status.code(), Code::Unimplemented | Code::NotFound | Code::Unknown) => Ok(None),
             Err(status) => Err(failure(status)),

@@ -1,4 +1,4 @@
-//! The objects of a file-based catalog that the messages of the registry API stand for.
+//! Converts the messages of the registry API to the objects of a file-based catalog.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ use super::messages::{Bundle, GroupVersionKind, Property};
 
 pub(super) fn entry(bundle: &Bundle) -> Value {
     let mut entry = json!({"name": bundle.csv_name});
-    // A server with a SQLite index sends one empty name for no skips.
+    // A server backed by a SQLite index sends `[""]` when a bundle skips nothing.
     entry["skips"] = bundle.skips.iter().filter(|name| !name.is_empty()).cloned().collect();
     for (field, text) in [("replaces", &bundle.replaces), ("skipRange", &bundle.skip_range)] {
         if !text.is_empty() {
@@ -38,7 +38,8 @@ pub(super) fn bundle(bundle: &Bundle, csv: &Value) -> Value {
         let version = Some(&*bundle.version).filter(|version| !version.is_empty()).or(csv["spec"]["version"].as_str());
         properties.push(("olm.package", json!({"packageName": bundle.package_name, "version": version})));
     }
-    // A server may state an API or a requirement in any of these places, or in all.
+    // A server may report an API or a requirement in `properties`, in the dedicated fields, or in both. Merge them and
+    // drop duplicates.
     let gvk = |api: &GroupVersionKind| json!({"group": api.group, "kind": api.kind, "version": api.version});
     properties.extend(bundle.provided_apis.iter().map(|api| ("olm.gvk", gvk(api))));
     properties.extend(bundle.required_apis.iter().map(|api| ("olm.gvk.required", gvk(api))));
@@ -69,7 +70,8 @@ pub(super) fn bundle(bundle: &Bundle, csv: &Value) -> Value {
     object
 }
 
-/// Text that is not JSON stays text, so that a property of a known type is then reported.
+/// Parses a property's value. Invalid JSON is kept as a string, so that validation reports it if the property's type is
+/// a known one.
 fn value(property: &Property) -> Value {
     serde_json::from_str(&property.value).unwrap_or_else(|_| property.value.as_str().into())
 }
@@ -86,7 +88,7 @@ fn requirement(dependency: &Property) -> (&str, Value) {
     }
 }
 
-/// What makes two properties of one type the same.
+/// The key by which properties of one type are deduplicated.
 fn identity(kind: &str, value: &Value) -> String {
     match kind {
         "olm.gvk" | "olm.gvk.required" => json!([value["group"], value["version"], value["kind"]]).to_string(),

@@ -1,16 +1,17 @@
-//! The bulk of a catalog, which no decision needs, in an unnamed temporary file.
+//! An append-only, unnamed temporary file for the large parts of a catalog, such as descriptions, icons and inline
+//! manifests. The resolver does not need them, so they are kept out of memory.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
 #[derive(Debug, Default)]
-pub struct Shelf {
+pub struct SpillFile {
     file: Option<File>,
     length: u64,
 }
 
-/// A place on a [`Shelf`].
+/// The location of some bytes in a [`SpillFile`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stored {
     offset: u64,
@@ -23,7 +24,7 @@ impl Stored {
     }
 }
 
-impl Shelf {
+impl SpillFile {
     pub fn put(&mut self, bytes: &[u8]) -> io::Result<Stored> {
         let file = match &self.file {
             Some(file) => file,
