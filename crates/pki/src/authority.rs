@@ -1,11 +1,11 @@
-//! CA certificates, as they stand in a `caBundle`.
+//! CA certificates, as they appear in a `caBundle`.
 
 use k8s_openapi::jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
 use sha2::{Digest, Sha256};
 use x509_parser::parse_x509_certificate;
 
-/// The certificate of a CA. Its key signed once and is gone.
+/// The certificate of a CA. marline discards a CA's private key after signing one serving certificate with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Authority {
     pub(crate) der: Vec<u8>,

@@ -16,7 +16,8 @@ use x509_parser::parse_x509_certificate;
 
 use crate::authority::{Authority, encode_pem};
 
-/// API servers whose clocks run behind must accept a certificate at once.
+/// `notBefore` is set this far in the past, so that an API server whose clock is behind accepts a new certificate at
+/// once.
 const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
 /// The Service that a certificate is for.
@@ -27,7 +28,7 @@ pub struct ServiceName<'a> {
 }
 
 impl ServiceName<'_> {
-    /// The name that the API server verifies.
+    /// The DNS name that the API server verifies the certificate against.
     pub fn host(&self) -> String {
         format!("{}.{}.svc", self.name, self.namespace)
     }
@@ -89,7 +90,7 @@ impl Generation {
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let certificate = encode_pem("CERTIFICATE", leaf.signed_by(&key, &Issuer::new(ca, ca_key))?.der());
 
-        // Operators were written against OLM's SEC1 keys.
+        // OLM writes keys in SEC1 form (`EC PRIVATE KEY`), and an operator may rely on that, so convert from PKCS #8.
         let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, key.serialized_der())?;
         let sec1 = encode_pem("EC PRIVATE KEY", pair.private_key().as_der()?.as_ref());
 
@@ -97,7 +98,8 @@ impl Generation {
             .ok_or_else(|| "the new certificate does not verify".into())
     }
 
-    /// `None` unless the CA signed the certificate, the key is the certificate's, and it names the Service.
+    /// Parses and verifies PEM data. Returns `None` unless a CA in `ca` signed the certificate, the key matches the
+    /// certificate, and the certificate is for the Service's DNS name.
     pub fn read(ca: &[u8], certificate: &[u8], key: &[u8], service: ServiceName) -> Option<Self> {
         let leaf_pem = pem::parse(certificate).ok()?;
         let (_, leaf) = parse_x509_certificate(leaf_pem.contents()).ok()?;

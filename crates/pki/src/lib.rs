@@ -1,7 +1,7 @@
 //! Webhook certificates, and the next step of a rotation.
 //!
-//! Nothing here reads a clock or a cluster. [`advance`] takes what a Secret holds ([`Store`]) and what was seen
-//! around it ([`Seen`]), and says what to write next.
+//! Nothing here reads a clock or a cluster. [`advance`] takes the content of the certificate Secret ([`Store`]) and the
+//! observed `caBundle`s and pods ([`Seen`]), and says what to write next.
 
 mod authority;
 mod generation;

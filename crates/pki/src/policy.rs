@@ -41,12 +41,14 @@ impl Policy {
         self.validity
     }
 
-    /// The time that every API server and kubelet gets to see a change.
+    /// How long to wait after a write, so that every API server has loaded a new `caBundle` and every kubelet has
+    /// updated a mounted Secret.
     pub fn settle(&self) -> SignedDuration {
         self.settle
     }
 
-    /// When a third of the validity is left, less a jitter that keeps operators from rolling all at once.
+    /// When to start the next rotation: once a third of the validity is left, or up to a thirtieth of it earlier. The
+    /// jitter is derived from the Service's name, so that operators do not all restart at once.
     pub fn rotate_at(&self, generation: &Generation, service: ServiceName) -> Timestamp {
         let share = i32::from(Sha256::digest(service.host())[0]);
         let lead = self.validity / 3 + self.validity / 30 * share / 255;

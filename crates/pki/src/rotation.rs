@@ -1,16 +1,19 @@
 //! The next step of a rotation: Stage, Trust, Serve, Roll, Retire.
 //!
-//! Stage, Serve and Retire change the Secret. Trust and Roll are the caller's: it keeps every `caBundle` and the pod
-//! template equal to [`Published`].
+//! Stage adds a new CA and certificate to the Secret, without serving them. Trust adds that CA to every `caBundle`.
+//! Serve makes the new certificate the one that pods mount. Roll restarts the pods, by changing the CA hash on the pod
+//! template. Retire drops the old CAs. Stage, Serve and Retire change the Secret. The caller carries out Trust and
+//! Roll, by keeping every `caBundle` and the pod template equal to [`Published`].
 
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{Authority, Generation, IssueError, Policy, ServiceName, Store};
 
-/// A rollout that never ends adds a CA with each rotation. Past this many, the expired ones go.
+/// While a rollout is stuck, old CAs are never retired, and each rotation adds one. Above this number, those that have
+/// expired and whose hash is on no pod are dropped.
 const MAX_PREVIOUS: usize = 8;
 
-/// What surrounds the Secret.
+/// The observed state of the objects that depend on the certificate Secret.
 pub struct Seen<'a> {
     pub service: ServiceName<'a>,
     /// The CAs in each live `caBundle` that points at the Service.
@@ -20,16 +23,16 @@ pub struct Seen<'a> {
     /// The CA hash of every pod that mounts the Secret, terminating ones included; `None` while that is not known.
     /// It is called only when the answer matters, so a settled operator needs no watch on pods.
     pub pods: &'a dyn Fn() -> Option<Vec<String>>,
-    /// What the Secret held when it was last seen whole, if that is still in memory.
+    /// The Secret's content when it was last seen intact, if the controller still has that in memory.
     pub remembered: Option<&'a Store>,
 }
 
 /// Why the Secret changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// A first certificate, with nothing to overlap.
+    /// Issues a certificate that is served at once, because no pod is using an older one.
     Issue,
-    /// The Secret learns again of CAs that pods may depend on.
+    /// The Secret was deleted, damaged or reverted. This adds back the CAs that running pods may depend on.
     Recover,
     Stage,
     StartClock,
@@ -50,7 +53,7 @@ pub struct Next {
     pub write: Option<(Change, Store)>,
     /// `None` while no `caBundle` may be written: the Secret must change first, or the pods are not known yet.
     pub published: Option<Published>,
-    /// The step cannot be taken back, so what was seen must be confirmed by uncached reads.
+    /// The step cannot be undone, so the caller must first confirm the observed state with reads that bypass its cache.
     pub confirm: bool,
     pub wake_at: Option<Timestamp>,
 }
@@ -71,7 +74,8 @@ struct Rotation<'a> {
 }
 
 impl Rotation<'_> {
-    /// Makes the Secret account for all that pods may serve. `None` once it does.
+    /// Repairs the Secret until it lists the CA of every certificate that a pod may serve. Returns `None` if no repair
+    /// is needed.
     fn restore(&self) -> Result<Option<Next>, IssueError> {
         let Self { store, seen, .. } = *self;
         let write = |change, store| Ok(Some(Next { write: Some((change, store)), ..Next::default() }));
@@ -96,7 +100,9 @@ impl Rotation<'_> {
             return Ok(None);
         }
 
-        // A CA that the Secret does not list is drift, unless a pod dates from a time that the Secret has forgotten.
+        // A `caBundle` holds a CA that the Secret does not list. Normally that is drift, and the CA is removed. But if
+        // a pod or the pod template has a CA hash that the Secret does not know, the Secret has lost CAs that are still
+        // in use, and they are added back.
         let Some(pods) = (seen.pods)() else { return Ok(Some(Next::default())) };
         if pods.iter().map(String::as_str).chain(seen.template).all(|hash| store.knows(hash)) {
             return Ok(None);
@@ -105,10 +111,12 @@ impl Rotation<'_> {
         write(Change::Recover, Store { previous, served_since: Some(self.now), ..store.clone() })
     }
 
-    /// The Secret of running pods is lost: keep trusting what they may serve, and stage its successor.
+    /// The new content for a Secret that was deleted or damaged while pods use it. It keeps every CA that they may
+    /// depend on, and stages a new certificate.
     fn recovered(&self, strangers: Vec<Authority>) -> Result<Store, IssueError> {
         let remembered = self.seen.remembered;
-        // With the last certificate back in place, a pod that restarts meanwhile has one that is trusted.
+        // Put the last certificate back if every `caBundle` still trusts it, so that a pod that restarts in the
+        // meantime has one to serve.
         let serving = remembered.and_then(|last| last.serving.clone()).filter(|last| self.all_trust(&last.authority));
         let mut previous = self.store.previous.clone();
         for authority in remembered.into_iter().flat_map(Store::authorities).chain(strangers) {
@@ -130,7 +138,9 @@ impl Rotation<'_> {
             Some(write) => Some(write),
             None => self.renew(&mut next)?,
         };
-        // The clock stops before a caBundle is repaired: a crash in between must not leave it running.
+        // If a `caBundle` has lost the staged CA, clear `trusted_since` before repairing it. Otherwise a crash between
+        // the two writes would keep the old timestamp, and Serve could come before the API servers have loaded the
+        // repaired `caBundle`.
         if !matches!(next.write, Some((Change::StopClock, _))) {
             next.published = Some(Published { authorities: self.store.authorities(), pod_hash: self.pod_hash() });
         }
@@ -142,7 +152,8 @@ impl Rotation<'_> {
         let Self { store, now, .. } = *self;
         let with_clock = |trusted_since| Store { trusted_since, ..store.clone() };
         let Some(staged) = store.staged.as_ref().filter(|staged| !self.is_due(staged)) else {
-            // A clock with nothing staged is what is left of a rotation whose next generation was damaged.
+            // `trusted_since` without a staged certificate means that the staged one was damaged during a rotation, so
+            // stage another.
             let has_begun = store.staged.is_some() || store.trusted_since.is_some() || store.requested;
             let is_good = |serving: &&Generation| !has_begun && !self.is_due(serving);
             if let Some(serving) = store.serving.as_ref().filter(is_good) {
@@ -177,7 +188,8 @@ impl Rotation<'_> {
         Ok(Some((Change::Serve, served)))
     }
 
-    /// The wait before Roll, and Retire.
+    /// Waits for kubelets to deliver the new certificate, and retires the old CAs once the pod template and every pod
+    /// have the new CA hash.
     fn retire(&self, next: &mut Next) -> Option<(Change, Store)> {
         let Self { store, seen, now, .. } = *self;
         let current = store.serving.as_ref()?.authority.hash();
@@ -198,8 +210,8 @@ impl Rotation<'_> {
         Some((Change::Retire, Store { previous: Vec::new(), served_since: None, ..store.clone() }))
     }
 
-    /// A pod with a CA's hash serves that generation or a later one. So the template takes the new hash only when
-    /// every kubelet has had time to see the new certificate.
+    /// The CA hash for the pod template. Retire relies on a pod with a CA's hash serving that CA's certificate or a
+    /// later one. So the template gets the new hash only when every kubelet has had time to see the updated Secret.
     fn pod_hash(&self) -> String {
         let Self { store, seen, now, .. } = *self;
         let is_delivered = store.served_since.map_or(store.previous.is_empty(), |at| now >= at + self.policy.settle());

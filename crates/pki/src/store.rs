@@ -9,7 +9,7 @@ use crate::{Authority, Generation, ServiceName};
 
 pub const CERTIFICATE: &str = "tls.crt";
 pub const KEY: &str = "tls.key";
-/// OLM's name. It holds the CA's certificate, not its key.
+/// The key that OLM uses. Despite its name, it holds the CA's certificate and not a private key.
 pub const AUTHORITY: &str = "olmCAKey";
 pub const NEXT_CERTIFICATE: &str = "next.crt";
 pub const NEXT_KEY: &str = "next.key";
@@ -43,7 +43,7 @@ pub struct Store {
     pub previous: Vec<Authority>,
     /// Since when every `caBundle` has held the staged CA.
     pub trusted_since: Option<Timestamp>,
-    /// Since when `serving` has been in the Secret, while older CAs remain.
+    /// When `serving` was written to the Secret. It is cleared when the older CAs are retired.
     pub served_since: Option<Timestamp>,
     pub requested: bool,
 }
@@ -65,12 +65,13 @@ impl fmt::Display for Step {
 }
 
 impl Store {
-    /// Whatever cannot be read is absent, so that any damage leads to the same recovery.
+    /// Parses a Secret. Anything invalid is treated as absent, so that every kind of damage leads to the same recovery.
     pub fn read(secret: &SecretContent, service: ServiceName) -> Self {
         let data = |key: &str| secret.data.get(key).map_or(&[][..], Vec::as_slice);
         let time = |key: &str| secret.annotations.get(key)?.parse().ok();
         let staged = Generation::read(data(NEXT_AUTHORITY), data(NEXT_CERTIFICATE), data(NEXT_KEY), service);
-        // Staging used up the request that may have begun this rotation.
+        // Stage removes the `marline/rotate` annotation. If the staged certificate is damaged afterwards, treat the
+        // rotation as requested again, so that the admin's request is not lost.
         let was_staged = [NEXT_AUTHORITY, NEXT_CERTIFICATE, NEXT_KEY].iter().any(|key| secret.data.contains_key(*key));
         Self {
             serving: Generation::read(data(AUTHORITY), data(CERTIFICATE), data(KEY), service),

@@ -11,7 +11,8 @@ const SETTLE: SignedDuration = SignedDuration::from_secs(30);
 const VALIDITY: SignedDuration = SignedDuration::from_hours(30 * 24);
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-/// A value, and the earlier ones that a reader up to `SETTLE` behind may still see.
+/// The history of a value. A reader such as an API server or a kubelet may lag by up to `SETTLE`, and so see an earlier
+/// one.
 struct Lagging<T>(Vec<(Timestamp, T)>);
 
 impl<T> Lagging<T> {
@@ -105,7 +106,7 @@ impl Model {
         }
     }
 
-    /// Makes one due write. False if there is none.
+    /// Makes one of the writes that `advance` asks for, picked by `choice`. Returns false if there is none.
     fn write(&mut self, choice: usize) -> bool {
         let bundles: Vec<_> = self.bundles.iter().map(|bundle| bundle.latest().clone()).collect();
         let hashes: Vec<_> = self.pods.iter().map(|pod| pod.hash.clone()).collect();
@@ -149,7 +150,8 @@ impl Model {
         }
     }
 
-    /// Lets marline and the Deployment controller work undisturbed. `rolls` says whether old pods ever go.
+    /// Lets marline and the Deployment controller run without faults. If `rolls` is false, the rollout is stuck and old
+    /// pods are never replaced.
     fn run(&mut self, rounds: usize, rolls: bool) {
         for _ in 0..rounds {
             for writes in 0.. {

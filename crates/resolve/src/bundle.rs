@@ -1,4 +1,4 @@
-//! Installed CSVs and catalog bundles in one shape.
+//! One type for installed CSVs and for bundles in catalogs, so that the solver can treat them alike.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -15,7 +15,7 @@ use crate::Installed;
 pub type Item<'a> = Rc<Bundle<'a>>;
 
 pub struct Bundle<'a> {
-    /// Unique within a resolution, and never 0.
+    /// Unique within a resolution. It is never 0, which the solver uses for slots held by installed CSVs.
     pub id: usize,
     pub name: &'a str,
     pub package: Option<Text>,
@@ -24,9 +24,9 @@ pub struct Bundle<'a> {
     pub requires: Cow<'a, [Arc<Dependency>]>,
     pub properties: Cow<'a, [Arc<RawProperty>]>,
     pub origin: Origin<'a>,
-    /// Its catalog, as an index of the problem's sources.
+    /// Its catalog, as an index into `Problem::sources`.
     pub source: Option<usize>,
-    /// Its Subscription, as an index of the problem's wants.
+    /// Its Subscription, as an index into `Problem::wants` and `Universe::lanes`.
     pub lane: Option<usize>,
 }
 
@@ -36,13 +36,14 @@ pub enum Origin<'a> {
     Listed {
         channel: &'a str,
     },
-    /// Stands for whatever an unread catalog may hold for one requirement. To choose it is to wait for that catalog.
+    /// A placeholder for a bundle that might meet one requirement, in a catalog that has not been loaded yet. If the
+    /// solver chooses it, the Subscriptions that depend on it wait for that catalog.
     Unread {
         need: usize,
     },
 }
 
-/// What only one bundle of a namespace may hold.
+/// Something that only one bundle in a namespace may have: a package, a CSV name or a provided API.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Slot<'a> {
     Package(Text),
@@ -68,7 +69,7 @@ impl<'a> Bundle<'a> {
         }
     }
 
-    /// A property that does not parse is passed over: the CSV is there, whatever it says.
+    /// Ignores properties that do not parse: the CSV is already installed, and has to be accounted for anyway.
     pub fn installed(id: usize, csv: &'a Installed) -> Self {
         let mut bundle = Self {
             name: &csv.name,
@@ -108,7 +109,7 @@ impl<'a> Bundle<'a> {
         matches!(self.origin, Origin::Unread { .. })
     }
 
-    /// Whether `olm.deprecated` forbids installing it. One that is installed may stay.
+    /// Whether the `olm.deprecated` property forbids installing it. A CSV that is already installed may stay.
     pub fn is_withdrawn(&self) -> bool {
         !self.is_installed() && self.properties.iter().any(|property| &*property.type_ == "olm.deprecated")
     }

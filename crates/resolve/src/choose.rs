@@ -1,7 +1,8 @@
-//! The order of preference. The solver only says what is possible; each decision here takes the best option that
-//! still is, and is then final.
+//! Picks the most preferred of the possible solutions. The solver only says whether a solution exists. Each decision
+//! here takes the best option that still has one, and is never revisited.
 //!
-//! First, oldest first, which Subscriptions can be met. Then the bundle of each. Then dependencies, breadth first.
+//! The decisions come in this order: which Subscriptions can be satisfied, oldest first; then the bundle for each
+//! Subscription; then the dependencies, breadth first.
 
 use std::collections::BTreeMap;
 
@@ -15,18 +16,19 @@ use crate::{Failure, Problem, Resolution, explain, groups};
 
 struct Search<'s, 'a> {
     universe: &'s Universe<'a>,
-    /// Lanes that wait for an unread catalog, and so take no part.
+    /// The Subscriptions, by lane, that wait for a catalog to be loaded. They are left unchanged in this search.
     waiting: &'s BTreeMap<usize, Failure>,
     terms: Terms<'a>,
-    /// Always meets `terms`.
+    /// The latest solution, which always satisfies `terms`.
     solution: Solution<'a>,
-    /// Lanes that got less than they asked for.
-    setbacks: BTreeMap<usize, Setback<'a>>,
+    /// By lane: why a Subscription could not be satisfied, or could not be upgraded.
+    rejections: BTreeMap<usize, Rejection<'a>>,
 }
 
-enum Setback<'a> {
+enum Rejection<'a> {
+    /// The search hit its work limit.
     Exhausted,
-    /// These terms have no solution.
+    /// The solver found no solution under these terms.
     Impossible(Terms<'a>),
 }
 
@@ -52,7 +54,7 @@ impl<'s, 'a> Search<'s, 'a> {
         let frozen = lanes.map(|(at, lane)| waiting.contains_key(&at) || (lane.want.stays && lane.installed.is_some()));
         let met = vec![false; universe.lanes.len()];
         let terms = Terms { met, frozen: frozen.collect(), present: Vec::new(), better: None };
-        Self { universe, waiting, terms, solution: universe.installed.iter().cloned().collect(), setbacks: [].into() }
+        Self { universe, waiting, terms, solution: universe.installed.iter().cloned().collect(), rejections: [].into() }
     }
 
     fn failure(&self, lane: usize) -> Option<&'s Failure> {
@@ -67,7 +69,8 @@ impl<'s, 'a> Search<'s, 'a> {
 
     fn admit(&mut self) {
         let lanes: Vec<_> = (0..self.universe.lanes.len()).filter(|lane| self.failure(*lane).is_none()).collect();
-        // Usually all can be met, which one search shows.
+        // Usually all Subscriptions can be satisfied together, so try that in one search before going through them one
+        // by one.
         let mut all = self.terms.clone();
         lanes.iter().for_each(|lane| all.met[*lane] = true);
         let is_settled = |lane: &usize| self.is_met(*lane) && self.universe.lanes[*lane].steps().is_empty();
@@ -82,48 +85,49 @@ impl<'s, 'a> Search<'s, 'a> {
             self.universe.work.renew();
             self.terms.met[lane] = true;
             if !self.is_met(lane)
-                && let Err(setback) = self.attempt(self.terms.clone())
+                && let Err(rejection) = self.attempt(self.terms.clone())
             {
                 (self.terms.met[lane], self.terms.frozen[lane]) = (false, true);
-                self.setbacks.insert(lane, setback);
+                self.rejections.insert(lane, rejection);
             }
         }
     }
 
-    fn attempt(&mut self, terms: Terms<'a>) -> Result<(), Setback<'a>> {
-        let solution = terms.solve(self.universe, &self.solution).map_err(|Exhausted| Setback::Exhausted)?;
-        self.solution = solution.ok_or(Setback::Impossible(terms))?;
+    fn attempt(&mut self, terms: Terms<'a>) -> Result<(), Rejection<'a>> {
+        let solution = terms.solve(self.universe, &self.solution).map_err(|Exhausted| Rejection::Exhausted)?;
+        self.solution = solution.ok_or(Rejection::Impossible(terms))?;
         Ok(())
     }
 
-    /// Fixes the best possible option of `node`. The setback is why it is not a better one.
-    fn settle(&mut self, node: &Node<'a>) -> Option<(Item<'a>, Option<Setback<'a>>)> {
+    /// Commits to the best option of `node` that has a solution. Also returns why a more preferred option was rejected,
+    /// if one was.
+    fn settle(&mut self, node: &Node<'a>) -> Option<(Item<'a>, Option<Rejection<'a>>)> {
         let (universe, options) = (self.universe, node.options(self.universe));
         loop {
             let accepts = |option: &Item| node.accepts(option, universe, &self.terms);
             let position = options.iter().position(|option| self.solution.contains(option) && accepts(option))?;
             let has_better = options[..position].iter().any(accepts);
             let better = || Terms { better: Some((node.clone(), position)), ..self.terms.clone() };
-            let setback = match has_better {
+            let rejection = match has_better {
                 true => match self.attempt(better()) {
                     Ok(()) => continue,
-                    Err(setback) => Some(setback),
+                    Err(rejection) => Some(rejection),
                 },
-                false => (position > 0 && matches!(node, Node::Lane(_))).then(|| Setback::Impossible(better())),
+                false => (position > 0 && matches!(node, Node::Lane(_))).then(|| Rejection::Impossible(better())),
             };
             self.terms.present.push(options[position].clone());
-            return Some((options[position].clone(), setback));
+            return Some((options[position].clone(), rejection));
         }
     }
 
-    /// All that the namespace is to hold.
+    /// Chooses every bundle that the namespace should end up with, including the installed CSVs that stay.
     fn choose(&mut self) -> Vec<Item<'a>> {
         let (universe, mut bundles) = (self.universe, Vec::new());
         for lane in 0..universe.lanes.len() {
             universe.work.renew();
-            let Some((bundle, setback)) = self.settle(&Node::Lane(lane)) else { continue };
+            let Some((bundle, rejection)) = self.settle(&Node::Lane(lane)) else { continue };
             if bundle.is_installed() && !self.terms.frozen[lane] {
-                self.setbacks.extend(setback.map(|setback| (lane, setback)));
+                self.rejections.extend(rejection.map(|rejection| (lane, rejection)));
             }
             bundles.push(bundle);
         }
@@ -145,19 +149,19 @@ impl<'s, 'a> Search<'s, 'a> {
         let mut resolution = Resolution { groups: groups::split(outcome), ..Resolution::default() };
         for (index, lane) in self.universe.lanes.iter().enumerate() {
             let name = lane.want.name.clone();
-            let setback = self.setbacks.get(&index).map(|setback| self.explain(index, setback, outcome));
+            let rejection = self.rejections.get(&index).map(|rejection| self.explain(index, rejection, outcome));
             if self.terms.met[index] {
-                let why = setback.map(|failure| failure.message).or_else(|| lane.withheld.clone());
+                let why = rejection.map(|failure| failure.message).or_else(|| lane.withheld.clone());
                 resolution.withheld.extend(why.map(|why| (name, why)));
             } else {
-                resolution.failures.extend(self.failure(index).cloned().or(setback).map(|failure| (name, failure)));
+                resolution.failures.extend(self.failure(index).cloned().or(rejection).map(|failure| (name, failure)));
             }
         }
         resolution
     }
 
-    fn explain(&self, index: usize, setback: &Setback<'a>, outcome: &Outcome<'_, 'a>) -> Failure {
-        let Setback::Impossible(terms) = setback else { return Failure::plain(Exhausted.to_string()) };
+    fn explain(&self, index: usize, rejection: &Rejection<'a>, outcome: &Outcome<'_, 'a>) -> Failure {
+        let Rejection::Impossible(terms) = rejection else { return Failure::plain(Exhausted.to_string()) };
         self.universe.work.renew();
         if let Some(message) = self.held_up(index, terms) {
             return Failure::plain(message);
@@ -169,7 +173,8 @@ impl<'s, 'a> Search<'s, 'a> {
         explain::why_not(outcome, options, self.waiting)
     }
 
-    /// Names the Subscriptions that stay for now, if `terms` could be met but for them.
+    /// If `terms` fails only because other Subscriptions' upgrades are on hold (`Want::stays`), returns a message that
+    /// names those Subscriptions.
     fn held_up(&self, index: usize, terms: &Terms<'a>) -> Option<String> {
         let mut staying: Vec<_> = self.universe.lanes.iter().enumerate().collect();
         staying.retain(|(at, lane)| lane.want.stays && *at != index && self.failure(*at).is_none());

@@ -1,7 +1,8 @@
 //! Says why a bundle cannot be installed, once the solver has shown that it cannot.
 //!
-//! It tries to add the bundle as a person would, and reports the first obstacle. It does so three times, minding more
-//! each time, so that a cause that no other choice could remove is named before one that depends on a choice.
+//! It adds the bundle and its dependencies one by one, and reports the first obstacle. It makes up to three passes,
+//! each of which checks for conflicts with more of the other bundles. That way a cause that no other choice could
+//! remove, such as a missing package, is reported before one that depends on a choice.
 
 use std::collections::BTreeMap;
 
@@ -14,11 +15,12 @@ use crate::{Failure, missing};
 
 const LONGEST_CHAIN: usize = 6;
 
+/// Which other bundles a pass checks for conflicts.
 #[derive(Clone, Copy, PartialEq)]
 enum Minding {
     Nothing,
-    /// Installed CSVs that have nowhere to go.
-    Fixtures,
+    /// Only installed CSVs that cannot change, because they have no Subscription or no upgrade.
+    Unchangeable,
     Everything,
 }
 
@@ -26,12 +28,12 @@ struct Walk<'w, 'a> {
     universe: &'w Universe<'a>,
     waiting: &'w BTreeMap<usize, Failure>,
     minding: Minding,
-    /// What is being explained. Nothing may take its place.
+    /// The bundle whose failure is being explained. The walk never replaces it with an upgrade.
     subject: &'w Item<'a>,
 }
 
 struct Obstacle {
-    /// The requirements that lead to it, the innermost first.
+    /// The chain of requirements that leads to the obstacle, the innermost first.
     chain: Vec<String>,
     failure: Failure,
 }
@@ -39,7 +41,7 @@ struct Obstacle {
 pub fn why_not<'a>(outcome: &Outcome<'_, 'a>, options: &[Item<'a>], waiting: &BTreeMap<usize, Failure>) -> Failure {
     let universe = outcome.universe;
     let obstacle = |option: &Item<'a>| {
-        [Minding::Nothing, Minding::Fixtures, Minding::Everything].into_iter().find_map(|minding| {
+        [Minding::Nothing, Minding::Unchangeable, Minding::Everything].into_iter().find_map(|minding| {
             let present = if minding == Minding::Everything { &outcome.bundles } else { &universe.installed };
             Walk { universe, waiting, minding, subject: option }.add(option, &mut present.clone()).err()
         })
@@ -78,7 +80,7 @@ impl From<Exhausted> for Obstacle {
 impl<'a> Walk<'_, 'a> {
     fn minds(&self, other: &Item) -> bool {
         let is_fixed = other.is_installed() && other.lane.is_none_or(|at| self.universe.lanes[at].steps().is_empty());
-        self.minding == Minding::Everything || (self.minding == Minding::Fixtures && is_fixed)
+        self.minding == Minding::Everything || (self.minding == Minding::Unchangeable && is_fixed)
     }
 
     fn add(&self, bundle: &Item<'a>, present: &mut Vec<Item<'a>>) -> Result<(), Obstacle> {
@@ -125,7 +127,8 @@ impl<'a> Walk<'_, 'a> {
             return Ok(());
         }
         let mut first = None;
-        // An installed CSV that is not present has been replaced, so any other candidate tells more.
+        // An installed CSV that is not in `present` has been replaced by an upgrade. Try it last, since any other
+        // candidate's obstacle is more informative.
         let (replaced, near): (Vec<_>, Vec<_>) = universe.near(need).iter().partition(|it| it.is_installed());
         for candidate in near.into_iter().chain(universe.far(need)).chain(replaced) {
             if let Err(exhausted) = universe.work.spend(0) {
@@ -145,7 +148,7 @@ impl<'a> Walk<'_, 'a> {
         Err(first.unwrap_or_else(|| missing::why(universe, need).into()))
     }
 
-    /// What `old` meets today must still be met once `new` has replaced it.
+    /// Checks that every requirement that `old` meets today can still be met once `new` has replaced it.
     fn make_up_for(&self, old: &Item<'a>, new: &Item<'a>, present: &mut Vec<Item<'a>>) -> Result<(), Obstacle> {
         let strict = Walk { minding: Minding::Everything, ..*self };
         for other in present.clone().iter().filter(|other| self.minds(other)) {

@@ -1,4 +1,5 @@
-//! Splits changes so that the invariants hold whichever of the parts have been applied.
+//! Splits the chosen changes into groups that can be applied independently. Whichever groups have been applied, no
+//! requirement that is met today breaks and no two bundles conflict.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +7,14 @@ use crate::bundle::Origin;
 use crate::outcome::Outcome;
 use crate::{Choice, Group};
 
-/// Two positions in the outcome that change together.
+/// Two indexes into `Outcome::bundles`, whose changes belong in the same group.
 type Tie = (usize, usize);
 
 pub fn split(outcome: &Outcome) -> Vec<Group> {
     let mut parts: Vec<usize> = (0..outcome.bundles.len()).collect();
     let mut conditions = conditions(outcome);
-    // A tie that cannot be avoided may settle one that has alternatives.
+    // Handle the conditions with the fewest alternatives first. A forced merge may already satisfy a later condition,
+    // which keeps the groups small.
     conditions.sort_by_key(Vec::len);
     for ties in conditions {
         if !ties.iter().any(|(a, b)| parts[*a] == parts[*b])
@@ -33,7 +35,7 @@ pub fn split(outcome: &Outcome) -> Vec<Group> {
     groups.into_values().filter(|group| !group.choices.is_empty()).collect()
 }
 
-/// Each is a list of ties, one of which must hold.
+/// The conditions for a safe split. Each lists alternative pairs of bundles, at least one of which must share a group.
 fn conditions(outcome: &Outcome) -> Vec<Vec<Tie>> {
     let Outcome { universe, bundles, links, .. } = outcome;
     let pairs = |these: &[usize], those: &[usize]| -> Vec<Tie> {
@@ -44,20 +46,23 @@ fn conditions(outcome: &Outcome) -> Vec<Vec<Tie>> {
     for link in links.iter().filter(|link| !is_steady(&link.need)) {
         let is_installed = bundles[link.dependent].is_installed();
         if is_installed && universe.is_met_now(&link.need) {
-            // What meets it today goes only as something else comes.
+            // An installed CSV depends on this, so the upgrade that removes today's provider must be applied together
+            // with a new provider.
             conditions.push(pairs(&outcome.leavers(&link.need), &link.providers));
         } else if !is_installed || link.providers.iter().all(|provider| outcome.is_dependency(*provider)) {
-            // It is met throughout, too, where one Subscription hands it over to another in a single group.
-            let heirs: Vec<_> = link.providers.iter().copied().filter(|it| !outcome.is_dependency(*it)).collect();
-            let handovers = pairs(&outcome.leavers(&link.need), &heirs);
+            // Group the dependent with a provider. That is not needed if one Subscription's upgrade stops providing it
+            // in the same group in which another Subscription starts to, since it is then met at all times.
+            let subscribed: Vec<_> = link.providers.iter().copied().filter(|it| !outcome.is_dependency(*it)).collect();
+            let handovers = pairs(&outcome.leavers(&link.need), &subscribed);
             conditions.push([pairs(&[link.dependent], &link.providers), handovers].concat());
         }
     }
     for (position, bundle) in bundles.iter().enumerate() {
         let Some(old) = universe.predecessor(bundle) else { continue };
-        // Until its own upgrade is applied, the old CSV keeps its slots and its needs.
-        let rivals = (0..bundles.len()).filter(|other| universe.clash(old, &bundles[*other]).is_some());
-        conditions.extend(rivals.map(|rival| vec![(position, rival)]));
+        // Until its upgrade is applied, the old CSV is still installed: it still conflicts with other bundles, and its
+        // requirements must still be met.
+        let conflicting = (0..bundles.len()).filter(|other| universe.clash(old, &bundles[*other]).is_some());
+        conditions.extend(conflicting.map(|other| vec![(position, other)]));
         for need in universe.needs(old).iter().filter(|need| universe.is_met_now(need) && !is_steady(need)) {
             let providers = (0..bundles.len()).filter(|other| universe.names(need, &bundles[*other]));
             let remedies: Vec<_> = [position].into_iter().chain(providers).collect();

@@ -1,4 +1,4 @@
-//! A Subscription with its installed CSV and its candidates.
+//! A lane is the resolver's view of one Subscription: its installed CSV and the bundles that it could move to.
 
 use std::rc::Rc;
 
@@ -13,15 +13,16 @@ use crate::{Failure, Problem, Want};
 pub struct Lane<'a> {
     pub want: &'a Want,
     pub installed: Option<Item<'a>>,
-    /// The most preferred first. The installed CSV is the last.
+    /// The bundles that the Subscription could end up with, the most preferred first. The installed CSV, if any, is
+    /// last.
     pub options: Vec<Item<'a>>,
-    /// What is wrong with it whatever the other Subscriptions do.
+    /// A failure that does not depend on other Subscriptions, such as a missing catalog, package or channel.
     pub failure: Option<Failure>,
     pub withheld: Option<String>,
 }
 
 impl<'a> Lane<'a> {
-    /// The options but for staying.
+    /// The options other than keeping the installed CSV.
     pub fn steps(&self) -> &[Item<'a>] {
         &self.options[..self.options.len() - usize::from(self.installed.is_some())]
     }
@@ -35,7 +36,7 @@ impl<'a> Lane<'a> {
     }
 
     fn find_steps(&mut self, universe: &Universe<'a>, index: usize) -> Result<(), Failure> {
-        if let Some(older) = older_twin(universe.problem, index) {
+        if let Some(older) = older_duplicate(universe.problem, index) {
             return Err(Failure::plain(format!(
                 "Subscription {} already subscribes to package {} in this namespace. Delete one of the two.",
                 older.name, older.package
@@ -58,10 +59,11 @@ impl<'a> Lane<'a> {
     }
 }
 
-/// Gives each Subscription the CSV that it names, or else the latest of its package that no other has.
+/// Assigns installed CSVs to Subscriptions. Each gets the CSV that it names as installed, or else the highest version
+/// of its package that no other Subscription has.
 pub fn adopt(problem: &Problem, installed: &mut [Bundle]) {
     let mut wants: Vec<_> = problem.wants.iter().enumerate().collect();
-    wants.retain(|(index, _)| older_twin(problem, *index).is_none());
+    wants.retain(|(index, _)| older_duplicate(problem, *index).is_none());
     wants.sort_by_key(|(_, want)| want.installed.is_none());
     for (index, want) in wants {
         let package = locate(problem, want).ok().map(|(_, package)| package);
@@ -81,7 +83,7 @@ pub fn adopt(problem: &Problem, installed: &mut [Bundle]) {
     }
 }
 
-fn older_twin<'a>(problem: &'a Problem, index: usize) -> Option<&'a Want> {
+fn older_duplicate<'a>(problem: &'a Problem, index: usize) -> Option<&'a Want> {
     problem.wants[..index].iter().find(|older| older.package == problem.wants[index].package)
 }
 

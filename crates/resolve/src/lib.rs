@@ -24,10 +24,11 @@ use std::thread;
 
 pub use model::{Choice, Failure, Group, Installed, Problem, Resolution, Source, SourceId, Want};
 
-/// CEL and the solver's proofs are recursive, and a catalog decides how deep they go.
+/// The resolver runs on a thread with a large stack, because CEL evaluation and pubgrub's derivation trees are
+/// recursive, and their depth depends on untrusted catalog content.
 const STACK_BYTES: usize = 64 << 20;
 
-/// The next step for a namespace. The same problem always has the same answer.
+/// Decides which bundles to install or upgrade to next in a namespace. The result is deterministic.
 pub fn resolve(problem: &Problem) -> Resolution {
     let answer = thread::scope(|scope| {
         let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || choose::run(problem));

@@ -48,14 +48,15 @@ pub fn why(universe: &Universe, need: &Need) -> Failure {
     ))
 }
 
-/// The requirement depends on a Subscription that has itself failed.
+/// The failure for a requirement whose package has a Subscription that has itself failed.
 pub fn behind(lane: &Lane, failure: &Failure) -> Failure {
     let (name, package) = (&lane.want.name, &lane.want.package);
     let message = format!("Package {package} comes through Subscription {name}, which is stuck. {}", failure.message);
     Failure { message, awaits: failure.awaits.clone() }
 }
 
-/// Why `package` cannot come as a new dependency.
+/// Explains why `package` cannot be added as a new dependency, if that is because it is already subscribed to or
+/// installed.
 fn taken(universe: &Universe, package: &str) -> Option<Failure> {
     let Some(lane) = universe.lane_of(package) else {
         let csv = universe.installed.iter().find(|csv| csv.package.as_deref() == Some(package))?;
@@ -81,7 +82,7 @@ fn taken(universe: &Universe, package: &str) -> Option<Failure> {
     }))
 }
 
-/// Why a bundle that would fit is in no channel's order.
+/// Explains why a bundle that would meet the requirement is not a candidate: its channel is broken, or skips it.
 fn unreachable(package: &Package, bundle: &Bundle) -> Failure {
     let channels = package.channels.iter().filter(|channel| channel.entry(bundle.name).is_some());
     let mut names = channels.map(|channel| &*channel.name).chain([""]);

@@ -1,4 +1,4 @@
-//! The question and the answer.
+//! The resolver's input, [`Problem`], and its output, [`Resolution`].
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,7 +6,7 @@ use std::fmt;
 use bundle_schema::catalog::{Catalog, RawProperty};
 use bundle_schema::{Range, Version};
 
-/// A CatalogSource. One without a namespace displays as its bare name.
+/// Identifies a CatalogSource. It displays as `namespace/name`, or as the name alone if the namespace is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SourceId {
     pub namespace: String,
@@ -17,7 +17,7 @@ pub struct SourceId {
 pub struct Source<'a> {
     pub id: SourceId,
     pub priority: i64,
-    /// `None` if it has never been read.
+    /// `None` if the catalog has not been loaded yet.
     pub content: Option<&'a Catalog>,
 }
 
@@ -33,7 +33,7 @@ pub struct Want {
     pub range: Option<Range>,
     /// A name in [`Problem::installed`]. Without one, an installed CSV of the package is adopted.
     pub installed: Option<String>,
-    /// No upgrade just now. It does not hold up a first install.
+    /// Keep the installed CSV for now, even if there is an upgrade. This does not prevent a first install.
     pub stays: bool,
 }
 
@@ -50,7 +50,7 @@ pub struct Installed {
 #[derive(Clone, Debug, Default)]
 pub struct Problem<'a> {
     pub namespace: String,
-    /// The catalogs that the namespace sees.
+    /// The catalogs that Subscriptions in this namespace may use.
     pub sources: Vec<Source<'a>>,
     /// Oldest first.
     pub wants: Vec<Want>,
@@ -65,25 +65,26 @@ pub struct Choice {
     pub version: Version,
     pub channel: String,
     pub source: SourceId,
-    /// The installed CSV that it takes the place of.
+    /// The name of the installed CSV that it replaces.
     pub replaces: Option<String>,
-    /// `None` for a new dependency.
+    /// The Subscription that it is for. `None` for a new dependency, which has no Subscription yet.
     pub subscription: Option<String>,
 }
 
-/// Changes that belong together. Groups may be applied alone, and in any order.
+/// Changes that must be applied together. Each group can be applied without the others, and in any order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
     /// Dependencies before dependents.
     pub choices: Vec<Choice>,
-    /// Those that it changes or serves, oldest first. Never empty, and none is in two groups.
+    /// The Subscriptions that this group installs, upgrades or adds dependencies for, oldest first. It is never empty,
+    /// and no Subscription is in two groups.
     pub subscriptions: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Failure {
     pub message: String,
-    /// The unread catalog that the answer depends on.
+    /// Set if the result depends on this catalog, which has not been loaded yet.
     pub awaits: Option<SourceId>,
 }
 
@@ -91,9 +92,9 @@ pub struct Failure {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolution {
     pub groups: Vec<Group>,
-    /// By Subscription.
+    /// Why a Subscription cannot be satisfied, by its name.
     pub failures: BTreeMap<String, Failure>,
-    /// By Subscription: a next step exists but cannot be taken, and why.
+    /// Why a Subscription stays at its installed CSV although that is not the channel's latest, by its name.
     pub withheld: BTreeMap<String, String>,
 }
 

@@ -1,4 +1,4 @@
-//! What the namespace is to hold, and what meets each requirement in it.
+//! The bundles that the namespace should end up with, and which of them meet each requirement.
 
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
@@ -13,11 +13,11 @@ pub struct Outcome<'o, 'a> {
     /// The Subscriptions' bundles, the other installed CSVs, and then new dependencies.
     pub bundles: Vec<Item<'a>>,
     pub links: Vec<Link<'a>>,
-    /// By bundle: the links in which it is a provider.
+    /// For each bundle, the indexes into `links` of the requirements that it meets.
     serves: Vec<Vec<usize>>,
 }
 
-/// A requirement, with positions in [`Outcome::bundles`].
+/// A requirement, with the bundle that has it and those that meet it as indexes into [`Outcome::bundles`].
 pub struct Link<'a> {
     pub dependent: usize,
     pub need: Rc<Need<'a>>,
@@ -25,7 +25,7 @@ pub struct Link<'a> {
 }
 
 impl<'o, 'a> Outcome<'o, 'a> {
-    /// Leaves out each new dependency that a later choice has made needless.
+    /// Links requirements to their providers, and drops each new dependency that a later choice has made unnecessary.
     pub fn new(universe: &'o Universe<'a>, bundles: Vec<Item<'a>>, restore: &[bool]) -> Self {
         let whole = Self::linked(universe, bundles, restore);
         let mut dropped = HashSet::new();
@@ -58,21 +58,22 @@ impl<'o, 'a> Outcome<'o, 'a> {
         self.bundles[position].lane.is_none() && !self.bundles[position].is_installed()
     }
 
-    /// Whether the bundle at `position` meets `need`, and what is in its place today does too.
+    /// Whether `need` is met at `position` both before and after the change: by a CSV that stays, or by both an upgrade
+    /// and the CSV that it replaces.
     pub fn is_steady(&self, position: usize, need: &Need) -> bool {
         let bundle = &self.bundles[position];
         let today = self.universe.predecessor(bundle).or(bundle.is_installed().then_some(bundle));
         today.is_some_and(|today| self.universe.names(need, today) && self.universe.names(need, bundle))
     }
 
-    /// The position of an upgrade whose installed CSV meets `need` today.
+    /// The positions of the upgrades that replace a CSV which meets `need` today.
     pub fn leavers(&self, need: &Need) -> Vec<usize> {
         let leaves = |bundle| self.universe.predecessor(bundle).is_some_and(|csv| self.universe.names(need, csv));
         (0..self.bundles.len()).filter(|position| leaves(&self.bundles[*position])).collect()
     }
 
-    /// Adds a bundle to `gone`, with the new dependencies that cannot do without it. Returns the links that this
-    /// breaks for the other bundles.
+    /// Simulates removing a bundle: adds it to `gone`, along with the new dependencies whose requirements would then be
+    /// unmet. Returns the requirements that this breaks for installed CSVs and for Subscriptions' bundles.
     fn take_out(&self, position: usize, gone: &mut HashSet<usize>) -> Vec<&Link<'a>> {
         let (mut pending, mut broken) = (vec![position], Vec::new());
         while let Some(position) = pending.pop() {
@@ -91,7 +92,7 @@ impl<'o, 'a> Outcome<'o, 'a> {
         broken
     }
 
-    /// The lanes whose change rests on a guess about an unread catalog.
+    /// The Subscriptions, by lane, whose change relies on a placeholder for a catalog that has not been loaded yet.
     pub fn waiting(&self) -> BTreeMap<usize, Failure> {
         let mut waiting = BTreeMap::new();
         for (position, guess) in self.bundles.iter().enumerate().filter(|(_, bundle)| bundle.is_unread()) {

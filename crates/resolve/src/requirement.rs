@@ -1,4 +1,4 @@
-//! A requirement as a test of one bundle.
+//! A requirement, as a predicate on a single bundle.
 
 use std::cell::{Cell, OnceCell};
 use std::fmt;
@@ -20,18 +20,22 @@ const MOST_CONSTRAINTS_REREAD: usize = 16;
 pub struct Need<'a> {
     pub id: usize,
     pub dependency: Arc<Dependency>,
-    /// One of the bundles that have it. They are all from one catalog, which is searched first.
+    /// One of the bundles that have this requirement. All of them are from the same catalog, which is searched first
+    /// for a provider.
     pub dependent: Item<'a>,
-    /// A bundle with no properties would pass it. Such a constraint asks for nothing, and forbids what fails it.
+    /// Set for a negative constraint, meaning one that a bundle without properties would pass. It installs nothing, and
+    /// instead forbids every bundle that fails it.
     pub forbids: bool,
-    /// Set once a CEL rule in it has been cut off.
+    /// Set once a CEL rule in it has exceeded its cost limit.
     pub too_costly: Cell<bool>,
+    /// Caches `Universe::near`: the candidates among the installed CSVs and the Subscriptions' bundles.
     pub near: OnceCell<Vec<Item<'a>>>,
+    /// Caches `Universe::far`: the candidates that would be new dependencies.
     pub far: OnceCell<Vec<Item<'a>>>,
     advice: OnceCell<Vec<String>>,
 }
 
-/// Where to look for the bundles that a requirement names.
+/// A key for looking up a requirement's candidates in a catalog's index, which avoids testing every bundle.
 pub enum Clue<'d> {
     Package(&'d str),
     Api(Api),
@@ -44,7 +48,7 @@ impl<'a> Need<'a> {
         Self { id, dependency, dependent, forbids, too_costly, near, far, advice }
     }
 
-    /// Whether `bundle` meets it, or is among what it forbids.
+    /// Whether the requirement selects `bundle`: the bundle meets it or, for a negative constraint, is forbidden by it.
     pub fn names(&self, bundle: &Bundle, rules: &Rules, work: &Work) -> bool {
         work.note(1);
         match (&*self.dependency, bundle.origin) {
@@ -60,7 +64,8 @@ impl<'a> Need<'a> {
         }
     }
 
-    /// Why nothing can ever meet it. This is how the index marks a bundle whose entry it could not read whole.
+    /// The reason why this requirement can never be met, if it is an empty `any` constraint. The catalog reader adds
+    /// such a constraint to a bundle whose entry it could not fully decode.
     pub fn flaw(&self) -> Option<String> {
         match &*self.dependency {
             Dependency::Constraint { failure_message, constraint: Constraint::Any(members) } => {
@@ -70,7 +75,8 @@ impl<'a> Need<'a> {
         }
     }
 
-    /// Each `failureMessage` in a constraint. Only its property has those of its members.
+    /// Every `failureMessage` in the constraint. The parsed form keeps only the outermost, so the nested ones are read
+    /// again from the raw `olm.constraint` property.
     fn advice(&self, outermost: &str) -> &[String] {
         self.advice.get_or_init(|| {
             let stated = self.dependent.properties.iter().filter(|it| &*it.type_ == "olm.constraint");
@@ -84,7 +90,7 @@ impl<'a> Need<'a> {
         })
     }
 
-    /// `None` if it may name any bundle.
+    /// The packages and APIs under which to look for candidates. `None` if every bundle has to be tested.
     pub fn clues(&self) -> Option<Vec<Clue<'_>>> {
         match &*self.dependency {
             Dependency::Package { name, .. } => Some(vec![Clue::Package(name)]),
@@ -103,7 +109,7 @@ fn provides(bundle: &Bundle, api: &GroupVersionKind) -> bool {
     bundle.provides.iter().any(|it| *it.kind == api.kind && *it.group == api.group && *it.version == api.version)
 }
 
-/// `None` if a CEL rule was cut off.
+/// Evaluates a constraint against a bundle. Returns `None` if a CEL rule exceeded its cost limit.
 fn passes(constraint: &Constraint, bundle: &Bundle, rules: &Rules, work: &Work) -> Option<bool> {
     work.note(1);
     let some_member = |members: &[Constraint], wanted: bool| {
@@ -137,7 +143,8 @@ fn api_clue(api: &GroupVersionKind) -> Clue<'static> {
     Clue::Api(Api { group, version, kind })
 }
 
-/// Covers every bundle for which the constraint comes out otherwise than for a blank one.
+/// Lookup keys that find every bundle for which the constraint gives a different result than for a bundle without
+/// properties. `None` if a CEL rule makes that impossible to tell.
 fn clues(constraint: &Constraint) -> Option<Vec<Clue<'_>>> {
     let members = match constraint {
         Constraint::Package { name, .. } => return Some(vec![Clue::Package(name)]),
@@ -169,7 +176,7 @@ fn describe(constraint: &Constraint) -> String {
     }
 }
 
-/// Completes "it needs ...".
+/// Displays as the end of a sentence such as "etcd.v1 needs ...".
 impl fmt::Display for Need<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Dependency::Constraint { failure_message, constraint } = &*self.dependency else {

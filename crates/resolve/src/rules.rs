@@ -1,7 +1,7 @@
 //! CEL rules, which come from catalogs and so are not trusted.
 //!
-//! The interpreter has no notion of cost. So a rule is rewritten to pass each variable that it reads, and each list
-//! that it loops over, through a function that charges for it and fails once the allowance is gone.
+//! The CEL interpreter has no cost limit. So each rule is rewritten to pass every variable that it reads, and every
+//! list that it loops over, through a function that counts the cost and fails once the budget is spent.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
@@ -18,7 +18,7 @@ use serde_json::Value as Json;
 
 use crate::bundle::{Bundle, json};
 
-/// One unit is about one value, one node of the rule, or 16 bytes of text.
+/// Cost limits. One unit is about one value, one node of the rule's syntax tree, or 16 bytes of text.
 const PER_BUNDLE: usize = 500_000;
 const PER_RULE: usize = 20_000_000;
 const PER_RESOLUTION: usize = 2 * PER_RULE;
@@ -37,7 +37,7 @@ pub struct Rules {
 }
 
 struct Rule {
-    /// `None` once it has been cut off.
+    /// The rewritten rule and its size. `None` if it did not compile or has exceeded a cost limit.
     expression: Option<(IdedExpr, usize)>,
     spent: usize,
     results: HashMap<usize, bool>,
@@ -50,7 +50,8 @@ struct Meter {
 }
 
 impl Rules {
-    /// An error is `false`, as in OLM. `None` if the rule costs too much.
+    /// Evaluates a rule against a bundle's properties. An evaluation error counts as `false`, as in OLM. Returns `None`
+    /// if the rule exceeds a limit on cost or nesting.
     pub fn evaluate(&self, text: &str, bundle: &Bundle) -> Option<bool> {
         let mut known = self.known.borrow_mut();
         if !known.contains_key(text) {
@@ -90,7 +91,8 @@ impl Meter {
         if spent < PER_BUNDLE { Ok(()) } else { Err(ExecutionError::function_error("cost", "over the limit")) }
     }
 
-    /// The interpreter's own `matches` compiles its pattern anew at each call, whatever that takes.
+    /// Replaces CEL's `matches`. The interpreter's own version compiles the pattern on every call, and that cost would
+    /// not be counted.
     fn matches(&self, text: &str, pattern: Arc<String>) -> Result<bool, ExecutionError> {
         self.charge((text.len() + 1).saturating_mul(pattern.len()) / 16)?;
         let mut patterns = self.patterns.lock().unwrap_or_else(PoisonError::into_inner);
@@ -135,7 +137,7 @@ fn compile(text: &str) -> Option<(IdedExpr, usize)> {
     })
 }
 
-/// Puts the meter into `node`, and returns its size. `None` if it is nested too deeply.
+/// Inserts the cost-counting calls into `node`, and returns its size. Returns `None` if it is nested too deeply.
 fn meter(node: &mut IdedExpr, variables: &[&str], depth: usize) -> Option<usize> {
     if depth > DEEPEST {
         return None;

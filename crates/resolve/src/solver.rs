@@ -1,7 +1,9 @@
-//! Asks pubgrub whether some set of bundles keeps every invariant.
+//! Asks pubgrub whether there is a set of bundles that meets every requirement and has no conflict.
 //!
-//! Whatever has alternatives is a package whose versions are their positions. A bundle pins the version of each slot
-//! that it holds to its own id, which leaves room for no other.
+//! The problem is encoded as pubgrub packages ([`Node`]). A Subscription or a requirement is a package whose versions
+//! are the indexes of its candidates. A bundle is a package with two versions, absent and present. A [`Slot`], such as
+//! a provided API, is a package too: each bundle that has it depends on it at a version equal to the bundle's id, so
+//! two such bundles conflict.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -28,29 +30,32 @@ type Pin<'a> = (Node<'a>, Ranges<usize>);
 pub enum Node<'a> {
     Root,
     Lane(usize),
-    /// Its versions are the near candidates, and then one that leads to the far ones.
+    /// A requirement. Its versions are the candidates from `Universe::near`, plus a last one that depends on `Far`, so
+    /// catalogs are searched only if none of those fits.
     Need(Rc<Need<'a>>),
+    /// The same requirement, met by a new dependency. Its versions are the candidates from `Universe::far`.
     Far(Rc<Need<'a>>),
     Bundle(Item<'a>),
     Slot(Slot<'a>),
 }
 
-/// What is asked for beside the invariants.
+/// Extra conditions for one run of the solver, on top of the bundles' own requirements and conflicts.
 #[derive(Clone)]
 pub struct Terms<'a> {
-    /// By lane: it must be met. Another may still move, where something needs that.
+    /// By lane: whether the Subscription must be satisfied. One that need not be may still change, if another bundle
+    /// requires that.
     pub met: Vec<bool>,
-    /// By lane: it must not move.
+    /// By lane: whether the Subscription must keep what it has, with no install or upgrade.
     pub frozen: Vec<bool>,
     pub present: Vec<Item<'a>>,
-    /// This node must take one of so many first options.
+    /// Restricts this node to its first so many options, to test whether a more preferred one is possible.
     pub better: Option<(Node<'a>, usize)>,
 }
 
 struct Provider<'p, 'a> {
     universe: &'p Universe<'a>,
     terms: &'p Terms<'a>,
-    /// Tried first, so that what was solved before costs no search.
+    /// An earlier solution. Its bundles are tried first, so that the parts that are already solved need no new search.
     hint: &'p Solution<'a>,
     conflicts: RefCell<HashMap<Node<'a>, u32>>,
 }
@@ -107,10 +112,12 @@ impl<'a> Provider<'_, 'a> {
         lanes.chain(fixed.map(|bundle| pin(bundle, PRESENT))).chain(better).collect()
     }
 
-    /// `None` if it cannot be installed at all.
+    /// The pubgrub dependencies of a bundle that is present. `None` if it cannot be installed, because one of its
+    /// negative constraints is too costly to evaluate.
     fn of_bundle(&self, bundle: &Item<'a>) -> Result<Option<Vec<Pin<'a>>>, Exhausted> {
         let universe = self.universe;
-        // Installed CSVs share a value, so that a clash between them holds up nothing.
+        // All installed CSVs use version 0 of a slot, so that an existing conflict between two of them does not make
+        // the whole namespace unsolvable.
         let holder = if bundle.is_installed() { 0 } else { bundle.id };
         let mut pins: Vec<Pin> = bundle.slots().map(|slot| (Node::Slot(slot), Ranges::singleton(holder))).collect();
         if let Some(lane) = bundle.lane {
@@ -142,9 +149,9 @@ impl<'a> DependencyProvider for Provider<'_, 'a> {
     type M = &'static str;
     type Err = Exhausted;
 
-    /// Among equals, pubgrub takes what it met first.
+    /// Among nodes of equal priority, pubgrub decides the one that it encountered first.
     fn prioritize(&self, node: &Node<'a>, _: &Ranges<usize>, statistics: &PackageResolutionStatistics) -> u8 {
-        // Each conflict leaves a clause that makes every later step dearer.
+        // Count conflicts against the work limit: each adds a learned clause, which slows down every later step.
         let count = statistics.conflict_count();
         if count > 0 {
             let before = self.conflicts.borrow_mut().insert(node.clone(), count).unwrap_or(0);

@@ -1,4 +1,4 @@
-//! Where a Subscription could go next, judged by its package's upgrade graph alone.
+//! The bundles that a Subscription could install or upgrade to next, judged only by its package's upgrade graph.
 
 use std::collections::HashSet;
 
@@ -10,6 +10,7 @@ use crate::bundle::Bundle;
 use crate::words::{brief, did_you_mean, list};
 use crate::work::Work;
 
+/// A channel entry, with its bundle.
 #[derive(Clone, Copy)]
 pub struct Stop<'a> {
     pub channel: &'a str,
@@ -17,14 +18,14 @@ pub struct Stop<'a> {
     entry: &'a Entry,
 }
 
-/// The entries of some channels.
+/// The entries of the channels that a Subscription may use.
 pub struct Route<'a> {
-    /// Each channel from its head, the default channel first.
+    /// Each channel's entries from its head backwards along `replaces`. The default channel comes first.
     pub ordered: Vec<Stop<'a>>,
-    /// Those that are left out of that order, the highest version first.
+    /// The entries that are skipped or not on the `replaces` chain, the highest version first.
     skipped: Vec<Stop<'a>>,
     heads: Vec<&'a str>,
-    /// Such as "channel stable of package etcd".
+    /// A description for messages, such as "channel stable of package etcd".
     place: String,
 }
 
@@ -32,12 +33,13 @@ pub struct Route<'a> {
 pub struct Steps<'a> {
     /// The most preferred first.
     pub next: Vec<Stop<'a>>,
-    /// Why there are none, though the installed CSV is not the latest.
+    /// Why `next` is empty although the installed CSV is not the latest.
     pub withheld: Option<String>,
 }
 
 impl<'a> Route<'a> {
-    /// An empty `channel` means all that have a sound graph. The default must, or a flaw would lead to a test channel.
+    /// An empty `channel` means every channel that has a valid upgrade graph. A broken default channel is an error,
+    /// though: otherwise a mistake in the catalog could move a Subscription to a channel such as `alpha`.
     pub fn new(package: &'a Package, channel: &str) -> Result<Self, String> {
         let name = &package.name;
         if let Some(fault) = &package.fault {
@@ -137,7 +139,8 @@ impl<'a> Route<'a> {
 
     pub fn upgrade(&self, range: Option<&Range>, installed: &Bundle, work: &Work) -> Result<Steps<'a>, String> {
         let (name, version) = (installed.name, installed.version.as_ref());
-        // What lies behind the installed CSV in a channel is no upgrade, whatever its skipRange says.
+        // An entry that is older than the installed CSV in its channel is never an upgrade, even if its skipRange
+        // covers the installed version.
         let channels = self.ordered.chunk_by(|a, b| a.channel == b.channel);
         let ahead = channels.flat_map(|stops| stops.iter().take_while(|stop| *stop.listing.name != *name));
         let mut next: Vec<_> = ahead.filter(|stop| stop.follows(name, version)).copied().collect();
@@ -155,7 +158,8 @@ impl<'a> Route<'a> {
         }
     }
 
-    /// From outside the range: the steps into it, then those below it from which it can be reached.
+    /// The upgrades for a CSV that is outside the Subscription's version range: first those that land in the range,
+    /// then those below it from which further upgrades lead into it.
     fn towards(&self, range: &Range, from: &Bundle, next: Vec<Stop<'a>>, work: &Work) -> Result<Steps<'a>, String> {
         let (name, version) = (from.name, from.version.as_ref());
         let is_above = |stop: &&Stop| version.is_none_or(|version| stop.listing.version > *version);
@@ -204,7 +208,8 @@ impl Stop<'_> {
     fn follows(&self, name: &str, version: Option<&Version>) -> bool {
         let Entry { replaces, skips, skip_range, .. } = self.entry;
         let own = &*self.listing.name;
-        // Releases of one version differ only in their names, which end in a number that counts up.
+        // Several releases of the same version differ only in their names, which end in a counter. Comparing lengths
+        // first sorts 10 after 9.
         let is_later = |version| (&self.listing.version, own.len(), own) > (version, name.len(), name);
         let covers = |(range, version): (&Range, _)| is_later(version) && range.contains(version);
         own != name

@@ -21,7 +21,7 @@ type Cache<K, V> = RefCell<HashMap<K, Rc<V>>>;
 
 pub struct Universe<'a> {
     pub problem: &'a Problem<'a>,
-    /// By name.
+    /// Sorted by name.
     pub installed: Vec<Item<'a>>,
     pub lanes: Vec<Lane<'a>>,
     pub work: Work,
@@ -34,7 +34,7 @@ pub struct Universe<'a> {
 /// Why two bundles cannot be in one namespace.
 pub enum Clash<'a> {
     Slot(Slot<'a>),
-    /// This one of the two forbids the other.
+    /// This bundle has a negative constraint that forbids the other.
     Forbidden(Item<'a>, Rc<Need<'a>>),
 }
 
@@ -67,12 +67,14 @@ impl<'a> Universe<'a> {
         })
     }
 
-    /// What `bundle` needs from others.
+    /// The requirements that other bundles must meet for `bundle`. This leaves out negative constraints, and
+    /// requirements that it meets itself.
     pub fn needs(&self, bundle: &Item<'a>) -> Vec<Rc<Need<'a>>> {
         self.requirements(bundle).filter(|need| !need.forbids && !self.names(need, bundle)).collect()
     }
 
-    /// The needs that must hold. What an installed CSV lacks already counts only if it is to be restored.
+    /// The requirements of `bundle` that a solution must meet. If an installed CSV has a requirement that is unmet
+    /// today, that counts only if `restore` is set for its Subscription's lane.
     pub fn binding_needs(&self, bundle: &Item<'a>, restore: &[bool]) -> Vec<Rc<Need<'a>>> {
         let all = !bundle.is_installed() || bundle.lane.is_some_and(|lane| restore[lane]);
         self.needs(bundle).into_iter().filter(|need| all || self.is_met_now(need)).collect()
@@ -86,12 +88,13 @@ impl<'a> Universe<'a> {
         self.installed.iter().any(|csv| self.names(need, csv))
     }
 
-    /// The installed CSV that `bundle` would take the place of.
+    /// The installed CSV that `bundle` would replace.
     pub fn predecessor(&self, bundle: &Bundle) -> Option<&Item<'a>> {
         self.lanes[bundle.lane?].installed.as_ref().filter(|_| !bundle.is_installed())
     }
 
-    /// Two installed CSVs never clash: that is past mending here.
+    /// Why two bundles cannot both be installed, if they cannot. A conflict between two installed CSVs is ignored,
+    /// because the resolver cannot undo it.
     pub fn clash(&self, a: &Item<'a>, b: &Item<'a>) -> Option<Clash<'a>> {
         if a == b || (a.is_installed() && b.is_installed()) {
             return None;
@@ -105,7 +108,8 @@ impl<'a> Universe<'a> {
         a.slots().find(|slot| slots.contains(slot)).map(Clash::Slot).or_else(|| forbids(a, b)).or_else(|| forbids(b, a))
     }
 
-    /// The installed CSVs and the Subscriptions' candidates that `need` names.
+    /// The installed CSVs and the Subscriptions' candidates that `need` selects. Using one of these adds no new
+    /// dependency.
     pub fn near<'n>(&self, need: &'n Need<'a>) -> &'n [Item<'a>] {
         need.near.get_or_init(|| {
             let all = self.installed.iter().chain(self.lanes.iter().flat_map(Lane::steps));
@@ -113,7 +117,8 @@ impl<'a> Universe<'a> {
         })
     }
 
-    /// The new dependencies that `need` may name, the most preferred first. They are still to be tested.
+    /// The catalog bundles that `need` may select as a new dependency, the most preferred first. The caller must still
+    /// test each with `names`.
     pub fn far<'n>(&self, need: &'n Need<'a>) -> &'n [Item<'a>] {
         need.far.get_or_init(|| {
             let mut found = Vec::new();
@@ -149,7 +154,8 @@ impl<'a> Universe<'a> {
         self.lanes.iter().find(|lane| lane.want.package == package)
     }
 
-    /// A package that has a Subscription comes only through it, and one that is installed without a Subscription stays.
+    /// Whether a package may be added as a new dependency. One that has a Subscription is installed only through that
+    /// Subscription, and one that is installed without a Subscription is left as it is.
     fn is_free(&self, package: &str) -> bool {
         self.lane_of(package).is_none() && !self.installed.iter().any(|csv| csv.package.as_deref() == Some(package))
     }
@@ -175,7 +181,7 @@ impl<'a> Universe<'a> {
     }
 }
 
-/// The packages in which `need` may name a bundle, by name.
+/// The packages that may hold a bundle which `need` selects, sorted by name.
 pub fn packages<'a>(catalog: &'a Catalog, need: &Need) -> Vec<&'a Package> {
     let Some(clues) = need.clues() else { return catalog.packages().iter().collect() };
     let mut found = Vec::new();

@@ -1,4 +1,4 @@
-//! Pieces of sentences.
+//! Helpers for formatting messages.
 
 use std::fmt::Display;
 
@@ -18,7 +18,7 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
-/// A catalog's own text, short enough for a condition and without its full stop.
+/// Prepares text from a catalog for quoting: truncated to suit a status condition, and without its final full stop.
 pub fn brief(text: &str) -> String {
     let text = text.trim().trim_end_matches('.');
     match text.char_indices().nth(LONGEST_QUOTE) {

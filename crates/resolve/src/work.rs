@@ -1,4 +1,4 @@
-//! A bound on effort. It counts steps and not time, so that it gives the same answer on every machine.
+//! A limit on the resolver's work. It counts steps and not time, so that the result is the same on every machine.
 
 use std::cell::Cell;
 
@@ -16,7 +16,8 @@ pub struct Work(Cell<usize>);
 pub struct Exhausted;
 
 impl Work {
-    /// Each question has its own allowance, so that a hard one takes nothing from the others.
+    /// Resets the budget. Each search gets its own, so that one Subscription with an expensive search does not make the
+    /// others fail.
     pub fn renew(&self) {
         self.0.set(0);
     }

@@ -1,4 +1,4 @@
-//! The resolver against a search of every set of bundles.
+//! Compares the resolver with a brute-force search over every set of bundles.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ fn is_met(world: &[&Bundle], package: char) -> bool {
     world.iter().any(|it| it.package == package && it.needs.iter().all(|need| meets(world, *need)))
 }
 
-/// Keeps the worlds that pass, unless none does.
+/// Keeps only the sets of bundles that pass `test`, unless none does. Returns whether any did.
 fn narrow<'a>(worlds: &mut Vec<World<'a>>, test: impl Fn(&World<'a>) -> bool) -> bool {
     let is_possible = worlds.iter().any(&test);
     worlds.retain(|world| !is_possible || test(world));
@@ -67,7 +67,7 @@ fn are_independent(case: &Case, parts: &[Vec<Choice>]) -> bool {
     (0..1 << parts.len()).all(|mask| case.allows(&applied(case, subset(parts, mask).flatten())))
 }
 
-/// Whether `part` needs each of its dependencies for itself.
+/// Whether every new dependency in `part` is necessary when `part` is applied alone.
 fn is_lean(case: &Case, part: &[Choice]) -> bool {
     let mut dependencies = part.iter().filter(|choice| choice.subscription.is_none());
     dependencies.all(|dependency| !case.allows(&applied(case, part.iter().filter(|other| *other != dependency))))
@@ -117,7 +117,8 @@ fn check_groups(case: &Case, resolution: &Resolution) -> Result<(), String> {
             finer.push(subset(&group.choices, !mask).cloned().collect());
             are_independent(case, &finer) && is_lean(case, &finer[index]) && is_lean(case, &finer[parts.len()])
         };
-        // What is restored for one Subscription stays together, though no invariant asks for that.
+        // Only check groups in which every Subscription changes. The missing dependencies of an unchanged Subscription
+        // stay in one group, although they could safely be split.
         if changed == group.subscriptions.len() && (1..(1 << group.choices.len()) - 1).any(can_split) {
             return Err("a group could be smaller".into());
         }

@@ -1,4 +1,4 @@
-//! Catalogs that are made to hang the resolver or overflow its stack.
+//! Malicious catalogs, designed to hang the resolver or overflow its stack.
 
 use crate::constraints::{cel, of, scene};
 use crate::scene::{resolves, run, says};
@@ -8,7 +8,8 @@ fn name(number: usize) -> String {
     format!("p{number}x")
 }
 
-/// `a2` needs one more package than there are APIs, and each version of those takes one of the APIs.
+/// An unsatisfiable pigeonhole problem: `a2` requires one more package than there are APIs, and each version of those
+/// packages provides one of the APIs.
 fn pigeonholes(holes: usize) -> String {
     let needs: String = (0..=holes).map(|pigeon| format!(" needs={}", name(pigeon))).collect();
     let versions = |pigeon| (1..=holes).map(move |hole| format!("{}{hole} gives=H{hole};", name(pigeon)));

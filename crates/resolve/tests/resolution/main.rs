@@ -1,4 +1,4 @@
-//! The resolver: its rules, its sentences, its limits, and its agreement with an exhaustive search.
+//! Tests of the resolver: its rules, its messages, its limits, and its agreement with an exhaustive search.
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 

@@ -1,4 +1,4 @@
-//! Random small problems, and their rules stated without any of the resolver's code.
+//! Generates small random problems, and states the rules of resolution independently of the resolver's code.
 
 use std::fmt::Write;
 
@@ -8,12 +8,12 @@ use crate::constraints::{gvk, of, package};
 
 const PACKAGES: [char; 5] = ['a', 'b', 'c', 'd', 'e'];
 const APIS: [char; 4] = ['W', 'X', 'Y', 'Z'];
-/// By priority.
+/// The highest priority first.
 pub const CATALOGS: [&str; 3] = ["olm/high", "olm/main", "olm/low"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Test {
-    /// From one version to another.
+    /// A package, with the lowest and highest version that is accepted.
     Package(char, u8, u8),
     Api(char),
     Label,
@@ -29,7 +29,7 @@ pub struct Bundle {
     gives: Option<char>,
     label: bool,
     deprecated: bool,
-    /// Its skipRange covers all before it.
+    /// Whether its skipRange covers all earlier versions.
     leaps: bool,
     pub needs: Vec<Test>,
     forbids: Option<char>,
@@ -145,7 +145,7 @@ impl Case {
         self.wants.iter().find(|want| want.package == package)
     }
 
-    /// What a package may be in the end, the most preferred first.
+    /// The bundles that a package may end up at, the most preferred first. `None` means that it is not installed.
     pub fn options(&self, package: char) -> Vec<Option<&Bundle>> {
         let installed = self.installed.iter().find(|csv| csv.package == package);
         let is_option = |it: &&Bundle| match (self.want(package), installed) {
@@ -160,7 +160,8 @@ impl Case {
         listed.filter(is_option).map(Some).chain([installed]).collect()
     }
 
-    /// The invariants.
+    /// Whether a set of bundles is valid: requirements are met and no two bundles conflict, apart from what was already
+    /// broken among the installed CSVs.
     pub fn allows(&self, world: &[&Bundle]) -> bool {
         let was_met = |need| self.installed.iter().any(|csv| csv.passes(need));
         world.iter().all(|it| {
@@ -174,7 +175,7 @@ impl Case {
         })
     }
 
-    /// Every set of bundles that keeps the invariants.
+    /// Every valid set of bundles.
     pub fn worlds(&self) -> Vec<World<'_>> {
         let mut worlds = vec![World::new()];
         for options in PACKAGES.map(|package| self.options(package)) {

@@ -1,4 +1,4 @@
-//! A problem in a few words. Lines, which end at `;`, are one of:
+//! A compact notation for resolver problems. Each statement ends at `;` and is one of:
 //!
 //! - `a2 KEY=VALUE... ? CONSTRAINT`: the bundle `a2`, of package `a` at 2.0.0. It replaces the line before it in its
 //!   channel. A package's first channel is its default.
@@ -121,7 +121,8 @@ fn want(line: &Line) -> Want {
     }
 }
 
-/// Also checks that the order of catalogs and installed CSVs has no bearing.
+/// Parses and resolves a problem. Also checks that the order of the catalogs and installed CSVs does not affect the
+/// result.
 pub fn run(scene: &str) -> Resolution {
     let mut catalogs = vec![(Line::new("olm/main"), Vec::new())];
     let mut problem = Problem { namespace: "ns".into(), ..Problem::default() };
@@ -148,7 +149,8 @@ pub fn run(scene: &str) -> Resolution {
     resolution
 }
 
-/// Such as `b1 a1>a2 [a] | c fails | d awaits olm/x | e withheld`. Usual channels and catalogs are left out.
+/// A resolution in one line, such as `b1 a1>a2 [a] | c fails | d awaits olm/x | e withheld`. The channel `stable` and
+/// the catalog `olm/main` are left out.
 pub fn summary(resolution: &Resolution) -> String {
     let groups = resolution.groups.iter().map(|group| {
         let choices = group.choices.iter().map(|choice| {
@@ -180,7 +182,7 @@ pub fn resolves(cases: &[(impl AsRef<str>, &str)]) {
     check(cases, |resolution, expected| summary(resolution) == expected);
 }
 
-/// What is said about the Subscription `a` holds these parts, which are separated by ` ... `.
+/// Asserts that the message about the Subscription `a` contains each expected part. Parts are separated by ` ... `.
 pub fn says(cases: &[(impl AsRef<str>, &str)]) {
     check(cases, |resolution, expected| {
         let said = resolution.failures.get("a").map(|failure| &failure.message).or(resolution.withheld.get("a"));
