@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-/// An entry holds no bodies, and has about a kilobyte.
+/// A generous upper bound: an audit entry holds no request or response body, and is about a kilobyte long.
 const LONGEST_LINE: u64 = 1 << 18;
 
 /// The audit logs of all API servers.
@@ -22,7 +22,7 @@ impl Audit {
         Self { logs }
     }
 
-    /// Marks the present, so that the requests from now on can be read.
+    /// Records the current end of each log, so that later requests can be read.
     pub fn mark(&self) -> Mark {
         Mark { offsets: self.logs.iter().map(|log| (log.clone(), end_of_last_line(log).unwrap_or(0))).collect() }
     }
@@ -39,7 +39,7 @@ impl Mark {
         Self { offsets: self.offsets.clone() }.advance()
     }
 
-    /// The same, and moves the mark past them.
+    /// Like [`Mark::requests`], but also moves the mark past them.
     pub(crate) fn advance(&mut self) -> Result<Vec<Request>> {
         let mut entries = Vec::new();
         for (log, offset) in &mut self.offsets {
@@ -112,7 +112,7 @@ impl Request {
     }
 }
 
-/// One line each, since requests are read by the dozen in failed assertions.
+/// Prints one line per request, since a failed assertion may list dozens.
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} ({})", self.verb, self.uri, self.code)

@@ -1,4 +1,4 @@
-//! What a reader of a failed test wants to know about its cluster.
+//! Describes a cluster's objects and logs, for the output of a failed test.
 
 use std::time::Duration;
 use std::{fs, thread};
@@ -13,7 +13,7 @@ use crate::workdir::Workdir;
 use crate::{Objects, has_condition, kind};
 
 pub(crate) fn describe(admin: &Access, dir: &Workdir) -> String {
-    // The test's own runtime is unwinding, and a thread cannot run two.
+    // Use a new thread: the test's Tokio runtime is unwinding on this one, and runtimes cannot be nested.
     let objects = thread::scope(|scope| scope.spawn(|| block_on_objects(admin)).join());
     let objects = objects.unwrap_or_else(|_| Err(anyhow!("the reader panicked")));
     let mut lines = objects.unwrap_or_else(|error| vec![format!("cannot read the objects: {error:#}")]);

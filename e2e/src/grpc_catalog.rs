@@ -24,7 +24,7 @@ use tonic_prost::ProstCodec;
 use crate::SampleCatalog;
 use crate::sample_catalog::Member;
 
-/// Like opm, it lists bundles in another order each time. It stops when dropped.
+/// A gRPC catalog server. Like opm, it lists bundles in a different order each time. It stops when dropped.
 pub struct GrpcCatalog {
     address: String,
     is_minimal: bool,
@@ -36,7 +36,7 @@ impl GrpcCatalog {
         Self::listen("127.0.0.1:0", catalog, false).await
     }
 
-    /// With only ListBundles and GetPackage, and with no properties for what other fields say.
+    /// Serves only ListBundles and GetPackage, and leaves out the properties that repeat other fields of a bundle.
     pub async fn serve_minimal(catalog: &SampleCatalog) -> Result<Self> {
         Self::listen("127.0.0.1:0", catalog, true).await
     }

@@ -39,7 +39,7 @@ enum Command {
 }
 
 fn main() -> Result<ExitCode> {
-    // Before any parsing, so that every flag is marline's own.
+    // Dispatch `e2e marline ...` before clap runs, so that all flags, even `--help`, reach marline.
     if std::env::args_os().nth(1).is_some_and(|command| command == "marline") {
         return Ok(marline::run(std::env::args_os().skip(1)));
     }

@@ -1,4 +1,4 @@
-//! Applies what `deploy/` gives every cluster: the CRDs, and the account that marline runs as.
+//! Applies the parts of `deploy/` that every test cluster needs: the CRDs, and marline's ServiceAccount and RBAC.
 
 use std::fs;
 use std::path::Path;

@@ -62,7 +62,7 @@ impl Objects {
         self.send(self.request.create(&params, serde_json::to_vec(object)?)?).await
     }
 
-    /// Server-side apply, which takes fields from other managers if need be.
+    /// Server-side apply with `force`, which takes over conflicting fields from other field managers.
     pub async fn apply(&self, object: &Value) -> Result<Value> {
         self.send(self.request.patch(name_of(object)?, &self.patch_params().force(), &Patch::Apply(object))?).await
     }

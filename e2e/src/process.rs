@@ -37,7 +37,7 @@ pub(crate) struct Process(Child);
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Result<Self> {
-        // In a group of its own, it survives a signal to ours, and so gets to clean up.
+        // Give the child its own process group, so that it survives a signal such as Ctrl-C to ours and can clean up.
         let child = command.stdin(Stdio::piped()).process_group(0).spawn();
         Ok(Self(child.with_context(|| format!("cannot start {}", command.get_program().display()))?))
     }

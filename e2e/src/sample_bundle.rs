@@ -107,7 +107,7 @@ impl SampleBundle {
         self
     }
 
-    /// The name of the package, and also of its Deployment and its service account.
+    /// The name of the package, and also of its Deployment and its ServiceAccount.
     pub fn package(&self) -> String {
         format!("{}-operator", self.name)
     }

@@ -15,7 +15,7 @@ use crate::SampleBundle;
 pub struct SampleCatalog {
     pub(crate) members: Vec<Member>,
     default_channels: BTreeMap<String, String>,
-    /// By package and channel. A package's own has no channel.
+    /// Deprecation messages by package and channel. The channel is `None` for a whole package.
     pub(crate) deprecations: BTreeMap<(String, Option<String>), String>,
 }
 
@@ -86,7 +86,7 @@ impl SampleCatalog {
         self.amend(|member| member.deprecation = Some(message.into()))
     }
 
-    /// Otherwise it is the first channel of the package's first bundle.
+    /// Sets a package's default channel. Without this, it is the first channel of the package's first bundle.
     pub fn default_channel(mut self, package: &str, channel: &str) -> Self {
         self.default_channels.insert(package.into(), channel.into());
         self
@@ -161,7 +161,7 @@ impl Member {
         format!("{}.v{version}", self.bundle.package())
     }
 
-    /// All but the manifests and the CSV's metadata.
+    /// The bundle's properties, except `olm.bundle.object` and `olm.csv.metadata`.
     pub fn properties(&self) -> Vec<Value> {
         let spec = &self.bundle.csv()["spec"];
         let items = |list: &Value| list.as_array().cloned().unwrap_or_default();

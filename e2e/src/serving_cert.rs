@@ -13,7 +13,7 @@ pub struct ServingCert {
 }
 
 impl ServingCert {
-    /// Issues a certificate for `name`, a DNS name or an IP address. It also serves as a client's.
+    /// Issues a certificate for `name`, a DNS name or an IP address. It can also be used as a client certificate.
     pub fn issue(name: &str) -> Result<Self> {
         let mut ca = CertificateParams::default();
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -61,7 +61,7 @@ fn send(child: &Child, signal: Signal) -> Result<()> {
     Ok(())
 }
 
-/// As a shell reports it: 128 plus the signal, for a program that one ended.
+/// The exit code as a shell reports it: 128 plus the signal's number if a signal ended the program.
 fn exit_code(status: ExitStatus) -> ExitCode {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)

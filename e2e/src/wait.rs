@@ -1,4 +1,4 @@
-//! Waiting for a cluster to get somewhere.
+//! Polls until a cluster reaches some state.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What one look at a condition returns: `true`, `Some` or `Ok` ends the wait.
+/// The result of one check of a condition: `true`, `Some` or `Ok` ends the wait.
 ///
 /// Prefer a `Result`, since the last error becomes part of the message on a timeout.
 pub trait Attempt {

@@ -1,4 +1,4 @@
-//! Another client of the API server, which notices if marline crowds it out.
+//! A second client of the API server, which measures whether marline's requests slow down other clients.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -18,7 +18,8 @@ const NAME: &str = "bystander";
 const NAMESPACE: &str = "default";
 const PAUSE: Duration = Duration::from_millis(200);
 
-/// A service account, which the API server queues with marline's. It would never queue the administrator.
+/// It uses a ServiceAccount, so that API Priority and Fairness queues its requests together with marline's. The
+/// administrator is exempt from queueing.
 pub struct Bystander(Access);
 
 impl Bystander {
@@ -41,7 +42,8 @@ impl Bystander {
         let (access, (stop, stopped)) = (self.0.clone(), mpsc::channel::<()>());
         let write = async move || {
             let maps = Objects::new(&access.client().await?, &kind::CONFIG_MAP, Some(NAMESPACE));
-            // This opens the connection.
+            // Wait for the RBAC to take effect. This also opens the connection, so the first sample has no TLS
+            // handshake in it.
             crate::wait_for("the bystander's rights", crate::PATIENCE, async || maps.get(NAME).await).await?;
             let mut samples = Vec::new();
             loop {

@@ -43,7 +43,7 @@ pub fn write(path: &Path, format: Format, packages: usize, seed: u64) -> Result<
             Format::Yaml => write!(out, "---\n{}", yaml::to_yaml(&object))?,
         }
     }
-    // Otherwise the kernel would write it out during the measurement.
+    // Sync now, or the kernel would write the file back during the measurement.
     Ok(out.into_inner()?.sync_all()?)
 }
 
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<()> {
         let file = tempfile::NamedTempFile::new()?;
         write(file.path(), format, packages, args.seed)?;
         println!("{title}, {:.1} MB", file.as_file().metadata()?.len() as f64 / 1e6);
-        // A new process has no freed memory to reuse, so its growth is the catalog's.
+        // Measure in a new process. It has no freed memory to reuse, so its growth in RSS is the catalog's alone.
         let mut child = Command::new(std::env::current_exe()?);
         ensure!(child.args(["bench", "catalog", "--catalog"]).arg(file.path()).status()?.success(), "{title} failed");
     }

@@ -13,7 +13,8 @@ use super::table::{GLOBAL_OPERATORS, GROWTH, IDLE_SECONDS, NAMESPACES, OPERATORS
 use super::{Benchmark, corpus, global, plot, subscribe, table};
 use crate::block_on;
 
-/// The control plane is the limit: fewer at a time are a little slower.
+/// How many requests the baseline client (see `floor`) makes at a time. The control plane is the bottleneck, and fewer
+/// are only a little slower.
 const FLOOR_CONCURRENCY: usize = 100;
 const SCALE: [usize; 3] = [OPERATORS, 3 * OPERATORS, GROWTH * OPERATORS];
 const RUNS: usize = 9;
@@ -99,7 +100,7 @@ enum Row {
     },
 }
 
-/// At most as many as the cluster has addresses for.
+/// Parses a count. The upper limit is the number of operators that the cluster has IP addresses for.
 fn size() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=20_000)
 }
@@ -121,7 +122,7 @@ pub fn run_command(Args { results: file, plot, verbose, corpus, command }: Args)
         Some(_) => bail!("there is nothing to report; name a file of earlier runs with --results"),
     };
     let results = run.results.into_inner();
-    // A row that fails takes nothing away from those before it.
+    // If a later benchmark failed, still print the results of the earlier ones.
     if outcome.is_ok() || !results.csvs.is_empty() {
         println!("{}", table::render(&results, verbose));
     }
@@ -164,7 +165,7 @@ impl Run {
 
     async fn row(&self, row: Row) -> Result<()> {
         let marline = release_binary()?;
-        // A file that cannot be written is found out now, and not after minutes.
+        // Write the results file now, so that an unwritable path fails at once and not after minutes of measuring.
         self.record(|_| {})?;
         eprintln!("Measuring {row:?}");
         match row {

@@ -1,4 +1,4 @@
-//! Published bundles, some of whose CRDs have megabytes.
+//! Benchmarks with published bundles, some of whose CRDs are megabytes in size.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,9 +12,11 @@ use super::results::{Corpus, Validate};
 use super::{stage, usage};
 use crate::corpus::index::{self, Row};
 
-/// The controller's peak memory while the bundles that can be installed are, up to eight at once on each cluster.
+/// Measures the controller's peak memory while it installs the corpus's installable bundles, up to eight at once on
+/// each cluster.
 ///
-/// It is restarted on each, because a list brings all CRDs at once, and the greater peak counts.
+/// The controller is then restarted, because its initial list returns all CRDs at once. The higher of the two peaks
+/// counts.
 pub async fn install(corpus: &Path, only: &[String]) -> Result<Corpus> {
     let mut rows = index::read(corpus)?;
     rows.retain(|row| row.installs() && (only.is_empty() || only.iter().any(|part| row.name.contains(part))));

@@ -19,12 +19,13 @@ pub enum Shape {
     OwnNamespace,
     /// The same with no CRD, since the API server's work on each CRD grows with their number.
     WithoutCrd,
-    /// It watches all namespaces, and only so may it have a conversion webhook too.
+    /// Installed in AllNamespaces mode. Only this shape has the conversion webhook, which requires that mode.
     Global,
 }
 
 pub struct Operator {
-    /// Also that of its namespace and its group, and a part of the name of all that it has elsewhere.
+    /// Also the name of its namespace and its OperatorGroup, and part of the names of its objects outside that
+    /// namespace.
     pub name: String,
     pub bundle: SampleBundle,
     shape: Shape,
@@ -52,7 +53,8 @@ pub async fn create_namespace(cluster: &Cluster, name: String) -> Result<()> {
     cluster.all(kind::NAMESPACE).create(&json!({ "metadata": { "name": name } })).await.map(drop)
 }
 
-/// Gives the account `name` in `namespace` these rules, there or everywhere.
+/// Grants `rules` to the ServiceAccount `name` in `namespace`: with a ClusterRole if `everywhere` is set, or else with
+/// a Role.
 pub async fn grant(cluster: &Cluster, namespace: &str, name: &str, rules: &Value, everywhere: bool) -> Result<()> {
     let (role_kind, roles, bindings) = match everywhere {
         true => ("ClusterRole", cluster.all(kind::CLUSTER_ROLE), cluster.all(kind::CLUSTER_ROLE_BINDING)),
@@ -92,7 +94,7 @@ impl Operator {
     }
 
     /// Creates its namespace and its OperatorGroup.
-    pub async fn make_room(&self, cluster: &Cluster) -> Result<()> {
+    pub async fn create_namespace_and_group(&self, cluster: &Cluster) -> Result<()> {
         create_namespace(cluster, self.name.clone()).await?;
         let spec = if self.shape == Shape::Global { json!({}) } else { json!({ "targetNamespaces": [self.name] }) };
         let group = json!({
@@ -102,9 +104,9 @@ impl Operator {
         cluster.namespaced(kind::OPERATOR_GROUP, &self.name).create(&group).await.map(drop)
     }
 
-    /// Creates all that an installer would, but for the CSV.
+    /// Creates everything that must exist before the CSV: the namespace, OperatorGroup, CRD, ServiceAccount and RBAC.
     pub async fn prepare(&self, cluster: &Cluster) -> Result<()> {
-        self.make_room(cluster).await?;
+        self.create_namespace_and_group(cluster).await?;
         if self.shape != Shape::WithoutCrd {
             cluster.all(kind::CRD).create(self.bundle.crd()).await?;
         }

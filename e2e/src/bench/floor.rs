@@ -1,4 +1,4 @@
-//! The floor: the time that a plain client needs to write what marline left.
+//! The floor, a baseline for marline's install time: how long a plain client needs to write the same objects.
 //!
 //! The audit log names the objects that marline wrote, and they are read back from its cluster. On a new cluster with
 //! the same prerequisites and no controller, the client creates each of them once in its final form, CSVs included,
@@ -25,16 +25,16 @@ use super::results::Floor;
 use super::stage::Stage;
 use crate::{Cluster, Kind, Request, kind};
 
-/// The path of a kind across namespaces, a namespace or nothing, and a name.
+/// Identifies an object: the cluster-wide URL path of its kind, its namespace (empty if cluster-scoped), and its name.
 type Key = (String, String, String);
 type Inventory = BTreeMap<Key, Value>;
 
-/// What marline left in a cluster.
-pub struct Outcome {
+/// The objects that marline wrote to a cluster, in their final state.
+pub struct WrittenObjects {
     kinds: BTreeMap<String, Kind>,
     /// Every object of those kinds.
     objects: Inventory,
-    /// In the order of marline's first write to each, with the CSVs ahead.
+    /// The objects to write: the CSVs first, then the others in the order of marline's first write to each.
     written: Vec<Key>,
     statuses: Vec<Key>,
 }
@@ -47,9 +47,9 @@ struct Write {
     old_uid: Option<String>,
 }
 
-impl Outcome {
+impl WrittenObjects {
     pub async fn read(cluster: &Cluster, requests: &[Request]) -> Result<Self> {
-        // Others refer to the UIDs of these, whether or not marline writes them.
+        // Always read these kinds, even if marline did not write them, because other objects refer to their UIDs.
         let mut kinds: BTreeMap<_, _> =
             [kind::CSV, kind::CRD, kind::OPERATOR_GROUP].map(|kind| (kind.url_path(None), kind)).into();
         let mut writes = Vec::new();
@@ -67,7 +67,7 @@ impl Outcome {
         Ok(Self { kinds, objects, written, statuses })
     }
 
-    /// Fails unless the objects end up equal to marline's.
+    /// Writes the same objects to a new cluster and times that. Fails unless they end up equal to marline's.
     pub async fn write_again(&self, mut stage: Stage, deployments: usize, concurrency: usize) -> Result<Floor> {
         stage.controller.kill();
         let (cluster, client) = (&stage.cluster, stage.cluster.client());

@@ -15,7 +15,8 @@ use crate::{Cluster, PATIENCE, kind, wait_for};
 const REST: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(20);
 
-/// From the first CSV's creation until every CSV and copy shows Succeeded. Half way, a webhook is deleted.
+/// Measures the time from the first CSV's creation until every CSV and copied CSV is Succeeded. Halfway through, a
+/// webhook configuration is deleted, to see how quickly marline restores it under load.
 pub async fn measure(operators: usize, namespaces: usize) -> Result<Global> {
     let operators = fleet::fleet(operators, Shape::Global);
     let stage = Stage::prepare(&operators, namespaces).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::fleet::{self, Operator, Shape};
-use super::floor::Outcome;
+use super::floor::WrittenObjects;
 use super::progress::{Progress, Status};
 use super::results::{self, Cost, Floor, Idle, Installs};
 use super::stage::{self, Stage};
@@ -18,7 +18,8 @@ pub struct Setup {
     pub floor_concurrency: Vec<usize>,
 }
 
-/// From the first CSV's creation until all have succeeded, and then the floor of the same.
+/// Measures the time from the first CSV's creation until all are Succeeded, and then the baseline (`floor`) for the
+/// same objects.
 pub async fn measure(setup: &Setup) -> Result<Installs> {
     let operators =
         fleet::fleet(setup.operators, if setup.with_crds { Shape::OwnNamespace } else { Shape::WithoutCrd });
@@ -27,7 +28,7 @@ pub async fn measure(setup: &Setup) -> Result<Installs> {
     if setup.floor_concurrency.is_empty() {
         return Ok(Installs { marline, floor: None });
     }
-    let outcome = Outcome::read(&stage.cluster, &requests).await?;
+    let outcome = WrittenObjects::read(&stage.cluster, &requests).await?;
     drop(stage);
 
     let mut floors: Vec<Floor> = Vec::new();
@@ -39,7 +40,7 @@ pub async fn measure(setup: &Setup) -> Result<Installs> {
     Ok(Installs { marline, floor: floors.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)) })
 }
 
-/// The requests in the time after such an install.
+/// Installs the operators, and then counts marline's requests during `seconds` in which nothing changes.
 pub async fn idle(operators: usize, seconds: u64) -> Result<Idle> {
     let fleet = fleet::fleet(operators, Shape::OwnNamespace);
     let mut stage = Stage::prepare(&fleet, 0).await?;

@@ -1,4 +1,5 @@
-//! Counts the objects that have got somewhere. It watches, since lists would weigh on what is measured.
+//! Counts the objects that have reached some state. It uses a watch, since repeated lists would load the API server and
+//! skew the measurement.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{Cluster, Kind};
 
-/// A run may take as long as it likes, provided that it moves.
+/// A run has no overall timeout, and fails only if the count does not change for this long.
 const LONGEST_STALL: Duration = Duration::from_secs(300);
 
 pub struct Progress {
@@ -68,7 +69,8 @@ impl Progress {
         let (sender, mut count) = watch::channel(0);
         let task = tokio::spawn(async move {
             let mut done = HashSet::new();
-            // The API server closes a watch that falls behind. A new one begins with every object.
+            // The API server closes a watch that falls behind. A new watch starts by sending every existing object, so
+            // nothing is missed.
             loop {
                 follow(&client, &url, counts, &mut done, &sender).await.ok();
                 sleep(Duration::from_millis(100)).await;

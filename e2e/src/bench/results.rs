@@ -96,10 +96,10 @@ pub struct Global {
 #[derive(Serialize, Deserialize)]
 pub struct Corpus {
     pub bundles: usize,
-    /// Only some bundles were chosen.
+    /// Whether only a subset of the corpus was installed.
     #[serde(default)]
     pub is_partial: bool,
-    /// By the bundles that shared a cluster.
+    /// Keyed by the names of the bundles that shared a cluster.
     pub peak_memory: BTreeMap<String, f64>,
 }
 

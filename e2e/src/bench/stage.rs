@@ -1,4 +1,4 @@
-//! A settled cluster with a controller, and the measurement of a piece of work on it.
+//! An idle cluster with a running controller, and the means to measure a piece of work on it.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -11,14 +11,15 @@ use super::results::{self, Cost};
 use super::usage;
 use crate::{Cluster, Marline, Options, PATIENCE, Request, kind, wait_for};
 
-/// With more CRDs than this, the garbage collector's first look at them would show in a measurement.
+/// With more CRDs than this, the load from the garbage collector starting its informers for them would show in a
+/// measurement.
 const FEW_CRDS: usize = 10;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-/// The cluster is quiet after this long with no request of marline's, if its programs are all but idle too. marline
-/// puts some writes off by up to two seconds.
+/// The cluster counts as quiet once marline has made no request for this long and the processes use almost no CPU. It
+/// must exceed two seconds, since marline delays some writes by up to that long.
 const QUIET: Duration = Duration::from_millis(2500);
 const IDLE_SHARE_OF_A_CORE: f64 = 0.3;
-/// After this long with no request it is quiet whatever they do.
+/// After this long without a request from marline, the cluster counts as quiet whatever its CPU use.
 const SURELY_QUIET: Duration = Duration::from_secs(30);
 const LONGEST_UNREST: Duration = Duration::from_secs(600);
 
@@ -35,7 +36,7 @@ pub async fn start_cluster() -> Result<Cluster> {
 }
 
 impl Stage {
-    /// All is there but the operators' CSVs. The namespaces come on top of theirs and the cluster's own.
+    /// Starts a cluster with everything except the operators' CSVs, and with `namespaces` additional empty namespaces.
     pub async fn prepare(operators: &[Operator], namespaces: usize) -> Result<Self> {
         let cluster = start_cluster().await?;
         fleet::for_each(operators, |operator| operator.prepare(&cluster)).await?;
@@ -85,7 +86,7 @@ impl Stage {
         Ok((cost, requests))
     }
 
-    /// The seconds that `work` takes, and those of CPU that each program but marline uses meanwhile.
+    /// Returns the seconds that `work` takes, and the CPU seconds that each program other than marline uses meanwhile.
     pub async fn time(&self, work: impl Future<Output = Result<()>>) -> Result<(f64, BTreeMap<String, f64>)> {
         let (before, started) = (self.others_cpu()?, Instant::now());
         work.await?;
@@ -124,7 +125,7 @@ impl Stage {
     }
 }
 
-/// Without watches and Leases.
+/// Keeps the requests that benchmarks count: reads and writes, but no watches and no requests for Leases.
 pub fn counted(mut requests: Vec<Request>) -> Vec<Request> {
     requests.retain(|request| request.is_write() || request.is_read());
     requests
@@ -134,7 +135,8 @@ fn is_an_operators(crd: &serde_json::Value) -> bool {
     crd["metadata"]["name"].as_str().and_then(fleet::operator_in).is_some()
 }
 
-/// It looks for new kinds only every 30 s, and then lists and watches each. A restart has it do so now.
+/// The garbage collector discovers new kinds only every 30 s, and then lists and watches each. Restarting
+/// kube-controller-manager makes it do so now, and not during a measurement.
 async fn show_crds_to_the_garbage_collector(cluster: &Cluster) -> Result<()> {
     const NAMESPACE: &str = "restarted";
     cluster.control_plane.controller_manager.restart(Duration::ZERO, async || true).await?;

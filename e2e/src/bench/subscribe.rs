@@ -18,7 +18,7 @@ pub struct Args {
     runs: u8,
 }
 
-/// With the catalog and the bundles as images in a registry.
+/// Runs the benchmark with the catalog and the bundles as images in a registry.
 pub async fn run(Args { runs }: Args) -> Result<()> {
     let registry = Registry::start().await?;
     let operators = fleet::fleet(runs.into(), Shape::OwnNamespace);
@@ -39,7 +39,7 @@ pub async fn run(Args { runs }: Args) -> Result<()> {
     Ok(())
 }
 
-/// With the bundles inline, from a gRPC server.
+/// Runs the benchmark with a gRPC catalog server that holds the bundles' manifests inline.
 pub(super) async fn inline(runs: usize) -> Result<Subscription> {
     let operators = fleet::fleet(runs, Shape::OwnNamespace);
     let catalog = operators.iter().fold(SampleCatalog::new(), |catalog, operator| catalog.inline(&operator.bundle));
@@ -49,7 +49,7 @@ pub(super) async fn inline(runs: usize) -> Result<Subscription> {
 
 async fn measure(operators: &[Operator], source: Value, flags: &[&str]) -> Result<Subscription> {
     let cluster = stage::start_cluster().await?;
-    fleet::for_each(operators, |operator| operator.make_room(&cluster)).await?;
+    fleet::for_each(operators, |operator| operator.create_namespace_and_group(&cluster)).await?;
     cluster.create_namespace("olm").await?;
     let sources = cluster.namespaced(kind::CATALOG_SOURCE, "olm");
     sources.create(&object("CatalogSource", source)).await?;

@@ -24,10 +24,11 @@ const WORDS: [&str; 16] = [
     "secret",
 ];
 
-/// The objects of `packages` sound packages, in the order and with the keys that opm writes.
+/// The objects of `packages` valid packages, in the order and with the keys that opm writes.
 pub fn objects(packages: usize, seed: u64) -> impl Iterator<Item = Value> {
     let mut rng = Rng::with_seed(seed);
-    // Each pair of packages has the average number of bundles, however unevenly they share them.
+    // Package sizes vary, but each pair of packages averages `BUNDLES_PER_PACKAGE`, so the total does not depend on the
+    // seed.
     let mut surplus = 0;
     (0..packages).flat_map(move |index| {
         surplus = if index % 2 == 0 { rng.isize(-14..=14) } else { -surplus };
@@ -67,7 +68,7 @@ fn package(index: usize, releases: usize, rng: &mut Rng) -> Vec<Value> {
     for (channel, members) in channels.into_iter().take(rng.usize(1..=3)) {
         let entry = |release: usize| {
             let mut entry = json!({ "name": csv(release) });
-            // Every seventh release was withdrawn: its successor passes over it.
+            // Every seventh release skips the one before it, as if that one had been withdrawn.
             match release {
                 0 => {}
                 _ if release.is_multiple_of(7) => {

@@ -19,7 +19,7 @@ struct Table {
     has_targets: bool,
 }
 
-/// With `verbose`, it is followed by who used the CPU, and by the requests.
+/// Renders the table. With `verbose`, it is followed by each program's CPU time and a breakdown of the requests.
 pub fn render(results: &Results, verbose: bool) -> String {
     let mut table = Table::default();
     table.lines.extend(["| Work | Figure | Measured | Target | Met |", "|---|---|---|---|---|"].map(String::from));
@@ -103,7 +103,8 @@ impl Table {
             let (seconds, writes, rolled_out) = (floor.seconds, floor.writes, floor.seconds_until_rolled_out);
             let time = format!("{seconds:.1} s for {writes} writes; {rolled_out:.1} s until rolled out");
             self.line("floor", &time, "", "");
-            // The floor writes the users' roles too, which marline may make after the last CSV has succeeded.
+            // Compare the time until marline's last request. The floor includes the ClusterRoles for users of the
+            // provided APIs, which marline may create after the last CSV has succeeded.
             self.figure("time over the floor", marline.seconds_until_quiet / seconds, 2, " times", Some(1.4));
             let title = format!("CPU for the floor, {} requests at a time", floor.concurrency);
             self.others(&title, &floor.others_cpu);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bundle_schema::Bundle;
 
-/// The API server spends much time and memory on large CRDs.
+/// The most jobs that share a cluster. The API server spends much time and memory on large CRDs.
 const BATCH: usize = 8;
 
 #[derive(Clone)]
@@ -42,13 +42,14 @@ impl Row {
         self.expect == "installs"
     }
 
-    /// A webhook that fails closed on built-in kinds, with nothing behind it, would block every other install.
+    /// The bundles' images do not run here, so a webhook on built-in kinds with `failurePolicy: Fail` would block every
+    /// other install in the cluster.
     fn needs_own_cluster(&self) -> bool {
         let has = |feature| self.features.contains(feature);
         self.installs() && (has("intercepts-own") || has("rule:pods") && !has("fail-open"))
     }
 
-    /// Its package and its CRDs.
+    /// The names of its package and its CRDs, which no other job in the same cluster may use.
     fn claims(&self) -> BTreeSet<String> {
         let manifests = Bundle::read(&self.path).map(|bundle| bundle.manifests).unwrap_or_default();
         let crds = manifests.iter().filter(|manifest| manifest.kind() == bundle_schema::kinds::CRD);
@@ -56,8 +57,9 @@ impl Row {
     }
 }
 
-/// Each job is a list of bundles for one namespace. Jobs of one batch have no CRD in common, and either all install or
-/// none does: one that installs could be what another is meant to wait for.
+/// Groups jobs into batches that can share a cluster. A job is a list of bundles for one namespace. Jobs in one batch
+/// have no package or CRD in common, and either all or none are expected to install: a bundle that installs could
+/// provide the API that another is expected to lack.
 pub fn batches(jobs: Vec<Vec<Row>>) -> Vec<Vec<Vec<Row>>> {
     let mut batches: Vec<(BTreeSet<String>, Vec<Vec<Row>>)> = Vec::new();
     for job in jobs {

@@ -95,7 +95,8 @@ async fn try_job(cluster: &Cluster, job: &[Row], namespace: String, args: &Args)
     wait_for("the same objects as OLM's", Duration::from_secs(10), is_like_olms).await
 }
 
-/// The index words a cause in its own way, so the test is that a name from it comes up.
+/// Checks that an install failed for the expected reason. `index.tsv` words the reason differently from marline, so
+/// this only requires the error to mention a name from it.
 fn names_the_cause(row: &Row, output: &Output) -> Result<String> {
     ensure!(!output.status.success(), "it installed, though it {}", row.reason);
     let cause = if row.expect == "refused" { &row.reason } else { &row.needs };

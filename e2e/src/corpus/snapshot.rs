@@ -1,4 +1,4 @@
-//! Compares what marline made of a bundle with what OLM made of it.
+//! Compares the objects that marline created for a bundle with a snapshot of those that OLM created.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -35,7 +35,8 @@ pub async fn differences(cluster: &Cluster, namespace: &str, snapshot: &Path) ->
 
     let ours = parts(&live, namespace);
     let calls_operator = |part: &Value| part["webhook"]["clientConfig"]["service"]["namespace"] == "<namespace>";
-    // OLM's InstallPlan sometimes overwrites the conversion that OLM has wired in with the bundle's, which cannot work.
+    // OLM's InstallPlan sometimes overwrites the CRD's `spec.conversion`, which OLM had pointed at the operator's
+    // Service, with the bundle's original, which cannot work. Do not count that as a difference.
     for (name, olm) in olms.iter_mut().filter(|(_, olm)| olm["strategy"] == "Webhook" && !calls_operator(olm)) {
         if let Some(wired) = ours.get(name).filter(|ours| calls_operator(ours)) {
             olm.clone_from(wired);
@@ -46,7 +47,8 @@ pub async fn differences(cluster: &Cluster, namespace: &str, snapshot: &Path) ->
     Ok(found)
 }
 
-/// What is compared, by name, without what differs from one install to the next or on purpose.
+/// The parts to compare, keyed by kind and name. Fields that differ between installs, or that marline sets differently
+/// on purpose, are masked.
 fn parts(objects: &[Value], namespace: &str) -> BTreeMap<String, Value> {
     let part = |object: &Value| {
         let (kind, mut name) = (object["kind"].as_str()?, &object["metadata"]["name"]);
@@ -64,7 +66,7 @@ fn parts(objects: &[Value], namespace: &str) -> BTreeMap<String, Value> {
             _ => return None,
         };
         for (parent, field) in left_out.iter().filter_map(|pointer| pointer.rsplit_once('/')) {
-            // That there is one still counts.
+            // Mask the value, but still compare whether the field is set. `matchConditions` is ignored altogether.
             let removed =
                 part.pointer_mut(parent).and_then(Value::as_object_mut).and_then(|fields| fields.remove(field));
             if removed.is_some() && field != "matchConditions" {

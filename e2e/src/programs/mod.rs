@@ -25,7 +25,8 @@ pub(crate) struct Programs {
 impl Programs {
     /// Looks in `KUBEBUILDER_ASSETS`, on `PATH` and in the cache, and fills the cache as a last resort.
     ///
-    /// A version that `E2E_KUBERNETES` names always comes from the cache, since that of the others is not known.
+    /// If `E2E_KUBERNETES` names a version, only the cache is used, since the version of programs found elsewhere is
+    /// not known.
     pub fn find_or_install() -> Result<Self> {
         let chosen = env::var("E2E_KUBERNETES").ok().filter(|minor| !minor.is_empty());
         let assets = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);

@@ -1,4 +1,4 @@
-//! Downloads the makers' own releases, and checks them against their published checksums.
+//! Downloads the official Kubernetes and etcd releases, and checks them against their published checksums.
 
 use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;

@@ -1,4 +1,4 @@
-//! Images to push, sound or not.
+//! Builds images to push, both valid and deliberately malformed ones.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -27,7 +27,7 @@ impl Layer {
         self.entry(EntryType::Regular, path, "", content.as_ref().len() as u64, content.as_ref())
     }
 
-    /// Only the header of a file of `size` bytes.
+    /// Adds a header that claims a file of `size` bytes, without any content.
     pub fn claim(self, path: &str, size: u64) -> Self {
         self.entry(EntryType::Regular, path, "", size, &[])
     }

@@ -48,7 +48,7 @@ pub(super) fn validate_label(request: &Request) -> Verdict {
     Ok(None)
 }
 
-/// Adds the finalizer on create only: on an update, it would undo the finalizer's release.
+/// Adds the finalizer on CREATE only. On an UPDATE, it would put back the finalizer that the operator is removing.
 pub(super) fn default(request: &Request) -> Verdict {
     let Some(created) = request.object.as_ref().filter(|_| request.operation == Operation::Create) else {
         return Ok(None);

@@ -10,7 +10,7 @@ use kube::core::Status;
 use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
 use serde_json::{Map, Value, json};
 
-/// Each field of `v1alpha1`, after the section that holds it in `v1`.
+/// Pairs of a section in the `v1` spec and the `v1alpha1` field that moves into it.
 const MOVED_FIELDS: [(&str, &str); 2] = [("container", "image"), ("scale", "replicas")];
 
 /// Converts the whole batch or none of it. A failure is told in `result`, not by the HTTP status.

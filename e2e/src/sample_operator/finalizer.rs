@@ -1,4 +1,4 @@
-//! Lets deleted Templates go. While no pod of the operator runs, they stay.
+//! Removes the finalizer from deleted Templates. While no pod of the operator runs, their deletion is blocked.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use super::FINALIZER;
 pub(super) async fn release_forever(client: Client, group: String) {
     let templates = ApiResource::from_gvk(&GroupVersionKind::gvk(&group, "v1", "Template"));
     loop {
-        // Starting over lists every Template again, which is also the retry of a failed release.
+        // Restarting the watcher lists every Template again, which also retries a failed removal.
         if let Err(error) = release_deleted(&client, &templates).await {
             eprintln!("cannot release finalizers: {error:#}");
         }
@@ -35,7 +35,8 @@ async fn release_deleted(client: &Client, templates: &ApiResource) -> Result<()>
         let namespace = template.namespace().unwrap_or_default();
         let api = Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, templates);
         match api.patch(&template.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
-            // The other replica was first, or a newer version is on its way through the watch.
+            // The other replica has already removed the finalizer, or the resourceVersion is stale and the watch will
+            // deliver the newer object.
             Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => {}
             outcome => drop(outcome?),
         }

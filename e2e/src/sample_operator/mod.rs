@@ -1,7 +1,7 @@
 //! The operator that the local cluster's pods run. It serves one kind, `Template`, in any API group.
 //!
-//! It is the worst case for trust, on purpose: it reads its certificate only at start, and closes each connection
-//! after one reply.
+//! It is deliberately the hardest case for a certificate rotation: it reads its certificate only at startup, and closes
+//! each connection after one reply, so that every request needs a new TLS handshake.
 
 mod admission;
 mod aggregated;

@@ -11,15 +11,15 @@ use kube::{Api, Client, Discovery};
 
 use crate::{Cluster, PATIENCE, wait_for};
 
-/// The API server removes each after an hour, so in a shorter run they only add up.
+/// Events are counted separately: they expire only after an hour, so in a shorter run their number only grows.
 const EVENTS: &str = "events";
-/// Some operator is always in a rollout, so these have no one right number.
+/// Some operator is always in a rollout, so the number of these varies, and is checked against an upper bound.
 const ROLLING: [&str; 2] = ["pods", "replicasets.apps"];
-/// The current one, the one before it, and the next.
+/// Each operator may have a current, a previous and a next pod or ReplicaSet.
 const ROLLING_PER_OPERATOR: usize = 3;
 const STEADY_FOR: Duration = Duration::from_secs(3);
 
-/// By `plural.group`.
+/// The number of objects of each resource, keyed by `plural.group`.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Census(pub BTreeMap<String, usize>);
 
@@ -66,10 +66,11 @@ pub(super) struct Counter {
 impl Counter {
     pub async fn discover(cluster: &Cluster) -> Result<Self> {
         let client = cluster.client().clone();
-        // That group shows the same Events again.
+        // `events.k8s.io` serves the same Events as the core group, which would count them twice.
         let discovery = Discovery::new(client.clone()).exclude(&["events.k8s.io"]).run().await?;
         let kinds = discovery.groups().flat_map(ApiGroup::resources_by_stability);
-        // What cannot be watched is not stored. A list of ComponentStatuses would even probe ports of this machine.
+        // Skip resources that cannot be watched, since they are not stored in etcd. Listing ComponentStatuses would
+        // even make the API server probe local ports.
         let stored = kinds.filter(|(_, capabilities)| capabilities.supports_operation(verbs::WATCH));
         Ok(Self { client, kinds: stored.map(|(kind, _)| kind).collect() })
     }
@@ -78,7 +79,7 @@ impl Counter {
         let mut census = Census::default();
         for kind in &self.kinds {
             let name = format!("{}.{}", kind.plural, kind.group).trim_end_matches('.').to_owned();
-            // The first page says how many are left, and costs the load next to nothing.
+            // List a single item and read `remainingItemCount`, which adds almost no load.
             let api = Api::<DynamicObject>::all_with(self.client.clone(), kind);
             let page = api.list_metadata(&ListParams::default().limit(1)).await?;
             let (left, is_last) =

@@ -1,4 +1,4 @@
-//! The operators of a soak, each with its load and a count of what it has been through.
+//! The operators of a soak test, each with its request traffic and its counts of rotations and upgrades.
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -11,14 +11,15 @@ use tokio::time::sleep;
 use super::verdict::OperatorOutcome;
 use crate::{Cluster, Installed, SampleBundle, Tally, Traffic};
 
-/// Certificates that are issued together rotate together. With this, twenty take turns through the minute.
+/// Installs are staggered, because certificates that are issued together also rotate together. This spreads the
+/// rotations of twenty operators over a minute.
 const INSTALL_EVERY: Duration = Duration::from_secs(3);
 /// Far shorter than the time between two rotations, so that none is missed.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 
-pub(super) struct Fleet<'a>(Vec<Member<'a>>);
+pub(super) struct Fleet<'a>(Vec<SoakOperator<'a>>);
 
-struct Member<'a> {
+struct SoakOperator<'a> {
     operator: Installed<'a>,
     traffic: Traffic,
     ca_hash: RefCell<String>,
@@ -35,7 +36,7 @@ impl<'a> Fleet<'a> {
             let operator = cluster.install(release(&name, 0), &name).await?;
             let ca_hash = RefCell::new(operator.ca_hash().await?);
             let traffic = Traffic::start_every(period, cluster, &operator.bundle, &name).await?;
-            anyhow::Ok(Member { operator, traffic, ca_hash, rotations: Cell::new(0), upgrades: Cell::new(0) })
+            anyhow::Ok(SoakOperator { operator, traffic, ca_hash, rotations: Cell::new(0), upgrades: Cell::new(0) })
         };
         Ok(Self(try_join_all((0..count).map(install)).await?))
     }
@@ -56,7 +57,7 @@ impl<'a> Fleet<'a> {
 
     /// Returns once the next release has succeeded and the last one's CSV is gone.
     pub async fn upgrade(&self, index: usize) -> Result<()> {
-        let Member { operator: Installed { cluster, namespace, .. }, upgrades, .. } = &self.0[index];
+        let SoakOperator { operator: Installed { cluster, namespace, .. }, upgrades, .. } = &self.0[index];
         let next = release(namespace, upgrades.get() + 1);
         cluster.install(next, namespace).await.with_context(|| format!("{namespace} was not upgraded"))?;
         upgrades.update(|upgrades| upgrades + 1);
@@ -72,7 +73,8 @@ impl<'a> Fleet<'a> {
     }
 
     pub async fn stop(self) -> Vec<OperatorOutcome> {
-        let stop = async |member: Member| outcome(&member.operator, &member.rotations, member.traffic.stop().await);
+        let stop =
+            async |member: SoakOperator| outcome(&member.operator, &member.rotations, member.traffic.stop().await);
         join_all(self.0.into_iter().map(stop)).await
     }
 }
@@ -81,7 +83,8 @@ fn outcome(operator: &Installed, rotations: &Cell<usize>, tally: Tally) -> Opera
     OperatorOutcome { name: operator.namespace.clone(), rotations: rotations.get(), tally }
 }
 
-/// One pod, since starting pods is much of the work. It serves for longer after SIGTERM, as a busy node needs.
+/// Version `1.<minor>.0` of an operator. It has one replica, since starting pods is much of the machine's load. It
+/// keeps serving for longer after SIGTERM, because a busy node is slow to stop routing to it.
 fn release(name: &str, minor: usize) -> SampleBundle {
     let bundle = SampleBundle::new(name).version(&format!("1.{minor}.0"));
     bundle.edit_deployment(|deployment| deployment["spec"]["replicas"] = 1.into()).edit_container(|container| {

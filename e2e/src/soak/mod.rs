@@ -19,11 +19,12 @@ use self::census::{Census, Counter};
 use self::fleet::Fleet;
 use self::load::Load;
 use self::timetable::Timetable;
-use self::verdict::{Outcome, Totals};
+use self::verdict::{SoakOutcome, Totals};
 use crate::bench::usage;
 use crate::{Cluster, Marline, Options, PATIENCE, wait_for};
 
-/// A certificate is replaced after two thirds of its life. Without a Lease, a new marline takes over at once.
+/// Certificates rotate after two thirds of their validity, so about once a minute. Without leader election, a restarted
+/// marline need not wait for the Lease to expire.
 const FLAGS: [&str; 3] = ["--cert-validity=90s", "--settle=2s", "--leader-elect=false"];
 const MINUTE: Duration = Duration::from_secs(60);
 const SAMPLE_EVERY: Duration = Duration::from_secs(5);
@@ -70,14 +71,14 @@ async fn soak(cluster: &Cluster, args: &Args) -> Result<()> {
         never = soak.fleet.follow_rotations() => match never {},
     };
 
-    // What the last upgrade replaced gets time to go. If it stays, the verdict names it.
+    // Give the objects that the last upgrade replaced time to be deleted. If they stay, the outcome reports them.
     let has_shrunk =
         async || soak.counter.count().await.ok().filter(|now| now.growth(&objects_before, operators.into()).is_empty());
     let objects_after = match wait_for("old objects to go", PATIENCE, has_shrunk).await {
         Ok(census) => census,
         Err(_) => soak.census().await?,
     };
-    let outcome = Outcome {
+    let outcome = SoakOutcome {
         minutes: minutes.into(),
         upgrades: soak.fleet.upgrades(),
         failed_upgrades,
@@ -105,7 +106,8 @@ struct Soak<'a> {
 }
 
 impl Soak<'_> {
-    /// Returns the resident MiB of the last process, at even intervals until the end.
+    /// Kills and restarts marline on schedule. Then samples the last process's RSS, in MiB, at even intervals until the
+    /// end.
     async fn kill_then_measure(&self) -> Result<Vec<f64>> {
         for kill in &self.timetable.kills {
             sleep_until(self.began + kill.at).await;
@@ -124,7 +126,8 @@ impl Soak<'_> {
         Ok(samples)
     }
 
-    /// Returns why upgrades failed. The others go on, so that one run shows all that is wrong.
+    /// Runs the scheduled upgrades, and returns the errors of those that failed. A failure does not stop the rest, so
+    /// that one run shows every problem.
     async fn upgrade(&self) -> Result<Vec<String>> {
         let mut failures = Vec::new();
         for upgrade in &self.timetable.upgrades {
@@ -170,7 +173,7 @@ impl Soak<'_> {
     }
 }
 
-/// The cluster's own folder goes with it.
+/// Copies the logs to a folder that is kept, since the cluster's own folder is removed with the cluster.
 fn keep_logs(cluster: &Cluster) -> Result<PathBuf> {
     let folder = tempfile::Builder::new().prefix("marline-soak-").tempdir()?.keep();
     for log in fs::read_dir(cluster.folder().join("logs"))? {

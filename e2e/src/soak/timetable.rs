@@ -11,7 +11,7 @@ const LONGEST_DOWNTIME: Duration = Duration::from_secs(3);
 #[derive(Debug, PartialEq)]
 pub(super) struct Timetable {
     pub length: Duration,
-    /// Through the whole run. No operator has its next one before all have had theirs.
+    /// Spread over the whole run. The operators are upgraded in turn, in a shuffled order.
     pub upgrades: Vec<Upgrade>,
     /// In the first half only, so that one process lives long enough to show a leak.
     pub kills: Vec<Kill>,
@@ -42,7 +42,7 @@ impl Timetable {
     }
 }
 
-/// One moment in each whole `period` of `length`.
+/// One random moment in each whole `period` of `length`.
 fn moments(period: Duration, length: Duration, mut random: Rng) -> impl Iterator<Item = Duration> {
     let starts = (0..).map(move |index| period * index).take_while(move |start| *start + period <= length);
     starts.map(move |start| start + period.mul_f64(random.f64()))

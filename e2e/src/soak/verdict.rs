@@ -1,4 +1,4 @@
-//! What a soak came to, and whether that is good enough.
+//! The results of a soak test, and the criteria for passing it.
 
 use std::fmt;
 
@@ -7,9 +7,11 @@ use super::census::Census;
 use crate::Tally;
 
 const MEMORY_MAY_GROW_BY_MIB: f64 = 2.0;
-/// Four minutes. A younger process is still paging in its code and sizing its buffers.
+/// Memory growth is judged only with four minutes of samples. A younger process is still paging in its code and sizing
+/// its buffers.
 const FEWEST_SAMPLES: usize = 48;
-/// An Event tells of a step of an install or upgrade, or of the end of a rotation. More would be chatter.
+/// Upper bounds on marline's Events, which should report only the steps of an install or upgrade and the end of a
+/// rotation.
 const EVENTS_PER_RELEASE: usize = 12;
 const EVENTS_PER_ROTATION: usize = 2;
 const ERRORS_SHOWN: usize = 10;
@@ -39,7 +41,7 @@ impl Totals {
     }
 }
 
-pub(super) struct Outcome {
+pub(super) struct SoakOutcome {
     pub minutes: usize,
     pub operators: Vec<OperatorOutcome>,
     pub upgrades: usize,
@@ -52,7 +54,7 @@ pub(super) struct Outcome {
     pub marlines_events: usize,
 }
 
-impl Outcome {
+impl SoakOutcome {
     /// Empty if the soak passed.
     pub fn faults(&self) -> Vec<String> {
         let mut faults = self.request_faults();
@@ -83,13 +85,14 @@ impl Outcome {
             }
             errors.extend(tally.errors.iter().map(|error| format!("{error} ({name})")));
         }
-        // Each begins with its time.
+        // Each error starts with its timestamp, so this sorts them by time.
         errors.sort();
         faults.extend(errors.into_iter().take(ERRORS_SHOWN));
         faults
     }
 
-    /// One a minute, but for the one under way at the end and what kills put off.
+    /// Each operator should rotate once a minute. A tenth is taken off for the rotation in progress at the end, and for
+    /// delays from killing marline.
     fn fewest_rotations(&self) -> usize {
         self.minutes * 9 / 10
     }
@@ -107,7 +110,7 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for SoakOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { upgrades, kills, objects_before: before, objects_after: after, marlines_events, .. } = self;
         let Totals { requests, failed, unchecked, rotations } = Totals::of(&self.operators);
@@ -144,7 +147,7 @@ fn median(samples: &[f64]) -> f64 {
 mod tests {
     use super::*;
 
-    fn flawless() -> Outcome {
+    fn flawless() -> SoakOutcome {
         let operator = |name: &str| OperatorOutcome {
             name: name.to_owned(),
             rotations: 20,
@@ -152,7 +155,7 @@ mod tests {
         };
         let counts = [("events", 10), ("pods", 4), ("replicasets.apps", 2), ("secrets", 2)];
         let census = Census(counts.map(|(kind, count)| (kind.to_owned(), count)).into());
-        Outcome {
+        SoakOutcome {
             minutes: 20,
             operators: vec![operator("a"), operator("b")],
             upgrades: 6,
@@ -165,17 +168,17 @@ mod tests {
         }
     }
 
-    fn count(outcome: &mut Outcome, kind: &str, count: usize) {
+    fn count(outcome: &mut SoakOutcome, kind: &str, count: usize) {
         outcome.objects_after.0.insert(kind.to_owned(), count);
     }
 
-    fn leak(outcome: &mut Outcome, per_sample: f64) {
+    fn leak(outcome: &mut SoakOutcome, per_sample: f64) {
         outcome.memory.iter_mut().zip(0..).for_each(|(sample, index)| *sample += f64::from(index) * per_sample);
     }
 
     #[test]
     fn each_fault_fails_the_soak_and_nothing_else_does() {
-        type Change = fn(&mut Outcome);
+        type Change = fn(&mut SoakOutcome);
         let cases: [(Change, Option<&str>); 19] = [
             (|_| {}, None),
             (|it| it.operators[1].tally.failed = 1, Some("b: 11 requests")),

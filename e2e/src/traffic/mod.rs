@@ -31,7 +31,7 @@ pub struct Tally {
     pub denied: usize,
     /// Reads in the version that is not stored, with the right content.
     pub converted: usize,
-    /// Requests that ended in any other error, or in none for too long.
+    /// Requests that failed with any other error, or timed out.
     pub failed: usize,
     /// Forbidden writes that were admitted, creates that were not defaulted, and answers with the wrong content.
     pub unchecked: usize,
@@ -124,9 +124,10 @@ impl Traffic {
         self.stop_excusing(&[]).await.0
     }
 
-    /// Like [`Traffic::stop`], but counts apart the failures that outages explain.
+    /// Like [`Traffic::stop`], but failures that overlap an outage of their API server are left out of the tally, and
+    /// their number is returned separately.
     ///
-    /// None explains a request that slipped through, or a certificate that was not trusted.
+    /// An outage never excuses a request that bypassed a webhook, or an x509 error.
     pub async fn stop_excusing(self, outages: &[Outage]) -> (Tally, usize) {
         drop(self.stop);
         self.sending.await.expect("sending requests does not panic");
@@ -143,7 +144,7 @@ struct Sent {
     outcome: Outcome,
 }
 
-/// Only failures are kept whole, since an outage may yet explain them.
+/// Failures are kept individually, since an outage may excuse them later. All other requests are only counted.
 #[derive(Default)]
 struct Record {
     others: Tally,
@@ -169,7 +170,8 @@ impl Record {
 
 type Round = Vec<(Probe, Arc<Target>)>;
 
-/// Sends by the clock and not in reply to answers, so that a slow request hides no gap behind it.
+/// Sends at a fixed rate without waiting for answers, so that one slow request cannot hide a period in which others
+/// would have failed.
 async fn send_until(mut stopped: oneshot::Receiver<()>, round: Round, period: Duration, record: watch::Sender<Record>) {
     let mut ticks = interval(period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);

@@ -68,7 +68,7 @@ impl Target {
         let templates = self.templates(STORAGE_VERSION);
         for name in STORED {
             templates.apply(&self.bundle.template(STORAGE_VERSION, name, REPLICAS)).await?;
-            // With the finalizer, they would hold up their namespace once the operator is gone.
+            // Remove the finalizer, or it would block the namespace's deletion once the operator is gone.
             templates.patch(name, &json!({"metadata": {"finalizers": null}})).await?;
         }
         Ok(())

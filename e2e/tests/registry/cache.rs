@@ -27,10 +27,10 @@ async fn a_private_image_serves_only_the_namespace_and_the_credentials_that_pull
     client.catalog(&catalog, None, &owner, None).await.unwrap();
     client.bundle(&bundle, &owner).await.unwrap();
 
-    for stranger in [Access::of_namespace("other"), anonymous()] {
-        assert!(client.bundle(&bundle, &stranger).await.is_err());
-        assert!(client.catalog(&catalog, None, &stranger, None).await.is_err());
-        assert!(client.last_catalog(&catalog, None, &stranger).await.is_none());
+    for unauthorized in [Access::of_namespace("other"), anonymous()] {
+        assert!(client.bundle(&bundle, &unauthorized).await.is_err());
+        assert!(client.catalog(&catalog, None, &unauthorized, None).await.is_err());
+        assert!(client.last_catalog(&catalog, None, &unauthorized).await.is_none());
     }
 
     registry.stop();
@@ -75,7 +75,7 @@ async fn the_cache_keeps_what_was_used_last_within_its_limit_among_several_users
         let image = registry.push(&SampleImage::new([layer.plain()]), &format!("bundle:{index}")).await.unwrap();
         images.push(registry.pinned(&image).await.unwrap());
     }
-    // As a process leaves it that is killed while it unpacks.
+    // Simulate the folder that is left behind by a process killed while unpacking.
     let abandoned = folder.path().join("marline-images/marline-draft-x");
     fs::create_dir_all(&abandoned).unwrap();
     // Clients share nothing but the folder, and their file locks exclude each other as those of processes do.

@@ -15,7 +15,7 @@ use tokio::process::Command;
 
 use crate::credentials::Authority;
 
-/// Whether it succeeded, and all that it printed. It has no home and no root certificates.
+/// Runs marline with no home folder and no root certificates. Returns whether it succeeded, and all that it printed.
 async fn marline(arguments: &[&str], variables: &[(&str, &OsStr)]) -> (bool, String) {
     let empty = tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_e2e"));
@@ -90,7 +90,7 @@ async fn commands_use_the_logins_of_docker_and_podman() {
     assert!(marline(&validate, &with_helper).await.0);
 }
 
-/// Joins each connection to `target`, whatever a CONNECT asks for, and counts them.
+/// Forwards every connection to `target` and counts them. As a proxy, it ignores the host that CONNECT asks for.
 async fn relay(address: &str, target: &str, is_proxy: bool) -> (String, Arc<AtomicUsize>) {
     let (listener, count) = (TcpListener::bind(address).await.unwrap(), Arc::new(AtomicUsize::new(0)));
     let (started, target) = ((listener.local_addr().unwrap().to_string(), count.clone()), target.to_owned());
@@ -116,7 +116,8 @@ async fn relay(address: &str, target: &str, is_proxy: bool) -> (String, Arc<Atom
 async fn the_proxy_is_used_but_for_exempt_hosts_and_loopback() {
     let open = Registry::start().await.unwrap();
     let local = open.push_bundle(&SampleBundle::new("widgets"), "widgets:1").await.unwrap();
-    // Of all loopback addresses, only 127.0.0.1 is exempt by itself.
+    // Use 127.0.0.2, which is proxied by default: of the IPv4 loopback addresses, only 127.0.0.1 always bypasses the
+    // proxy.
     let authority = Authority::new("127.0.0.2");
     let registry = authority.serve(&open).await;
     let (host, direct) = relay("127.0.0.2:0", registry.host(), false).await;

@@ -1,4 +1,4 @@
-//! Logins, tokens and private authorities.
+//! Registry logins, bearer tokens and private CAs.
 
 use std::fs;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::support::{Front, anonymous, catalog_of, client, fails, load, packages, reply, settings, with_secret};
 
-/// The files `ca`, `cert` and `key`.
+/// A temporary folder with a CA, a certificate and its key, in the files `ca`, `cert` and `key`.
 pub struct Authority(TempDir);
 
 impl Authority {
@@ -154,7 +154,7 @@ async fn tokens_are_fetched_once_for_each_namespace_and_again_when_refused() {
 async fn a_private_authority_is_trusted_only_when_named() {
     let open = Registry::start().await.unwrap();
     open.push_catalog(&catalog_of("a"), "catalog:1").await.unwrap();
-    let (authority, stranger) = (Authority::new("127.0.0.1"), Authority::new("stranger"));
+    let (authority, unrelated) = (Authority::new("127.0.0.1"), Authority::new("stranger"));
     let registry = authority.serve(&open).await;
     let image = format!("{}/catalog:1", registry.host());
     let trusting = |file: PathBuf| {
@@ -163,10 +163,10 @@ async fn a_private_authority_is_trusted_only_when_named() {
         Registries::new(settings)
     };
 
-    let outcome = load(&trusting(stranger.file("ca")).unwrap(), &image).await;
+    let outcome = load(&trusting(unrelated.file("ca")).unwrap(), &image).await;
     assert!(!fails(outcome, &[&image, "is not trusted", "--registry-ca"]).is_transient());
 
-    let both = [stranger.file("ca"), authority.file("ca")].map(|file| fs::read_to_string(file).unwrap()).concat();
+    let both = [unrelated.file("ca"), authority.file("ca")].map(|file| fs::read_to_string(file).unwrap()).concat();
     fs::write(authority.file("both"), format!("\u{feff}{}", both.replace('\n', "\r\n"))).unwrap();
     assert_eq!(packages(&load(&trusting(authority.file("both")).unwrap(), &image).await.unwrap()), ["a"]);
 

@@ -1,4 +1,4 @@
-//! Registries that fail, lie, redirect or are replaced by mirrors.
+//! Registries that fail, return the wrong content, redirect, or are replaced by mirrors.
 
 use std::time::{Duration, Instant};
 

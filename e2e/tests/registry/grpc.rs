@@ -125,7 +125,8 @@ async fn a_message_may_be_larger_than_grpc_allows_by_default() {
     assert!(bundle.manifests.iter().any(|manifest| manifest.value == large));
 }
 
-/// The server above shares its messages with the client, so it would not show a wrong field number.
+/// The test server uses the same message definitions as the client, so the tests above would not catch a wrong protobuf
+/// field number.
 #[test]
 fn a_bundle_has_the_field_numbers_of_the_registry_api() {
     let field = |number: u8, content: &[u8]| [&[number << 3 | 2, content.len() as u8], content].concat();

@@ -99,7 +99,7 @@ async fn an_index_gives_this_architecture_or_else_any_linux() {
 async fn layers_are_applied_in_order_with_their_whiteouts() {
     let registry = Registry::start().await.unwrap();
     let client = client(&[registry.host()]);
-    // As a base image has them.
+    // Entries that a typical base image has, outside the catalog's folder.
     let base = Layer::default().folder("./").symlink("bin", "/usr/bin").symlink("etc/mtab", "../../proc/mounts");
     let base = base.file("usr/bin/opm", "binary").hard_link("usr/bin/other", "usr/bin/opm").file("configs.d/x", "{");
     let base = with(with(with(base, "./configs/a/x.json", "a"), "/configs/b/x.json", "b"), "configs/c.json", "c");

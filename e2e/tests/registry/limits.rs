@@ -92,7 +92,7 @@ async fn an_answer_past_a_limit_is_refused() {
         manifest["layers"] = json!(vec![layer; count]);
         Bytes::from(manifest.to_string())
     };
-    // Pages that are never written take no memory here.
+    // Zeroed pages that are never written to use no physical memory in the test process.
     let huge = Bytes::from(vec![0; 1024 * MIB]);
     let digest = |blob: &Value| blob["digest"].as_str().unwrap().to_owned();
     let cases = [
@@ -108,7 +108,8 @@ async fn an_answer_past_a_limit_is_refused() {
     }
 }
 
-/// Only the controller speaks gRPC, so there is no cap here. The refusal comes before the message, which is never sent.
+/// Only the controller uses gRPC, so this calls the library and not a memory-capped command. The client must refuse by
+/// the length prefix alone, since the message itself is never sent.
 #[tokio::test]
 async fn a_grpc_message_past_the_limit_is_refused_by_its_header() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();

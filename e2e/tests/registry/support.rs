@@ -70,7 +70,7 @@ pub fn reply(status: u16, headers: &[(&str, &str)], body: impl Into<Bytes>) -> R
 
 type Rule = Box<dyn FnMut(&mut Request<Bytes>) -> Option<Response<Bytes>> + Send>;
 
-/// Passes requests on to a registry, but for those that its rule answers.
+/// A reverse proxy in front of a registry. It records every request, and forwards those that its rule does not answer.
 pub struct Front {
     pub host: String,
     state: Arc<Mutex<(Rule, Vec<String>)>>,
@@ -113,7 +113,7 @@ impl Front {
         *self.state.lock().unwrap() = (Box::new(rule), Vec::new());
     }
 
-    /// The requests since the last call or rule.
+    /// The requests received since this was last called, or since the rule was last set.
     pub fn seen(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().unwrap().1)
     }
