@@ -29,14 +29,9 @@ pub fn check(input: &[u8]) -> bool {
     true
 }
 
-/// Checks that the same documents are parsed from the text with CRLF line endings, from marline's own YAML output, and
-/// from JSON.
+/// Checks that the same documents are parsed from marline's own YAML output and from JSON.
 fn check_spellings(text: &str) {
-    let read = values(text);
-    if !text.contains('\r') {
-        assert_eq!(values(&text.replace('\n', "\r\n")), read, "with CRLF");
-    }
-    for value in read.into_iter().flatten() {
+    for value in values(text).into_iter().flatten() {
         for spelling in [yaml::to_yaml(&value), value.to_string()].iter().take(1 + usize::from(value.is_object())) {
             assert_eq!(values(spelling).as_deref(), Some(std::slice::from_ref(&value)), "as {spelling}");
         }

@@ -15,7 +15,7 @@ pub(crate) fn lines_of(text: &str, start: Position, fields: &[String]) -> Vec<us
     fields.iter().map(|field| lines.of(text, start, field)).collect()
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub(crate) struct Lines {
     /// Empty unless they were noted while the document was read.
     noted: Vec<(PathHash, usize)>,
@@ -47,7 +47,7 @@ fn with_parents(field: &str) -> impl Iterator<Item = &str> {
 
 /// FNV-1a, which a child's path can go on from. A collision costs no more than a wrong line number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct PathHash(u64);
+struct PathHash(u64);
 
 impl Default for PathHash {
     fn default() -> Self {
@@ -56,11 +56,11 @@ impl Default for PathHash {
 }
 
 impl PathHash {
-    pub fn field(self, key: &str) -> Self {
+    fn field(self, key: &str) -> Self {
         self.and(if self == Self::default() { "" } else { "." }).and(key)
     }
 
-    pub fn item(mut self, index: usize) -> Self {
+    fn item(mut self, index: usize) -> Self {
         _ = write!(self, "[{index}]");
         self
     }
@@ -111,10 +111,6 @@ impl Recorder {
             Event::MappingEnd { .. } | Event::SequenceEnd { .. } => _ = self.open.pop(),
             _ => {}
         }
-    }
-
-    pub fn note(&mut self, path: PathHash, line: usize) {
-        self.noted.push((path, line));
     }
 
     /// The lines of the document that has just ended.

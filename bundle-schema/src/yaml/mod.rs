@@ -6,7 +6,6 @@ mod json;
 mod lines;
 mod load;
 mod scalar;
-mod simple;
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -123,8 +122,7 @@ fn documents(text: &str, allowance: &mut usize, recorder: Option<Recorder>) -> R
             Error::Syntax { .. } => json_error,
             past_a_limit => past_a_limit,
         })?,
-        None => simple::documents(text, recorder.is_some())
-            .map_or_else(|| load::documents(text, allowance, recorder), Ok)?,
+        None => load::documents(text, allowance, recorder)?,
     };
     documents.retain(|(document, _)| !document.value.is_null());
     Ok(documents)
