@@ -1,6 +1,6 @@
 //! The `operators.coreos.com` API types, and a reader for OLM bundles.
 //!
-//! [`api`] holds the types, from which [`crds`] and [`editor_schemas`] are generated. [`Bundle::read`] reads a
+//! [`api`] holds the types, from which [`crds`] and [`editor_schemas()`] are generated. [`Bundle::read`] reads a
 //! bundle through [`yaml`], and describes whatever is wrong with its files as [`Finding`]s. [`catalog::read`] does
 //! the same for a catalog.
 
@@ -9,6 +9,7 @@ mod bundle;
 pub mod catalog;
 pub mod conform;
 mod crd;
+mod editor_schemas;
 mod finding;
 mod image;
 pub mod kinds;
@@ -18,8 +19,8 @@ pub mod yaml;
 
 pub use bundle::{Annotations, Bundle, Constraint, Dependency, Layout, Manifest, Origin, Property, Reading, Source};
 pub use crd::crds;
+pub use editor_schemas::editor_schemas;
 pub use finding::{Finding, Severity};
 pub use image::is_image_reference;
-pub use schema::editor_schemas;
 pub use semver::Version;
 pub use version::{Range, RangeError, parse_version};

@@ -7,12 +7,48 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::files::{has_manifest_extension, is_hidden, renamed, unreadable};
 use super::metadata::{self, Metadata};
-use super::{Bundle, Layout, Manifest, Origin, Reading, Source};
+use super::{Bundle, Layout, Manifest, Origin, Source};
 use crate::api::ClusterServiceVersion;
 use crate::{Finding, Severity, conform, kinds, yaml};
 
-pub(super) fn read(path: &Path, name: &Path) -> Reading {
+/// The result of reading a path: whatever could be parsed, and every problem that was found.
+#[derive(Debug)]
+pub struct Reading {
+    /// The bundle or, where no ClusterServiceVersion could be read, the other objects.
+    pub bundle: Result<Bundle, Vec<Manifest>>,
+    pub findings: Vec<Finding>,
+}
+
+impl Reading {
+    /// Reads a registry+v1 folder, a flat folder or a file. A flaw in one file does not stop the others being read.
+    pub fn of(path: &Path) -> Self {
+        read(path, path)
+    }
+
+    /// Like [`Reading::of`], but paths in findings and origins start with `name` instead of `folder`. This lets an
+    /// unpacked image be reported under its image reference.
+    pub fn under_name(folder: &Path, name: &Path) -> Self {
+        read(folder, name)
+    }
+
+    /// Reads manifests from text in memory. The source's path is never opened, and only labels findings.
+    pub fn of_source(source: Source) -> Self {
+        read_source(source)
+    }
+}
+
+impl Bundle {
+    /// Reads a bundle, and fails with the errors if there are any. Use [`Reading::of`] to get the warnings too.
+    pub fn read(path: &Path) -> Result<Self, Vec<Finding>> {
+        let Reading { bundle, mut findings } = Reading::of(path);
+        findings.retain(Finding::is_error);
+        bundle.ok().filter(|_| findings.is_empty()).ok_or(findings)
+    }
+}
+
+fn read(path: &Path, name: &Path) -> Reading {
     let mut reader = Reader { root: path.to_owned(), name: name.to_owned(), ..Reader::default() };
     let layout = if path.join("manifests").is_dir() {
         reader.manifests_folder(&path.join("manifests"));
@@ -30,7 +66,7 @@ pub(super) fn read(path: &Path, name: &Path) -> Reading {
     reader.finish(name, layout)
 }
 
-pub(super) fn read_source(source: Source) -> Reading {
+fn read_source(source: Source) -> Reading {
     let (mut reader, path) = (Reader::default(), source.path.clone());
     let parsed = reader.parse_source(source);
     reader.take_manifests(&path, parsed, Severity::Error, Layout::File);
@@ -219,38 +255,4 @@ fn decode_csv(mut value: Value) -> (Option<ClusterServiceVersion>, Vec<Finding>)
         findings.push(Finding::error(conform::WRONG_TYPE, "", message).fix("correct that value"));
     });
     (csv.ok(), findings)
-}
-
-/// The finding for a file that could not be read or parsed. `severity` is ignored if the file exceeds a limit on size,
-/// nesting or aliases: that is always an error.
-pub(crate) fn unreadable(path: &Path, error: &yaml::Error, severity: Severity) -> Finding {
-    use yaml::Error::{AliasBomb, Encoding, Io, NotAFile, Syntax, TooDeep, TooLarge};
-    let message = format!("{} {error}", path.file_name().unwrap_or(path.as_os_str()).display());
-    let finding = match error {
-        Io(_) | NotAFile => Finding::error("unreadable", "", message).fix("check the path and its permissions"),
-        Encoding { .. } => Finding::error("syntax", "", message).fix("save it as UTF-8"),
-        Syntax { .. } => Finding::error("syntax", "", message).fix("correct the text at or above this line"),
-        TooLarge => Finding::error("file-too-large", "", message).fix("make it smaller"),
-        TooDeep { .. } => Finding::error("too-deep", "", message).fix("flatten it"),
-        AliasBomb { .. } => Finding::error("alias-bomb", "", message).fix("use fewer or smaller aliases"),
-    };
-    let severity =
-        if matches!(error, TooLarge | TooDeep { .. } | AliasBomb { .. }) { Severity::Error } else { severity };
-    Finding { severity, line: error.line(), ..finding.in_file(path) }
-}
-
-/// `path` with its prefix `root` replaced by `name`, for display.
-pub(crate) fn renamed(path: &Path, root: &Path, name: &Path) -> PathBuf {
-    match path.strip_prefix(root) {
-        Ok(inside) if root != name => name.join(inside),
-        _ => path.to_owned(),
-    }
-}
-
-pub(crate) fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-}
-
-pub(crate) fn has_manifest_extension(path: &Path) -> bool {
-    path.extension().is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
 }

@@ -62,11 +62,6 @@ pub(super) fn flaw(place: &Place, mut error: Error) -> Finding {
     finding
 }
 
-pub(super) fn stray(place: &Place) -> Finding {
-    let finding = Finding::error("stray-file", "", "this is no part of a catalog, and opm would refuse it");
-    place.locate(finding.fix("remove it, or name it in .indexignore"))
-}
-
 fn parse(text: &str, place: &Place, listed: Option<Role>, depth: Depth) -> Result<Vec<Outcome>, Error> {
     // A directive such as `%YAML 1.1` comes before its document's `---`, so the splitter yields it as a document of its
     // own. Skip it, like documents that hold only comments.

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::fields::{Log, get};
 use super::report::{Place, is_loss, sentence};
-use super::{Builder, SpillFile, Stored, decode, document, render};
+use super::{Builder, SpillFile, Stored, decode, render};
 use crate::bundle::is_hidden;
 use crate::{Finding, Severity, kinds};
 
@@ -95,7 +95,7 @@ impl Legacy {
         };
         let part = Part { role, name, place, json };
         match role {
-            _ if is_hidden(&part.place.file) => self.add_flaw(document::stray(&part.place)),
+            _ if is_hidden(&part.place.file) => self.add_flaw(part.place.stray()),
             Role::Package => self.packages.push(part),
             _ => self.manifests.entry(bundle_folder(&part.place.file).to_owned()).or_default().push(part),
         }
@@ -120,7 +120,7 @@ impl Legacy {
         let root_of = |file: &Path| file.ancestors().find_map(|above| roots.get(above));
         for part in std::mem::take(&mut self.manifests).into_values().flatten() {
             if root_of(&part.place.file).is_none() && !self.is_config_map {
-                self.add_flaw(document::stray(&part.place));
+                self.add_flaw(part.place.stray());
             } else if part.role == Role::Csv && !used.contains(&part.json) {
                 let finding = Finding::warning("unlisted-bundle", "", format!("no channel leads to {:?}", part.name));
                 let fix = "make it a currentCSV, let another replace or skip it, or remove it";

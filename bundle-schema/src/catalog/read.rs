@@ -97,7 +97,7 @@ fn gather(root: &Path, pieces: impl Iterator<Item = Piece>, mut legacy: Legacy, 
         Outcome::Flaw(finding) => legacy.add_flaw(finding),
         Outcome::Foreign(finding) => {
             let file = finding.file.as_deref().unwrap_or(root).into();
-            legacy.add_flaw(document::stray(&Place { file, line: finding.line }));
+            legacy.add_flaw(Place { file, line: finding.line }.stray());
         }
     };
     let size = |piece: &Piece| piece.as_ref().map_or(0, |(bytes, ..)| bytes.len());

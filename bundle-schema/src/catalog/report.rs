@@ -73,6 +73,11 @@ impl Place {
         format!("{}{}", self.file.display(), self.line.map(|line| format!(":{line}")).unwrap_or_default())
     }
 
+    pub fn stray(&self) -> Finding {
+        let finding = Finding::error("stray-file", "", "this is no part of a catalog, and opm would refuse it");
+        self.locate(finding.fix("remove it, or name it in .indexignore"))
+    }
+
     pub fn not_stored(&self, error: &io::Error) -> Finding {
         let finding = Finding::error("temporary-file", "", format!("a temporary file cannot be used: {error}"));
         self.locate(finding.fix("make room in the folder that TMPDIR names, and let marline write there"))

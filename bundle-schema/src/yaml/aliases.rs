@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde_saphyr::granit_parser::Event;
 
-use super::{Error, load};
+use super::Error;
+use super::events::parser;
 
 /// What a copied value counts for, besides its text.
 const VALUE_BYTES: usize = 64;
@@ -22,7 +23,7 @@ struct Collection {
 pub(super) fn charge(text: &str, allowance: &mut usize) -> Result<(), Error> {
     let limit = text.len().saturating_mul(MAX_EXPANSION).min(*allowance);
     let (mut sizes, mut open, mut copied) = (HashMap::new(), Vec::<Collection>::new(), 0);
-    for (event, span) in load::parser(text).map_while(Result::ok) {
+    for (event, span) in parser(text).map_while(Result::ok) {
         let (anchor, bytes) = match &event {
             Event::MappingStart { .. } | Event::SequenceStart { .. } => {
                 let is_map = matches!(event, Event::MappingStart { .. });

@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 
 use serde_saphyr::granit_parser::Event;
 
-use super::{Position, load};
+use super::Position;
+use super::events::parser;
 
 /// The line of each field in the document at `start`, which is parsed again.
 pub(crate) fn lines_of(text: &str, start: Position, fields: &[String]) -> Vec<usize> {
@@ -30,7 +31,7 @@ impl Lines {
                 return self.noted.iter().copied().collect();
             }
             let mut recorder = Recorder::default();
-            let events = load::parser(text.get(start.offset..).unwrap_or_default()).map_while(Result::ok);
+            let events = parser(text.get(start.offset..).unwrap_or_default()).map_while(Result::ok);
             for (event, span) in events.take_while(|(event, _)| !matches!(event, Event::DocumentEnd { .. })) {
                 recorder.see(&event, span.start.line() + start.line - 1);
             }

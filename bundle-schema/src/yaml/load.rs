@@ -9,15 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, Span, StrInput, Tag};
 
+use super::events::parser;
 use super::lines::{Lines, Recorder};
 use super::{Document, Error, MAX_DEPTH, Position, aliases, scalar};
-
-pub(super) fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
-    let options = granit_parser::options! {
-        emit_comments: false,
-    };
-    Parser::new_from_str_with_options(text, options)
-}
 
 pub(super) fn documents(
     text: &str,

@@ -1,0 +1,39 @@
+//! Which files are read, and how findings name them. Bundles and catalogs follow the same rules.
+
+use std::path::{Path, PathBuf};
+
+use crate::{Finding, Severity, yaml};
+
+/// The finding for a file that could not be read or parsed. `severity` is ignored if the file exceeds a limit on size,
+/// nesting or aliases: that is always an error.
+pub(crate) fn unreadable(path: &Path, error: &yaml::Error, severity: Severity) -> Finding {
+    use yaml::Error::{AliasBomb, Encoding, Io, NotAFile, Syntax, TooDeep, TooLarge};
+    let message = format!("{} {error}", path.file_name().unwrap_or(path.as_os_str()).display());
+    let finding = match error {
+        Io(_) | NotAFile => Finding::error("unreadable", "", message).fix("check the path and its permissions"),
+        Encoding { .. } => Finding::error("syntax", "", message).fix("save it as UTF-8"),
+        Syntax { .. } => Finding::error("syntax", "", message).fix("correct the text at or above this line"),
+        TooLarge => Finding::error("file-too-large", "", message).fix("make it smaller"),
+        TooDeep { .. } => Finding::error("too-deep", "", message).fix("flatten it"),
+        AliasBomb { .. } => Finding::error("alias-bomb", "", message).fix("use fewer or smaller aliases"),
+    };
+    let severity =
+        if matches!(error, TooLarge | TooDeep { .. } | AliasBomb { .. }) { Severity::Error } else { severity };
+    Finding { severity, line: error.line(), ..finding.in_file(path) }
+}
+
+/// `path` with its prefix `root` replaced by `name`, for display.
+pub(crate) fn renamed(path: &Path, root: &Path, name: &Path) -> PathBuf {
+    match path.strip_prefix(root) {
+        Ok(inside) if root != name => name.join(inside),
+        _ => path.to_owned(),
+    }
+}
+
+pub(crate) fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+pub(crate) fn has_manifest_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
+}

@@ -1,0 +1,51 @@
+//! What a bundle holds once it has been read.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Annotations, Dependency, Manifest, Origin, Property, Source};
+use crate::api::ClusterServiceVersion;
+use crate::kinds;
+
+/// One version of an operator, with everything that is installed along with it.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    /// The folder or file that was read.
+    pub path: PathBuf,
+    pub layout: Layout,
+    /// The ClusterServiceVersion. Any `status` in its file is dropped.
+    pub csv: ClusterServiceVersion,
+    pub csv_origin: Origin,
+    /// Every object but the ClusterServiceVersion, in the order of their files' names.
+    pub manifests: Vec<Manifest>,
+    pub annotations: Option<Annotations>,
+    /// From `dependencies.yaml`, and from the properties that state a requirement.
+    pub dependencies: Vec<Dependency>,
+    /// From `properties.yaml` and the ClusterServiceVersion's `olm.properties` annotation.
+    pub properties: Vec<Property>,
+    /// The files that hold the manifests.
+    pub sources: Vec<Arc<Source>>,
+}
+
+/// How a bundle's files are arranged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// `manifests/` and `metadata/`.
+    RegistryV1,
+    /// One folder of manifests.
+    Flat,
+    /// One file that holds a ClusterServiceVersion, and perhaps more.
+    File,
+}
+
+impl Bundle {
+    /// The package's name, which only `annotations.yaml` gives.
+    pub fn package(&self) -> Option<&str> {
+        self.annotations.as_ref()?.get(Annotations::PACKAGE).filter(|name| !name.is_empty())
+    }
+
+    /// The bundled CustomResourceDefinitions.
+    pub fn crds(&self) -> impl Iterator<Item = &Manifest> {
+        self.manifests.iter().filter(|manifest| manifest.kind() == kinds::CRD)
+    }
+}
