@@ -10,42 +10,15 @@ use kube::Client;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::control_plane::{Contents, ControlPlane, ControllerIdentity};
+use crate::control_plane::{Contents, ControlPlane};
 use crate::marline_process::{self, Marline, Output};
 use crate::node::Node;
 use crate::programs::Programs;
 use crate::workdir::Workdir;
-use crate::{Audit, Kind, Mark, Objects, PATIENCE, Request, dump, objects, wait_for};
+use crate::{Audit, Kind, Mark, Objects, Options, PATIENCE, Request, dump, objects, wait_for};
 
 /// Clusters that compete for the CPU would miss the deadlines that tests assert.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// How many API servers share the one etcd.
-    pub api_servers: usize,
-    pub controller_identity: ControllerIdentity,
-    /// Seeds the node's delays and restarts. `E2E_SEED` overrides it.
-    pub seed: u64,
-    /// The longest that the node takes to see a change to a Secret, a ConfigMap, a Service or its pods.
-    ///
-    /// Keep it below marline's `--settle`, and below the second that the sample operator serves after SIGTERM.
-    pub max_lag: Duration,
-    /// Restarts each container of the sample operator about this often, where that drops no request.
-    pub restart_every: Option<Duration>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            api_servers: 1,
-            controller_identity: ControllerIdentity::ServiceAccounts,
-            seed: 0,
-            max_lag: Duration::from_millis(400),
-            restart_every: None,
-        }
-    }
-}
 
 /// A control plane and one node. Dropping it ends their processes and removes their files.
 ///

@@ -5,10 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{Cluster, Kind, Mark, Objects, Output, Request, SampleBundle, Traffic, kind, wait_for};
-
-/// Long enough for a rollout on a busy machine. Waits end as soon as they can.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+use crate::{Cluster, Kind, Mark, Objects, Output, PATIENCE, Request, SampleBundle, Traffic, kind, wait_for};
 
 #[derive(Clone)]
 pub struct Installed<'a> {

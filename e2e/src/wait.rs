@@ -5,6 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep, timeout_at};
 
+/// Long enough for a rollout on a busy machine. Waits end as soon as they can.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The result of one check of a condition: `true`, `Some` or `Ok` ends the wait.

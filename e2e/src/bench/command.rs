@@ -9,8 +9,9 @@ use clap::builder::RangedU64ValueParser;
 
 use super::installs::{self, Setup};
 use super::results::Results;
+use super::standalone::{self, Benchmark};
 use super::table::{GLOBAL_OPERATORS, GROWTH, IDLE_SECONDS, NAMESPACES, OPERATORS};
-use super::{Benchmark, corpus, global, plot, subscribe, table};
+use super::{corpus, global, plot, subscribe, table};
 use crate::block_on;
 
 /// How many requests the baseline client (see `floor`) makes at a time. The control plane is the bottleneck, and fewer
@@ -111,7 +112,7 @@ pub fn run_command(Args { results: file, plot, verbose, corpus, command }: Args)
         if let (Benchmark::Subscribe(_), Err(error)) = (&benchmark, release_binary()) {
             eprintln!("warning: {error}");
         }
-        return super::run(benchmark);
+        return standalone::run(benchmark);
     }
     let results = file.as_deref().map(Results::load).transpose()?.unwrap_or_default();
     let run = Run { results: RefCell::new(results), file, corpus };

@@ -8,9 +8,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rcgen::KeyPair;
 use serde_json::{Value, json};
 
-use super::{ControllerIdentity, MARLINE_USER};
-use crate::ServingCert;
 use crate::workdir::Workdir;
+use crate::{ControllerIdentity, MARLINE_USER, ServingCert};
 
 /// From the block that RFC 2544 reserves for tests. Only the tunnel gives these addresses a meaning.
 const SERVICE_RANGE: &str = "198.18.0.0/16";

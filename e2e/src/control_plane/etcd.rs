@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::probe;
 
-pub(super) async fn call(port: u16, method: &str, body: &Value) -> Result<Value> {
+pub(crate) async fn call(port: u16, method: &str, body: &Value) -> Result<Value> {
     let stream = TokioIo::new(probe::connect(port).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
     tokio::spawn(connection);

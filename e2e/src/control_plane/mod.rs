@@ -3,8 +3,7 @@
 mod access;
 mod config;
 mod daemon;
-mod etcd;
-mod outages;
+pub(crate) mod etcd;
 mod seed;
 
 use std::path::PathBuf;
@@ -17,25 +16,12 @@ use kube::Api;
 pub(crate) use self::access::Access;
 use self::config::SharedConfig;
 pub(crate) use self::daemon::Daemon;
-pub use self::outages::Outage;
 use crate::programs::Programs;
 use crate::workdir::Workdir;
-use crate::{Options, manifests, probe};
-
-/// The user that marline's controller runs as, and whose requests are audited.
-pub const MARLINE_USER: &str = "system:serviceaccount:marline-system:marline";
+use crate::{ControllerIdentity, Options, manifests, probe};
 
 const CONTROLLERS: &str = "deployment,replicaset,garbagecollector,namespace,serviceaccount,serviceaccount-token,\
                            clusterrole-aggregation,endpoint,endpointslice";
-
-/// The names under which the controller manager makes its requests. Distributions differ in this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ControllerIdentity {
-    /// A service account in `kube-system` for each controller, as kubeadm sets it up.
-    ServiceAccounts,
-    /// `system:kube-controller-manager` for all of them.
-    OwnName,
-}
 
 /// What a cluster starts with, beyond Kubernetes' own objects.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +35,7 @@ pub(crate) struct ControlPlane {
     pub controller_manager: Daemon,
     pub api_servers: Vec<ApiServer>,
     pub etcd: Daemon,
-    etcd_port: u16,
+    pub etcd_port: u16,
     pub marline: Access,
 }
 

@@ -10,14 +10,12 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Container, Pod, Probe};
 use tokio::time::{sleep, timeout};
 
-use super::{environment, marline, network};
+use super::environment::{self, KUBECONFIG};
+use super::{marline, network};
 use crate::probe;
 use crate::process::{Process, e2e_binary, supervised};
 use crate::sample_bundle::SAMPLE_IMAGE;
 use crate::sample_operator::{PORT_MAP_FILE, PortMap, ROOT_VARIABLE};
-
-/// The file in a container's root folder that holds its service account's kubeconfig.
-pub(super) const KUBECONFIG: &str = "kubeconfig";
 
 /// Far shorter than a probe's own period, which would only make tests slow.
 const PROBE_INTERVAL: Duration = Duration::from_millis(25);

@@ -6,7 +6,10 @@ use std::net::Ipv4Addr;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 
-use super::NODE_NAME;
+use super::context::NODE_NAME;
+
+/// The file that `$KUBECONFIG` names, in a container's root folder. It holds the service account's kubeconfig.
+pub(super) const KUBECONFIG: &str = "kubeconfig";
 
 pub(super) type Variables = BTreeMap<String, String>;
 

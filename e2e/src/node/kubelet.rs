@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use kube::runtime::watcher::Event;
 use tokio::sync::watch;
 
-use super::Context;
+use super::context::Context;
 use super::pod::PodWorker;
 
 /// Made up, since an EndpointSlice may not hold a loopback address. RFC 2544 reserves the block for tests.

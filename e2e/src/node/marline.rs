@@ -9,7 +9,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 
-use super::container::KUBECONFIG;
+use super::environment::KUBECONFIG;
 use crate::marline_process;
 use crate::sample_operator::PortMap;
 

@@ -7,6 +7,7 @@
 //! ```
 
 mod container;
+mod context;
 mod environment;
 mod kubelet;
 mod lag;
@@ -17,30 +18,22 @@ mod status;
 mod tunnel;
 mod volumes;
 
-use std::collections::HashMap;
-use std::fmt::Display;
 use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use kube::Client;
 use serde_json::json;
 use tokio::net::UnixListener;
 use tokio::sync::{Semaphore, oneshot};
 
+use self::context::{Context, NODE_NAME};
 use self::lag::Lag;
-use self::network::Network;
 use self::volumes::VolumeSources;
 use crate::control_plane::Access;
-use crate::sample_operator::PortMap;
 use crate::workdir::Workdir;
 use crate::{Objects, Options, kind};
-
-const NODE_NAME: &str = "local";
 
 /// Runs on a thread of its own, so that a test that blocks holds up no webhook call.
 pub(crate) struct Node {
@@ -120,34 +113,5 @@ impl Setup {
         tokio::spawn(tunnel::serve(UnixListener::bind(self.tunnel_socket)?, context.clone()));
         tokio::spawn(kubelet::run(pod_events, context, seeds));
         Ok(())
-    }
-}
-
-/// What the kubelet, its pod workers and the tunnel share.
-struct Context {
-    client: Client,
-    admin: Access,
-    volumes: VolumeSources,
-    /// Pods and Services as they are.
-    current: Network,
-    /// Pods and Services as the tunnel sees them, a little later.
-    routed: Network,
-    /// The ports of each running container, by the UID of its pod.
-    listening: Mutex<HashMap<String, PortMap>>,
-    restart_every: Option<Duration>,
-    /// Held through a restart, so that two pods never each count on the other to serve.
-    restart_turn: Semaphore,
-    pods_folder: PathBuf,
-    logs_folder: PathBuf,
-    log: File,
-}
-
-impl Context {
-    fn listening(&self) -> MutexGuard<'_, HashMap<String, PortMap>> {
-        self.listening.lock().expect("no holder of this lock panics")
-    }
-
-    fn log(&self, line: impl Display) {
-        writeln!(&self.log, "{line}").ok();
     }
 }

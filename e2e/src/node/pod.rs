@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 use tokio::sync::{SemaphorePermit, watch};
 use tokio::time::sleep;
 
-use super::container::{KUBECONFIG, Program, RunningContainer};
+use super::container::{Program, RunningContainer};
+use super::context::{Context, NODE_NAME};
+use super::environment::KUBECONFIG;
 use super::status::{self, State};
-use super::{Context, NODE_NAME};
 use crate::marline_process::LOG_PREFIX;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);

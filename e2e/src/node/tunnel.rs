@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 
-use super::Context;
+use super::context::Context;
 use crate::probe;
 
 pub(super) async fn serve(listener: UnixListener, context: Arc<Context>) {

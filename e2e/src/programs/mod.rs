@@ -11,6 +11,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 pub use self::tools::tool;
+use self::tools::{find, run, search_path};
 
 const DEFAULT_KUBERNETES: &str = "1.34";
 const CONDA_INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
@@ -82,14 +83,6 @@ impl Programs {
     }
 }
 
-fn search_path() -> Vec<PathBuf> {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
-}
-
-fn find(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
-    folders.iter().map(|folder| folder.join(name)).find(|file| file.is_file())
-}
-
 fn cache_folder() -> Result<PathBuf> {
     let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let base = configured.or_else(|| Some(env::home_dir()?.join(".cache")));
@@ -102,13 +95,6 @@ fn install_from_conda_forge(installer: &Path, minor: &str, prefix: &Path) -> Res
         .arg(prefix)
         .args([&format!("kubernetes-server={minor}"), "etcd"]))?;
     Ok(())
-}
-
-/// Runs a tool to its end and returns its standard output.
-fn run(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(output.stdout)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::run;
+use super::tools::run;
 
 const KUBERNETES_PATCH: u32 = 3;
 const ETCD_VERSION: &str = "v3.6.5";

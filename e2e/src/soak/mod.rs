@@ -19,7 +19,7 @@ use self::census::{Census, Counter};
 use self::fleet::Fleet;
 use self::load::Load;
 use self::timetable::Timetable;
-use self::verdict::{SoakOutcome, Totals};
+use self::verdict::{SAMPLE_EVERY, SoakOutcome, Totals};
 use crate::bench::usage;
 use crate::{Cluster, Marline, Options, PATIENCE, wait_for};
 
@@ -27,7 +27,6 @@ use crate::{Cluster, Marline, Options, PATIENCE, wait_for};
 /// marline need not wait for the Lease to expire.
 const FLAGS: [&str; 3] = ["--cert-validity=90s", "--settle=2s", "--leader-elect=false"];
 const MINUTE: Duration = Duration::from_secs(60);
-const SAMPLE_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,11 +1,13 @@
 //! The results of a soak test, and the criteria for passing it.
 
 use std::fmt;
+use std::time::Duration;
 
-use super::SAMPLE_EVERY;
 use super::census::Census;
 use crate::Tally;
 
+/// How often marline's memory is sampled.
+pub(super) const SAMPLE_EVERY: Duration = Duration::from_secs(5);
 const MEMORY_MAY_GROW_BY_MIB: f64 = 2.0;
 /// Memory growth is judged only with four minutes of samples. A younger process is still paging in its code and sizing
 /// its buffers.

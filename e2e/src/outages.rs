@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::etcd;
+use crate::control_plane::etcd;
 use crate::{Cluster, PATIENCE, probe, wait_for};
 
 /// From the kill until `/readyz` passed again, which is when a load balancer would send requests.
