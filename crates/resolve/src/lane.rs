@@ -6,8 +6,8 @@ use bundle_schema::catalog::Package;
 
 use crate::bundle::{Bundle, Item};
 use crate::steps::Route;
-use crate::universe::Universe;
 use crate::words::{did_you_mean, list};
+use crate::work::Work;
 use crate::{Failure, Problem, Want};
 
 pub struct Lane<'a> {
@@ -27,32 +27,45 @@ impl<'a> Lane<'a> {
         &self.options[..self.options.len() - usize::from(self.installed.is_some())]
     }
 
-    pub fn new(universe: &Universe<'a>, index: usize, installed: Option<Item<'a>>) -> Self {
-        let want = &universe.problem.wants[index];
+    /// `next_id` numbers the options, whose IDs must be unique in the whole resolution.
+    pub fn new(
+        problem: &'a Problem<'a>,
+        index: usize,
+        installed: Option<Item<'a>>,
+        work: &Work,
+        next_id: impl Fn() -> usize,
+    ) -> Self {
+        let want = &problem.wants[index];
         let mut lane = Self { want, installed, options: Vec::new(), failure: None, withheld: None };
-        lane.failure = lane.find_steps(universe, index).err();
+        lane.failure = lane.find_steps(problem, index, work, next_id).err();
         lane.options.extend(lane.installed.clone());
         lane
     }
 
-    fn find_steps(&mut self, universe: &Universe<'a>, index: usize) -> Result<(), Failure> {
-        if let Some(older) = older_duplicate(universe.problem, index) {
+    fn find_steps(
+        &mut self,
+        problem: &'a Problem<'a>,
+        index: usize,
+        work: &Work,
+        next_id: impl Fn() -> usize,
+    ) -> Result<(), Failure> {
+        if let Some(older) = older_duplicate(problem, index) {
             return Err(Failure::plain(format!(
                 "Subscription {} already subscribes to package {} in this namespace. Delete one of the two.",
                 older.name, older.package
             )));
         }
-        let (source, package) = locate(universe.problem, self.want)?;
+        let (source, package) = locate(problem, self.want)?;
         let route = Route::new(package, &self.want.channel).map_err(Failure::plain)?;
-        universe.work.renew();
+        work.renew();
         let steps = match &self.installed {
-            Some(installed) => route.upgrade(self.want.range.as_ref(), installed, &universe.work),
+            Some(installed) => route.upgrade(self.want.range.as_ref(), installed, work),
             None => route.first_install(self.want),
         };
         let steps = steps.map_err(Failure::plain)?;
         self.withheld = steps.withheld;
         self.options.extend(steps.next.iter().map(|stop| {
-            let bundle = Bundle::listed(universe.next_id(), source, package, stop.channel, stop.listing);
+            let bundle = Bundle::listed(next_id(), source, package, stop.channel, stop.listing);
             Rc::new(Bundle { lane: Some(index), ..bundle })
         }));
         Ok(())

@@ -47,7 +47,8 @@ impl<'a> Universe<'a> {
         lane::adopt(problem, &mut csvs);
         universe.installed = csvs.into_iter().map(Rc::new).collect();
         let own = |index| universe.installed.iter().find(|csv| csv.lane == Some(index)).cloned();
-        universe.lanes = (0..problem.wants.len()).map(|index| Lane::new(&universe, index, own(index))).collect();
+        let lane = |index| Lane::new(problem, index, own(index), &universe.work, || universe.next_id());
+        universe.lanes = (0..problem.wants.len()).map(lane).collect();
         universe
     }
 
