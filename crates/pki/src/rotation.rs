@@ -79,7 +79,7 @@ impl Rotation<'_> {
     fn restore(&self) -> Result<Option<Next>, IssueError> {
         let Self { store, seen, .. } = *self;
         let write = |change, store| Ok(Some(Next { write: Some((change, store)), ..Next::default() }));
-        let strangers = self.strangers();
+        let unknown_cas = self.unknown_cas();
         let is_damaged = store.serving.is_none();
 
         if is_damaged && seen.template.is_none() {
@@ -93,10 +93,10 @@ impl Rotation<'_> {
                 Some(_) => {}
             }
         }
-        if is_damaged && (store.staged.is_none() || !strangers.is_empty()) {
-            return write(Change::Recover, self.recovered(strangers)?);
+        if is_damaged && (store.staged.is_none() || !unknown_cas.is_empty()) {
+            return write(Change::Recover, self.recovered(unknown_cas)?);
         }
-        if strangers.is_empty() {
+        if unknown_cas.is_empty() {
             return Ok(None);
         }
 
@@ -107,19 +107,19 @@ impl Rotation<'_> {
         if pods.iter().map(String::as_str).chain(seen.template).all(|hash| store.knows(hash)) {
             return Ok(None);
         }
-        let previous = [strangers, store.previous.clone()].concat();
+        let previous = [unknown_cas, store.previous.clone()].concat();
         write(Change::Recover, Store { previous, served_since: Some(self.now), ..store.clone() })
     }
 
     /// The new content for a Secret that was deleted or damaged while pods use it. It keeps every CA that they may
     /// depend on, and stages a new certificate.
-    fn recovered(&self, strangers: Vec<Authority>) -> Result<Store, IssueError> {
+    fn recovered(&self, unknown_cas: Vec<Authority>) -> Result<Store, IssueError> {
         let remembered = self.seen.remembered;
         // Put the last certificate back if every `caBundle` still trusts it, so that a pod that restarts in the
         // meantime has one to serve.
         let serving = remembered.and_then(|last| last.serving.clone()).filter(|last| self.all_trust(&last.authority));
         let mut previous = self.store.previous.clone();
-        for authority in remembered.into_iter().flat_map(Store::authorities).chain(strangers) {
+        for authority in remembered.into_iter().flat_map(Store::authorities).chain(unknown_cas) {
             if !previous.contains(&authority) {
                 previous.push(authority);
             }
@@ -130,7 +130,7 @@ impl Rotation<'_> {
     }
 
     fn proceed(&self) -> Result<Next, IssueError> {
-        let mut next = Next { confirm: !self.strangers().is_empty(), ..Next::default() };
+        let mut next = Next { confirm: !self.unknown_cas().is_empty(), ..Next::default() };
         let is_trust_broken = self.store.trusted_since.is_some()
             && self.store.staged.as_ref().is_some_and(|staged| !self.all_trust(&staged.authority));
         let retirement = if is_trust_broken { None } else { self.retire(&mut next) };
@@ -233,15 +233,15 @@ impl Rotation<'_> {
     }
 
     /// CAs that a live `caBundle` holds and the Secret does not.
-    fn strangers(&self) -> Vec<Authority> {
+    fn unknown_cas(&self) -> Vec<Authority> {
         let known = self.store.authorities();
-        let mut strangers = Vec::new();
+        let mut unknown_cas = Vec::new();
         for authority in self.seen.bundles.iter().flatten() {
-            if !known.contains(authority) && !strangers.contains(authority) {
-                strangers.push(authority.clone());
+            if !known.contains(authority) && !unknown_cas.contains(authority) {
+                unknown_cas.push(authority.clone());
             }
         }
-        strangers
+        unknown_cas
     }
 
     fn issue(&self) -> Result<Generation, IssueError> {

@@ -173,17 +173,21 @@ impl<'a> Walk<'_, 'a> {
     }
 
     fn describe(&self, bundle: &Item<'a>, other: &Item<'a>, clash: &Clash, present: &[Item<'a>]) -> String {
-        let (universe, rival) = (self.universe, self.introduce(other));
+        let (universe, conflicting) = (self.universe, self.introduce(other));
         let cause = match clash {
             Clash::Slot(Slot::Api(api)) => {
-                format!("{bundle} and {rival} both provide API {api}, and a namespace may have only one provider.")
+                format!(
+                    "{bundle} and {conflicting} both provide API {api}, and a namespace may have only one provider."
+                )
             }
             Clash::Slot(Slot::Package(package)) => {
-                format!("{bundle} and {rival} are both of package {package}, and a namespace may have only one.")
+                format!("{bundle} and {conflicting} are both of package {package}, and a namespace may have only one.")
             }
-            Clash::Slot(Slot::Name(_)) => format!("The name {bundle} is taken by {rival}."),
-            Clash::Forbidden(holder, ban) if holder == bundle => format!("{bundle} forbids {rival}: it needs {ban}."),
-            Clash::Forbidden(_, ban) => format!("{rival} forbids {bundle}: it needs {ban}."),
+            Clash::Slot(Slot::Name(_)) => format!("The name {bundle} is taken by {conflicting}."),
+            Clash::Forbidden(holder, ban) if holder == bundle => {
+                format!("{bundle} forbids {conflicting}: it needs {ban}.")
+            }
+            Clash::Forbidden(_, ban) => format!("{conflicting} forbids {bundle}: it needs {ban}."),
         };
         let reliance = present.iter().find_map(|dependent| {
             let needs = universe.needs(dependent);
