@@ -2,7 +2,7 @@
 
 use bundle_schema::yaml;
 use marline_plan::install::{self, Request};
-use marline_plan::validate;
+use marline_render::validate;
 use serde_json::Value;
 
 use crate::files;

@@ -44,7 +44,7 @@ pub fn check(input: &[u8]) -> bool {
 fn content(catalog: &Catalog) -> Vec<String> {
     let json = |text: &str| bundles::values(text).unwrap_or_else(|| panic!("{text} does not parse"));
     let spilled = |stored: Option<Stored>| -> Option<Vec<Value>> {
-        Some(json(str::from_utf8(&catalog.shelf().read(stored?).expect("a shelf")).expect("UTF-8")))
+        Some(json(str::from_utf8(&catalog.spill_file().read(stored?).expect("a spill file")).expect("UTF-8")))
     };
     let mut lines = Vec::new();
     for package in catalog.packages() {

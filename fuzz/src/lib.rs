@@ -24,8 +24,8 @@ borrow! {
     error from "../../crates/catalog/src/error.rs",
     image from "../../crates/catalog/src/image.rs",
     layer from "../../crates/catalog/src/layer.rs",
-    quantity from "../../crates/plan/src/quantity.rs",
-    selector from "../../crates/controller/src/packages/selector.rs",
+    quantity from "../../crates/model/src/quantity.rs",
+    selector from "../../crates/packages/src/selector.rs",
     tree from "../../crates/catalog/src/tree.rs",
 }
 

@@ -8,9 +8,8 @@ use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_model::{Kind, Object, secret};
 use marline_pki::{Authority, Generation, SecretContent, ServiceName, Store, store};
-use marline_plan::model::{Kind, Object};
-use marline_plan::secret;
 
 use crate::access::Access;
 use crate::image::Image;

@@ -116,7 +116,7 @@ impl Catalog {
     }
 
     /// The temporary file that this catalog's [`Stored`] values point into.
-    pub fn shelf(&self) -> &SpillFile {
+    pub fn spill_file(&self) -> &SpillFile {
         &self.spill
     }
 }

@@ -9,7 +9,7 @@ use crate::{Reading, Source};
 impl Catalog {
     /// Reads a bundle from the listing's `olm.bundle.object` properties. Returns `None` if it has no usable ones.
     pub fn inline_bundle(&self, listing: &Listing) -> Option<Reading> {
-        Some(match self.shelf().read(listing.objects?) {
+        Some(match self.spill_file().read(listing.objects?) {
             Ok(bytes) => {
                 let text = String::from_utf8_lossy(&bytes).into_owned();
                 Reading::of_source(Source { path: listing.name.as_ref().into(), text })

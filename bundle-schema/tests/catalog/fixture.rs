@@ -70,7 +70,8 @@ pub fn usable(reading: &CatalogReading) -> Vec<&str> {
 }
 
 pub fn spilled(catalog: &Catalog, stored: Option<Stored>) -> Value {
-    let read = |stored| serde_json::from_slice(&catalog.shelf().read(stored).expect("a shelf")).expect("JSON");
+    let read =
+        |stored| serde_json::from_slice(&catalog.spill_file().read(stored).expect("a spill file")).expect("JSON");
     stored.map(read).unwrap_or_default()
 }
 

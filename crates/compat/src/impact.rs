@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use marline_model::text;
+use marline_model::{SchemaChange, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,20 +10,6 @@ use crate::pruning::{self, Dropped};
 use crate::schema::Schema;
 
 const OBJECTS_NAMED: usize = 10;
-
-/// A schema that the objects of one version are about to be held to.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SchemaChange {
-    pub group: String,
-    pub plural: String,
-    /// The version in which the objects are to be listed.
-    pub listed_version: String,
-    /// The version that has the new schema.
-    pub version: String,
-    /// Both as JSON text, which is a tenth of the size of a parsed schema.
-    pub(crate) old: String,
-    pub(crate) new: String,
-}
 
 /// A [`SchemaChange`], ready to be tried on objects.
 pub struct ObjectCheck {

@@ -1,18 +1,17 @@
 //! Judges the change of one CRD.
 
-use marline_model::json::Json;
-use marline_model::text;
+use marline_model::typed::{Crd, CrdSpec, CrdVersion};
+use marline_model::{Problem, Reason, SchemaChange, text};
 use semver::Version;
-use serde_json::Value;
 
-use crate::{Finding, Impact, Reason, SchemaChange};
+use crate::Impact;
 
 /// A release's CRD, and the one whose place it is to take.
 pub struct Change<'a> {
     /// The CRD in the cluster, with its status.
-    pub live: &'a Value,
+    pub live: &'a Crd,
     /// The `spec` that the release gives it, or `None` if that is what it has.
-    pub spec: Option<&'a Value>,
+    pub spec: Option<&'a CrdSpec>,
     pub conversion: Conversion,
     pub release: Owner,
     /// The other operators that own the CRD.
@@ -46,9 +45,9 @@ pub struct Owner {
 /// All that an admin must know of a change. With a [`Reason::NotApplied`], the live CRD is to stay as it is.
 ///
 /// `impact` is called for each schema that existing objects would newly be held to.
-pub fn judge(change: &Change, impact: impl Fn(&SchemaChange) -> Impact) -> Vec<Finding> {
+pub fn judge(change: &Change, impact: impl Fn(&SchemaChange) -> Impact) -> Vec<Problem> {
     if let Conversion::Conflict(target) = &change.conversion {
-        return vec![Finding::foreign_conversion(change.object(), target)];
+        return vec![foreign_conversion(&change.live.key, target)];
     }
     let Some(spec) = change.spec else { return Vec::new() };
     // Version numbers of different packages say nothing about one another.
@@ -73,33 +72,22 @@ pub fn judge(change: &Change, impact: impl Fn(&SchemaChange) -> Impact) -> Vec<F
     findings
 }
 
-pub fn storage_version(spec: &Value) -> &str {
-    let stored = spec["versions"].items().iter().find(|version| version["storage"] == true);
-    stored.map_or("", |version| version["name"].text())
-}
-
-pub fn is_served(spec: &Value, version: &str) -> bool {
-    spec["versions"].find("name", version)["served"] == true
+/// `target` is what the CRD's conversion calls.
+pub fn foreign_conversion(crd: impl ToString, target: &str) -> Problem {
+    let cause = format!("has a conversion webhook at {target}, which belongs to something other than this operator");
+    Problem::new(Reason::OwnerConflict, crd, cause, "to hand the CRD over, remove that webhook")
 }
 
 impl Change<'_> {
-    fn name(&self) -> &str {
-        self.live["metadata"]["name"].text()
-    }
-
-    fn object(&self) -> String {
-        format!("CustomResourceDefinition {}", self.name())
-    }
-
-    fn finding(&self, reason: Reason, cause: impl Into<String>, fix: impl Into<String>) -> Finding {
-        Finding::new(reason, self.object(), cause, fix)
+    fn finding(&self, reason: Reason, cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+        Problem::new(reason, &self.live.key, cause, fix)
     }
 
     /// An older release in a second namespace must not take a CRD back.
-    fn left_to(&self, newer: &Owner) -> Finding {
+    fn left_to(&self, newer: &Owner) -> Problem {
         let shared = format!("is shared with {}, a newer release of this package", newer.name);
         let fix = "install that version here too";
-        match self.release.crd_versions.iter().find(|version| !is_served(&self.live["spec"], version)) {
+        match self.release.crd_versions.iter().find(|version| !self.live.spec().serves(version)) {
             Some(lacking) => {
                 self.finding(Reason::VersionNotServed, format!("{shared}, and no longer serves {lacking}"), fix)
             }
@@ -107,10 +95,10 @@ impl Change<'_> {
         }
     }
 
-    fn lost_version(&self, spec: &Value) -> Option<Finding> {
-        let (name, stored) = (self.name(), &self.live["status"]["storedVersions"]);
-        let storage = storage_version(&self.live["spec"]);
-        if let Some(lost) = stored.texts().find(|stored| spec["versions"].find("name", stored).is_null()) {
+    fn lost_version(&self, spec: &CrdSpec) -> Option<Problem> {
+        let (name, stored) = (self.live.name(), self.live.stored_versions());
+        let storage = self.live.spec().storage_version();
+        if let Some(lost) = stored.clone().find(|stored| spec.version(stored).is_none()) {
             let cause = format!(
                 "would lose version {lost}, which is in its status.storedVersions, so objects may be stored in it"
             );
@@ -123,61 +111,57 @@ impl Change<'_> {
             };
             return Some(self.finding(Reason::StoredVersionLost, cause, fix));
         }
-        let needs_conversion = stored.items().len() > 1 || storage_version(spec) != storage;
+        let needs_conversion = stored.len() > 1 || spec.storage_version() != storage;
         (self.conversion == Conversion::Dropped && needs_conversion).then(|| {
-            let cause = format!(
-                "would lose its conversion webhook while objects are stored as {}",
-                text::listing(stored.texts())
-            );
+            let cause =
+                format!("would lose its conversion webhook while objects are stored as {}", text::listing(stored));
             let fix = format!("keep the webhook for one more release, and run marline migrate {name}");
             self.finding(Reason::StoredVersionLost, cause, fix)
         })
     }
 
-    fn unserved_version(&self, spec: &Value) -> Option<Finding> {
+    fn unserved_version(&self, spec: &CrdSpec) -> Option<Problem> {
         self.others.iter().find_map(|other| {
-            let version = other.crd_versions.iter().find(|version| !is_served(spec, version))?;
+            let version = other.crd_versions.iter().find(|version| !spec.serves(version))?;
             let cause = format!("would stop serving {version}, which {} owns", other.name);
             Some(self.finding(Reason::VersionNotServed, cause, "upgrade or remove that first"))
         })
     }
 
     /// The schemas that objects would be held to for the first time, each with the version that shows those objects.
-    fn schemas(&self, spec: &Value) -> Vec<SchemaChange> {
-        let live = &self.live["spec"];
-        let stored = live["versions"].find("name", storage_version(live));
+    fn schemas(&self, spec: &CrdSpec) -> Vec<SchemaChange> {
+        let live = self.live.spec();
+        let stored = live.version(live.storage_version());
         // With no conversion webhook, every version shows the stored objects as they are.
-        let as_stored = Some(stored)
+        let as_stored = stored
             .into_iter()
-            .chain(live["versions"].items())
-            .find(|version| version["served"] == true)
+            .chain(live.versions())
+            .find(|version| version.is_served())
             .filter(|_| self.conversion != Conversion::Webhook);
         // A CRD that was made before apiextensions.k8s.io/v1 may prune nothing, whatever its schemas say.
-        let starts_pruning = live["preserveUnknownFields"] == true && spec["preserveUnknownFields"] != true;
-
+        let starts_pruning = live.preserves_unknown_fields() && !spec.preserves_unknown_fields();
         let mut pairs = Vec::new();
-        for new in spec["versions"].items() {
-            let namesake = live["versions"].find("name", new["name"].text());
-            let is_served_now = namesake["served"] == true;
-            pairs.extend(is_served_now.then_some((namesake, new)));
-            let is_new_storage = new["storage"] == true && (new["name"] != stored["name"] || !is_served_now);
-            if is_new_storage || !is_served_now && new["served"] == true {
+        for new in spec.versions() {
+            let served_now = live.version(new.name()).filter(|old| old.is_served());
+            pairs.extend(served_now.map(|old| (old, new)));
+            let is_new_storage = new.is_storage() && (new.name() != live.storage_version() || served_now.is_none());
+            if is_new_storage || served_now.is_none() && new.is_served() {
                 pairs.extend(as_stored.map(|old| (old, new)));
             }
         }
-        pairs.retain(|(old, new)| starts_pruning || old["schema"] != new["schema"]);
-        let change = |(old, new): (&Value, &Value)| SchemaChange {
-            group: live["group"].text().into(),
-            plural: live["names"]["plural"].text().into(),
-            listed_version: old["name"].text().into(),
-            version: new["name"].text().into(),
-            old: old["schema"]["openAPIV3Schema"].to_string(),
-            new: new["schema"]["openAPIV3Schema"].to_string(),
+        pairs.retain(|(old, new)| starts_pruning || old.schema() != new.schema());
+        let change = |(old, new): (&CrdVersion, &CrdVersion)| SchemaChange {
+            group: self.live.group().into(),
+            plural: self.live.plural().into(),
+            listed_version: old.name().into(),
+            version: new.name().into(),
+            old: old.schema().to_string(),
+            new: new.schema().to_string(),
         };
         pairs.into_iter().map(change).collect()
     }
 
-    fn harm(&self, schema: &SchemaChange, impact: Impact) -> Vec<Finding> {
+    fn harm(&self, schema: &SchemaChange, impact: Impact) -> Vec<Problem> {
         let new_schema = format!("has a new {} schema", schema.version);
         let mut findings = Vec::new();
         if let Some(why) = impact.error {
@@ -187,12 +171,12 @@ impl Change<'_> {
         if let Some(objects) = impact.rejected.how_many() {
             let cause = format!("{new_schema} that rejects {objects}");
             let finding = self.finding(Reason::ObjectsRejected, cause, "correct or delete them first");
-            findings.push(Finding { examples: impact.rejected.examples, ..finding });
+            findings.push(Problem { examples: impact.rejected.examples, ..finding });
         }
         if let Some(objects) = impact.pruned.how_many() {
             let cause = format!("{new_schema} that drops values from {objects}");
             let finding = self.finding(Reason::FieldsDropped, cause, "copy what you need of them first");
-            findings.push(Finding { examples: impact.pruned.examples, fields: impact.fields, ..finding });
+            findings.push(Problem { examples: impact.pruned.examples, fields: impact.fields, ..finding });
         }
         findings
     }

@@ -1,18 +1,19 @@
 //! What a release's CRD does to the objects and operators that use it.
 //!
 //! [`judge`] is the one judge of such a change, for `marline install`, InstallPlans and rollbacks alike. It returns
-//! [`Finding`]s, which are data: the terminal, a status and an Event all print the same ones.
+//! `Problem`s, which are data: the terminal, a status and an Event all print the same ones.
 //!
 //! A CRD may have more objects than fit in memory, so `judge` does not take them. It hands its caller a
-//! [`SchemaChange`], and the caller runs an [`ObjectCheck`] over them a page at a time to get their [`Impact`].
+//! `SchemaChange`, and the caller runs an [`ObjectCheck`] over them a page at a time to get their [`Impact`].
 
-mod finding;
+mod fields;
 mod impact;
 mod judge;
 mod pruning;
 mod rules;
 mod schema;
+mod severity;
 
-pub use finding::{Finding, Reason, Severity};
-pub use impact::{Effect, Impact, ObjectCheck, SchemaChange};
-pub use judge::{Change, Conversion, Owner, is_served, judge, storage_version};
+pub use impact::{Effect, Impact, ObjectCheck};
+pub use judge::{Change, Conversion, Owner, foreign_conversion, judge};
+pub use severity::Severity;

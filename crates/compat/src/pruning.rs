@@ -3,7 +3,7 @@
 use marline_model::json::Json;
 use serde_json::Value;
 
-use crate::schema::field_schema;
+use crate::fields::field_schema;
 
 const PRESERVE_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const META_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];

@@ -7,7 +7,7 @@ use cel::{Context, Program};
 use marline_model::json::Json;
 use serde_json::Value;
 
-use crate::schema::field_schema;
+use crate::fields::field_schema;
 
 /// CEL rules, each compiled when it is first needed.
 #[derive(Default)]

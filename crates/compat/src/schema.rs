@@ -4,6 +4,7 @@ use jsonschema::Validator;
 use marline_model::json::Json;
 use serde_json::{Value, json};
 
+use crate::fields::field_schema;
 use crate::rules::Rules;
 
 pub struct Schema {
@@ -34,11 +35,6 @@ impl Schema {
             .chain(self.rules.faults(&object, &self.source))
             .collect()
     }
-}
-
-/// The schema of one field of a map, or null.
-pub fn field_schema<'a>(schema: &'a Value, name: &str) -> &'a Value {
-    schema["properties"].get(name).unwrap_or(&schema["additionalProperties"])
 }
 
 /// An OpenAPI v3 schema as JSON Schema draft 4, of which it is a dialect.
@@ -85,7 +81,8 @@ pub fn fill_defaults(value: &mut Value, schema: &Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Impact, ObjectCheck, SchemaChange};
+    use crate::{Impact, ObjectCheck};
+    use marline_model::SchemaChange;
 
     fn faults(old: &Value, new: &Value, spec: &Value) -> Vec<String> {
         let [old, new] = [old, new].map(|spec| json!({ "type": "object", "properties": { "spec": spec } }).to_string());

@@ -1,6 +1,8 @@
 //! What is found for each kind of change to a CRD.
 
-use marline_compat::{Change, Conversion, Finding, Impact, ObjectCheck, Owner, Reason, judge};
+use marline_compat::{Change, Conversion, Impact, ObjectCheck, Owner, judge};
+use marline_model::typed::CrdSpec;
+use marline_model::{Kind, Object, Problem, Reason};
 use semver::Version;
 use serde_json::{Value, json};
 
@@ -29,9 +31,16 @@ fn owner(package: &str, major: u64) -> Owner {
 }
 
 /// The cluster has two objects that use `size` and `backupKey`, of which only those in `readable` may be named.
-fn findings(live: &Value, next: &[Value], conversion: Conversion, others: &[Owner], readable: &str) -> Vec<Finding> {
+fn findings(live: &Value, next: &[Value], conversion: Conversion, others: &[Owner], readable: &str) -> Vec<Problem> {
     let spec = json!({ "versions": next });
-    let change = Change { live, spec: Some(&spec), conversion, release: owner("widgets", 2), others: others.into() };
+    let live = &Object::new(Kind::CRD, live.clone()).into();
+    let change = Change {
+        live,
+        spec: Some(CrdSpec::of(&spec)),
+        conversion,
+        release: owner("widgets", 2),
+        others: others.into(),
+    };
     judge(&change, |schema| {
         let (check, mut impact) = (ObjectCheck::new(schema), Impact::default());
         for name in ["red/web", "blue/secret-project"] {

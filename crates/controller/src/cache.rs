@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use marline_plan::json::Json;
-use marline_plan::model::{Cache, Key, Kind, Object, Read};
+use marline_model::{Cache, Key, Kind, Object, Read};
 
 /// Longer than any request takes, so that no late answer brings a deleted object back.
 const MEMORY: Duration = Duration::from_secs(60);
@@ -14,15 +13,15 @@ const OPEN_OBJECTS: usize = 2 << 20;
 
 pub struct VersionedCache {
     pub objects: Cache,
-    /// The revision at which an object went.
+    /// The resourceVersion at which each object was deleted.
     tombstones: HashMap<Key, (u128, Instant)>,
     /// Held when a list of their kind began, and not seen since.
-    doubted: HashSet<Key>,
+    unconfirmed: HashSet<Key>,
 }
 
 impl Default for VersionedCache {
     fn default() -> Self {
-        Self { objects: Cache::within(OPEN_OBJECTS), tombstones: HashMap::new(), doubted: HashSet::new() }
+        Self { objects: Cache::within(OPEN_OBJECTS), tombstones: HashMap::new(), unconfirmed: HashSet::new() }
     }
 }
 
@@ -38,18 +37,18 @@ impl VersionedCache {
         }
         // The write that takes the last finalizer off returns an object that is gone.
         let has_own_grace = matches!(object.key.kind, Kind::POD | Kind::NAMESPACE);
-        if object.is_deleting() && object["metadata"]["finalizers"].is_zero() && !has_own_grace {
+        if object.is_deleting() && object.finalizers().len() == 0 && !has_own_grace {
             return self.remove(&object.key, object.revision() + 1);
         }
         self.objects.insert(object)
     }
 
     pub fn upsert_directly(&mut self, object: Object) -> Vec<Read> {
-        self.doubted.remove(&object.key);
+        self.unconfirmed.remove(&object.key);
         self.upsert(object)
     }
 
-    /// A later version stays: it has been made again since, or only left a watch's filter and was read back.
+    /// An object with a later resourceVersion stays: it was created again, or only left a watch's label selector.
     pub fn remove(&mut self, key: &Key, revision: u128) -> Vec<Read> {
         if self.objects.revision(key).is_some_and(|held| held > revision) {
             return Vec::new();
@@ -60,22 +59,22 @@ impl VersionedCache {
 
     /// An empty `namespace` stands for all.
     pub fn begin_list(&mut self, kind: Kind, namespace: &str) {
-        self.doubted.extend(self.objects.keys(kind, namespace).into_iter().cloned());
+        self.unconfirmed.extend(self.objects.keys(kind, namespace).into_iter().cloned());
     }
 
-    /// Whether a listed object is held just so, and need not be parsed.
+    /// Whether the cache has a listed object at this resourceVersion, so that it need not be parsed.
     pub fn confirm(&mut self, key: &Key, revision: u128) -> bool {
         let is_held = self.objects.revision(key) == Some(revision);
         if is_held {
-            self.doubted.remove(key);
+            self.unconfirmed.remove(key);
         }
         is_held
     }
 
-    /// A list is the truth, except for what marline has written or read since it began.
+    /// A list replaces what is cached, except for what marline has written or read since it began.
     pub fn upsert_listed(&mut self, object: Object) -> Vec<Read> {
-        // After etcd is restored from a backup, the truth has lower revisions.
-        let mut touched = if self.doubted.remove(&object.key) && !self.is_news(&object.key, object.revision()) {
+        // After etcd is restored from a backup, a list has lower resourceVersions than the cache.
+        let mut touched = if self.unconfirmed.remove(&object.key) && !self.is_news(&object.key, object.revision()) {
             self.objects.remove(&object.key)
         } else {
             Vec::new()
@@ -86,9 +85,9 @@ impl VersionedCache {
 
     pub fn end_list(&mut self, kind: Kind, namespace: &str) -> Vec<Read> {
         let gone =
-            self.doubted.extract_if(|key| key.kind == kind && (namespace.is_empty() || key.namespace == namespace));
+            self.unconfirmed.extract_if(|key| key.kind == kind && (namespace.is_empty() || key.namespace == namespace));
         let touched = gone.flat_map(|key| self.objects.remove(&key)).collect();
-        self.doubted.shrink_to_fit();
+        self.unconfirmed.shrink_to_fit();
         touched
     }
 

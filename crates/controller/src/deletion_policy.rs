@@ -6,12 +6,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use marline_plan::drift;
-use marline_plan::model::{Kind, Object, Write};
+use marline_client::{Api, Error, writer};
+use marline_model::{Kind, Object, Write, drift};
 use serde_json::json;
 use tracing::warn;
-
-use crate::api::{Api, Error};
 
 const ORIGINAL: &str = "marline-keep";
 const COPY: &str = "marline-keep-after-removal";
@@ -39,7 +37,7 @@ async fn copy(api: &Api) -> Result<(), Error> {
         let wanted = drift::stamp(Object::at(kind.named(COPY), body));
         let live = api.get(&wanted.key).await?;
         if live.as_ref().is_none_or(|live| drift::difference(&wanted, live).is_some()) {
-            api.write(&Write::apply(wanted, live.as_ref())).await?;
+            writer::write(api, &Write::apply(wanted, live.as_ref())).await?;
         }
     }
     Ok(())

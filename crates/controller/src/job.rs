@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use marline_model::{Cache, Key, Kind, Object};
 use marline_plan::Subject;
-use marline_plan::model::{Cache, Key, Kind, Object};
 use marline_subscription::Task;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +28,7 @@ impl Job {
         }
     }
 
-    /// Whether all that could raise it is gone.
+    /// Whether the objects that this job exists for are gone.
     pub fn is_over(&self, cache: &Cache) -> bool {
         match self {
             Self::Task(Task::Subscriptions(key)) => cache.keys(Kind::SUBSCRIPTION, &key.name).is_empty(),

@@ -6,23 +6,22 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use marline_plan::json::{self, Json};
-use marline_plan::model::{Answers, Cache, Object, View};
-use marline_plan::{Lineage, Subject};
+use marline_model::{Answers, Cache, View, json};
+use marline_plan::Urgency;
 
 use crate::job::Job;
 
 /// In bytes of memory. The largest CSV of the corpus has about a third of this.
 const OVERSIZE: usize = 4 << 20;
 
-/// Enough to keep the API server busy. Each costs a connection and an operator's parsed objects.
+/// Enough to keep the API server busy. Each worker costs a connection and an operator's parsed objects.
 const INSTALLERS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     /// Operators that run: rotations, repairs, upgrades and removals.
     Upkeep,
-    /// First installs that have begun, and groups.
+    /// First installs that have begun, and OperatorGroups.
     Install,
     /// CSVs that have not been reconciled yet. They wait for those that have, which keeps few installs open at a time.
     Arrival,
@@ -46,16 +45,14 @@ impl Lane {
     }
 
     pub fn of(job: &Job, cache: &Cache) -> Self {
-        match job {
-            Job::Task(_) => Self::Task,
-            Job::Subject(Subject::Namespace(_)) => Self::Upkeep,
-            Job::Subject(Subject::Group(_) | Subject::Config(_)) => Self::Install,
-            Job::Subject(Subject::CopiesOf(_) | Subject::Operator(_) | Subject::Record(_)) => Self::Bulk,
-            Job::Subject(Subject::Csv(key)) => match cache.get(key) {
-                Some(csv) if json::weight(csv) > OVERSIZE => Self::Oversize,
-                Some(csv) if is_first_install(csv, cache) => Self::Install,
-                _ => Self::Upkeep,
-            },
+        let Job::Subject(subject) = job else { return Self::Task };
+        if job.is_csv() && cache.get(job.key()).is_some_and(|csv| json::weight(csv) > OVERSIZE) {
+            return Self::Oversize;
+        }
+        match subject.urgency(&View::new(cache, &Answers::new())) {
+            Urgency::Serving => Self::Upkeep,
+            Urgency::FirstInstall => Self::Install,
+            Urgency::Informational => Self::Bulk,
         }
     }
 
@@ -68,14 +65,6 @@ impl Lane {
     pub fn rest(self, took: Duration) -> Duration {
         if self == Self::Oversize { took * 9 } else { Duration::ZERO }
     }
-}
-
-fn is_first_install(csv: &Object, cache: &Cache) -> bool {
-    let status = &csv["status"];
-    let has_run = status["phase"] == "Succeeded"
-        || !status["conditions"].find("phase", "Succeeded").is_null()
-        || status["phase"] != "Installing" && !status["certsRotateAt"].is_null();
-    !has_run && !csv.is_deleting() && Lineage::of(csv, &View::new(cache, &Answers::new())).members.len() == 1
 }
 
 pub struct Lanes<T> {
@@ -92,12 +81,6 @@ impl<T> Default for Lanes<T> {
 impl<T> Lanes<T> {
     pub fn join(&mut self, lane: Lane, job: T) {
         self.waiting[lane as usize].push_back(job);
-    }
-
-    /// How many creates a worker may send side by side: a few, if that is all that marline has to do.
-    pub fn width(&self, lane: Lane) -> usize {
-        let is_quiet = self.running.iter().sum::<usize>() <= 5 && self.waiting.iter().all(VecDeque::is_empty);
-        if is_quiet && matches!(lane, Lane::Install | Lane::Arrival) { 4 } else { 1 }
     }
 
     pub fn has_arrivals(&self) -> bool {
@@ -141,8 +124,9 @@ impl<T> Lanes<T> {
 
 #[cfg(test)]
 mod tests {
-    use marline_plan::model::Kind;
-    use serde_json::{Value, json};
+    use marline_model::{Kind, Object};
+    use marline_plan::Subject;
+    use serde_json::json;
 
     use super::*;
 
@@ -168,23 +152,12 @@ mod tests {
     }
 
     #[test]
-    fn a_csv_is_urgent_once_requests_may_depend_on_it() {
-        let cases = [
-            (json!({}), Lane::Install),
-            (json!({ "status": { "phase": "Installing", "certsRotateAt": "soon" } }), Lane::Install),
-            (json!({ "status": { "phase": "Failed" } }), Lane::Install),
-            (json!({ "status": { "phase": "Failed", "certsRotateAt": "soon" } }), Lane::Upkeep),
-            (json!({ "status": { "phase": "Succeeded" } }), Lane::Upkeep),
-            (json!({ "status": { "phase": "Installing", "conditions": [{ "phase": "Succeeded" }] } }), Lane::Upkeep),
-            (json!({ "spec": { "replaces": "old" } }), Lane::Upkeep),
-            (json!({ "metadata": { "deletionTimestamp": "now" } }), Lane::Upkeep),
-            (json!({ "spec": { "webhookdefinitions": vec![json!({ "type": "" }); 10_000] } }), Lane::Oversize),
-        ];
-        for (body, lane) in cases {
-            let (mut cache, key) = (Cache::default(), Kind::CSV.key("ns", "new"));
-            cache.insert(Object::at(Kind::CSV.key("ns", "old"), Value::Null));
-            cache.insert(Object::at(key.clone(), body.clone()));
-            assert_eq!(Lane::of(&Job::Subject(Subject::Csv(key)), &cache), lane, "{:.99}", body.to_string());
-        }
+    fn a_csv_that_takes_long_to_plan_has_a_lane_of_its_own() {
+        let (mut cache, key) = (Cache::default(), Kind::CSV.key("ns", "large"));
+        cache.insert(Object::at(
+            key.clone(),
+            json!({ "spec": { "webhookdefinitions": vec![json!({ "type": "" }); 10_000] } }),
+        ));
+        assert_eq!(Lane::of(&Job::Subject(Subject::Csv(key)), &cache), Lane::Oversize);
     }
 }

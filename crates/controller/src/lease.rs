@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
-use marline_plan::json::Json;
-use marline_plan::model::{Action, Key, Kind, Object, Write};
-use marline_plan::names::{MANAGER, SYSTEM_NAMESPACE};
+use marline_client::fence::{Deadline, Fence};
+use marline_client::watch::Source;
+use marline_client::{Api, Error, writer};
+use marline_model::json::Json;
+use marline_model::names::{MANAGER, SYSTEM_NAMESPACE};
+use marline_model::{Action, Key, Kind, Object, Write, typed};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
-
-use crate::api::fence::{Deadline, Fence};
-use crate::api::{Api, Error, Outcome};
-use crate::watch::Source;
 
 const DURATION: Duration = Duration::from_secs(15);
 /// A standby acts this much early, so that it leads by the time the Lease has run out.
@@ -30,7 +29,7 @@ pub struct Lease {
     api: Api,
     identity: String,
     fence: Fence,
-    seen: Option<Object>,
+    seen: Option<typed::Lease>,
     /// When a holder other than this process has surely stopped writing.
     free_at: Instant,
 }
@@ -58,7 +57,7 @@ impl Lease {
     }
 
     pub async fn acquire(&mut self) {
-        // It only shortens the waits, and makes no request before the first one.
+        // A watch on the Lease, so that a release is seen at once. It starts only when this replica first has to wait.
         let mut changes = Source::named(&Self::key()).follow(&self.api);
         let mut last_news = String::new();
         loop {
@@ -120,7 +119,7 @@ impl Lease {
 
     /// `None` if there is no Lease, and empty if it was released.
     fn holder(&self) -> Option<&str> {
-        self.seen.as_ref().map(|lease| lease["spec"]["holderIdentity"].text())
+        self.seen.as_ref().map(|lease| lease.holder().unwrap_or_default())
     }
 
     fn is_held(&self) -> bool {
@@ -128,12 +127,12 @@ impl Lease {
     }
 
     async fn look(&mut self) -> Result<(), Error> {
-        let live = self.api.get(&Self::key()).await?;
-        if live != self.seen {
+        let live = self.api.get(&Self::key()).await?.map(typed::Lease::from);
+        if live.as_deref() != self.seen.as_deref() {
             let duration = match &live {
-                Some(lease) if lease["spec"]["holderIdentity"].is_zero() => Duration::ZERO,
-                Some(lease) => Duration::from_secs(lease["spec"]["leaseDurationSeconds"].number().unsigned_abs()),
-                // Its holder does not know yet that it was deleted.
+                Some(lease) if lease.holder().is_none() => Duration::ZERO,
+                Some(lease) => Duration::from_secs(lease.duration_seconds().unsigned_abs()),
+                // After a Lease is deleted, its holder may go on writing until its time is up.
                 None => DURATION,
             };
             (self.seen, self.free_at) = (live, Instant::now() + duration.saturating_sub(HEAD_START));
@@ -150,21 +149,25 @@ impl Lease {
     }
 
     async fn claim(&mut self) -> Result<(), Error> {
-        // From before the request, since its answer may be read long after it was stored.
+        // Timed from before the request, since the answer may be read long after the Lease was stored.
         let deadline = Deadline::after(WRITING_TIME);
         let now = format!("{:.6}", Timestamp::now());
         let mut spec =
             json!({ "holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now });
         if !self.is_held() {
             if let Some(lease) = &self.seen {
-                spec["leaseTransitions"] = (lease["spec"]["leaseTransitions"].number() + 1).into();
+                spec["leaseTransitions"] = (lease.transitions() + 1).into();
             }
             spec["acquireTime"] = now.into();
         }
         match self.write(spec.clone()).await {
             // Outside a cluster, nothing has made marline's namespace.
             Err(error) if error.code() == Some(404) && self.seen.is_none() => {
-                self.api.write(&Write::create(Object::at(Kind::NAMESPACE.named(SYSTEM_NAMESPACE), json!({})))).await?;
+                writer::write(
+                    &self.api,
+                    &Write::create(Object::at(Kind::NAMESPACE.named(SYSTEM_NAMESPACE), json!({}))),
+                )
+                .await?;
                 self.write(spec).await?;
             }
             written => written?,
@@ -182,8 +185,8 @@ impl Lease {
                 Write::to(lease, Action::Replace(next))
             }
         };
-        if let Outcome::Written(lease) = self.api.write(&write).await? {
-            self.seen = Some(lease);
+        if let Some(lease) = writer::write(&self.api, &write).await? {
+            self.seen = Some(lease.into());
         }
         Ok(())
     }

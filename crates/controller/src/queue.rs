@@ -5,14 +5,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
-use marline_plan::model::{Index, Kind, Read};
+use marline_model::{Index, Kind, Read};
 use slab::Slab;
 
 use crate::job::Job;
 use crate::lanes::{Lane, Lanes};
-
-/// A monotonic timer stands still while a machine is suspended, so the wall clock is read at least this often.
-const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 type Id = usize;
 
@@ -32,7 +29,7 @@ pub struct Queue {
     lanes: Lanes<Id>,
     deadlines: BTreeSet<(Timestamp, Id)>,
     retries: BTreeSet<(Instant, Id)>,
-    /// Jobs that have put writes off until no install waits.
+    /// Jobs whose deferrable writes are put off until no install waits.
     parked: BTreeSet<Id>,
     /// How many jobs look at the pods of each.
     pod_namespaces: BTreeMap<String, usize>,
@@ -50,7 +47,7 @@ struct Entry {
 }
 
 impl Queue {
-    /// A job that is known already is woken by a change to what it read instead.
+    /// Queues a job that is new. One that is known is woken only by a change to what it read.
     pub fn introduce(&mut self, job: Job, lane: impl FnOnce(&Job) -> Lane) {
         if self.ids.contains_key(&job) {
             return;
@@ -123,10 +120,6 @@ impl Queue {
         &self.pod_namespaces
     }
 
-    pub fn width(&self, lane: Lane) -> usize {
-        self.lanes.width(lane)
-    }
-
     pub fn can_start(&self) -> bool {
         self.lanes.can_start()
     }
@@ -166,7 +159,7 @@ impl Queue {
         }
     }
 
-    /// Ends the reconcile of a job whose object is gone. Whatever brings it back introduces it anew.
+    /// Ends the reconcile of a job whose object is gone. If the object is created again, so is the job.
     pub fn dismiss(&mut self, job: &Job) {
         let id = self.ids[job];
         if self.entries[id].is_due {
@@ -178,14 +171,13 @@ impl Queue {
         self.lanes.finish(self.entries.remove(id).lane);
     }
 
-    /// Queues the jobs whose time has come, and returns how long to sleep before calling again.
-    pub fn ring(&mut self, now: Timestamp) -> Duration {
-        let instant = Instant::now();
+    /// Queues the jobs whose time has come, and returns how long it is until the next one's has.
+    pub fn ring(&mut self, now: Timestamp, instant: Instant) -> Option<Duration> {
         let late = self.deadlines.extract_if(..=(now, Id::MAX), |_| true).map(|(_, id)| id);
         let again = self.retries.extract_if(..=(instant, Id::MAX), |_| true).map(|(_, id)| id);
         late.chain(again).collect::<Vec<_>>().into_iter().for_each(|id| self.make_due(id));
         let deadline = self.deadlines.first().map(|(at, _)| at.duration_since(now).unsigned_abs());
-        deadline.into_iter().chain(self.retries.first().map(|(at, _)| *at - instant)).fold(LONGEST_SLEEP, Duration::min)
+        deadline.into_iter().chain(self.retries.first().map(|(at, _)| *at - instant)).min()
     }
 }
 
@@ -267,8 +259,9 @@ mod tests {
     fn a_deadline_is_met_when_the_wall_clock_jumps_past_it() {
         let (mut queue, now, year) = (running(&["a"]), Timestamp::UNIX_EPOCH, SignedDuration::from_hours(8760));
         queue.finish(&csv("a"), Alarm { deadline: Some(now + year), retry: None }, Lane::Upkeep);
-        assert_eq!((queue.ring(now), queue.start()), (LONGEST_SLEEP, None));
-        queue.ring(now + year);
+        let instant = Instant::now();
+        assert_eq!((queue.ring(now, instant), queue.start()), (Some(year.unsigned_abs()), None));
+        queue.ring(now + year, instant);
         assert_eq!(queue.start(), Some((csv("a"), Lane::Upkeep)));
     }
 }

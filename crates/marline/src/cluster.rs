@@ -7,11 +7,8 @@ use anyhow::{Context, Result, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::params::ListParams;
 use kube::{Client, Config};
-use marline_controller::api::{Api, Error};
-use marline_controller::olm;
-use marline_controller::snapshot::Snapshot;
-use marline_plan::model::Kind;
-use marline_plan::{names, secret};
+use marline_client::{Api, Error, Snapshot, olm};
+use marline_model::{Kind, names, secret};
 
 /// The API server takes a while over a CRD of several megabytes.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
@@ -62,7 +59,7 @@ impl Connection {
 }
 
 impl Cluster {
-    pub async fn snapshot(&self, kinds: &[Kind]) -> Result<Snapshot<'_>> {
+    pub async fn snapshot(&self, kinds: &[Kind]) -> Result<Snapshot<'_, Api>> {
         Snapshot::of(&self.api, kinds).await.map_err(explain)
     }
 

@@ -8,6 +8,7 @@ use bundle_schema::{Bundle, Finding, Severity};
 use clap::builder::styling::{AnsiColor, Style};
 use marline_model::text::printable;
 
+use crate::output::shown;
 use crate::sources::RegistryArgs;
 
 /// Reads and checks a bundle. Its findings go to standard error, and an error among them fails the call.
@@ -42,9 +43,4 @@ pub fn tally(findings: &[Finding]) -> String {
     let counted = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let errors = findings.iter().filter(|finding| finding.is_error()).count();
     format!("{}, {}", counted(errors, "error"), counted(findings.len() - errors, "warning"))
-}
-
-/// A path that is safe to print.
-pub fn shown(path: &Path) -> String {
-    printable(&path.to_string_lossy())
 }

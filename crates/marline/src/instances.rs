@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, bail};
 use http::Method;
 use kube::core::params::ListParams;
-use marline_compat::storage_version;
-use marline_controller::api::{self, Api};
-use marline_controller::inspection::name;
-use marline_plan::json::Json;
-use marline_plan::model::{Action, Object, Write};
+use marline_client::inspection::name;
+use marline_client::{Api, paths, writer};
+use marline_model::json::Json;
+use marline_model::typed::{Crd, CrdVersion};
+use marline_model::{Action, Write};
 use serde_json::{Value, json};
 
 const PAGE: u32 = 200;
@@ -26,20 +26,19 @@ async fn each(api: &Api, path: &str, mut visit: impl AsyncFnMut(Value) -> Result
 /// A CRD's objects, reached through a version that needs no conversion if one is served.
 pub struct Instances<'a> {
     api: &'a Api,
-    crd: &'a Object,
+    crd: &'a Crd,
     root: String,
 }
 
 impl<'a> Instances<'a> {
-    pub fn of(api: &'a Api, crd: &'a Object) -> Self {
-        let served = crd["spec"]["versions"].items().iter().filter(|version| version["served"] == true);
-        let version =
-            served.max_by_key(|version| version["storage"] == true).map_or("", |version| version["name"].text());
-        Self { api, crd, root: format!("/apis/{}/{version}", crd["spec"]["group"].text()) }
+    pub fn of(api: &'a Api, crd: &'a Crd) -> Self {
+        let served = crd.versions().filter(|version| version.is_served());
+        let version = served.max_by_key(|version| version.is_storage()).map_or("", CrdVersion::name);
+        Self { api, crd, root: format!("/apis/{}/{version}", crd.group()) }
     }
 
     fn list_path(&self) -> String {
-        format!("{}/{}", self.root, self.crd["spec"]["names"]["plural"].text())
+        format!("{}/{}", self.root, self.crd.plural())
     }
 
     /// How many there are, and the name of the first.
@@ -62,8 +61,8 @@ impl<'a> Instances<'a> {
                 .as_str()
                 .map(|namespace| format!("/namespaces/{namespace}"))
                 .unwrap_or_default();
-            let plural = self.crd["spec"]["names"]["plural"].text();
-            let path = format!("{}{scope}/{plural}/{}", self.root, api::escape(object["metadata"]["name"].text()));
+            let plural = self.crd.plural();
+            let path = format!("{}{scope}/{plural}/{}", self.root, paths::escape(object["metadata"]["name"].text()));
             count += 1;
             match self.api.call(method.clone(), &path, Some(&json!({}))).await {
                 Err(error) if error.code() != Some(404) => {
@@ -89,14 +88,14 @@ impl<'a> Instances<'a> {
             .api
             .get(key)
             .await?
-            .filter(|live| storage_version(&live["spec"]) == storage_version(&self.crd["spec"]))
+            .map(Crd::from)
+            .filter(|live| live.spec().storage_version() == self.crd.spec().storage_version())
         else {
             bail!("the storage version of {key} changed meanwhile; run this again");
         };
-        let mut status = live["status"].clone();
-        status["storedVersions"] = json!([storage_version(&live["spec"])]);
-        self.api
-            .write(&Write::to(&live, Action::Status(status)))
+        let mut status = live.status().clone();
+        status["storedVersions"] = json!([live.spec().storage_version()]);
+        writer::write(self.api, &Write::to(&live, Action::Status(status)))
             .await
             .with_context(|| format!("cannot update the status of {key}"))?;
         Ok(count)

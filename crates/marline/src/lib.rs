@@ -45,10 +45,10 @@ fn parse(args: Vec<OsString>) -> Cli {
 
 /// Runs the command line. The first argument is the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    // An error only says that a provider is installed already.
+    // An error only says that a rustls crypto provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let Cli { command, connection } = parse(args.into_iter().collect());
-    command.run(&connection).unwrap_or_else(|error| {
+    let Cli { command: chosen, connection } = parse(args.into_iter().collect());
+    chosen.run(&connection, command).unwrap_or_else(|error| {
         output::error(&error);
         ExitCode::FAILURE
     })

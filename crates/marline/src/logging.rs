@@ -16,7 +16,7 @@ pub enum Format {
 
 pub fn start(format: Format) {
     // The client's own log would quote an answer that it cannot parse, and that may be a Secret.
-    let only_ours = Targets::new().with_target("marline_controller", LevelFilter::INFO);
+    let only_ours = Targets::new().with_target("marline_", LevelFilter::INFO);
     let lines = fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = match format {
         Format::Text => lines.fmt_fields(debug_fn(on_one_line).delimited(" ")).boxed(),

@@ -1,13 +1,9 @@
 //! Finds an installed operator by the name that a person would use.
 
-use marline_model::text;
-use std::collections::BTreeSet;
-
 use anyhow::{Result, bail};
-use marline_plan::Lineage;
-use marline_plan::json::Json;
-use marline_plan::model::{Key, Kind, Object, View};
-use marline_plan::package;
+use marline_model::typed::Csv;
+use marline_model::{View, text};
+use marline_plan::{Lineage, package};
 
 /// An installed operator, and how long to wait for a change to it.
 #[derive(clap::Args)]
@@ -21,27 +17,18 @@ pub struct Named {
     pub timeout: crate::waiting::Timeout,
 }
 
-pub fn answers_to(csv: &Object, name: &str) -> bool {
+pub fn answers_to(csv: &Csv, name: &str) -> bool {
     csv.name() == name || package::of(csv) == name || csv.name().split('.').next() == Some(name)
 }
 
-/// The CRDs that any of `csvs` lists on one of `sides`, which are `owned` and `required`. Each comes once, by name.
-pub fn crds<'a>(csvs: impl IntoIterator<Item = &'a Object>, sides: &[&str]) -> Vec<Key> {
-    let of =
-        |csv: &'a Object| sides.iter().flat_map(move |side| csv["spec"]["customresourcedefinitions"][side].items());
-    let names: BTreeSet<_> = csvs.into_iter().flat_map(of).map(|crd| crd["name"].text()).collect();
-    names.into_iter().filter(|name| !name.is_empty()).map(|name| Kind::CRD.named(name)).collect()
-}
-
-/// The operator's CSVs, oldest first.
-pub fn find(name: &str, namespace: &str, view: &View) -> Result<Vec<Object>> {
+pub fn find<'a>(name: &str, namespace: &str, view: &View<'a>) -> Result<Lineage<'a>> {
     let (here, elsewhere): (Vec<_>, Vec<_>) = view
-        .all(Kind::CSV)
+        .list::<Csv>("")
         .into_iter()
         .filter(|csv| answers_to(csv, name))
         .partition(|csv| csv.namespace() == namespace);
     // `acme` is short for `acme.cache.v1.0.0` only where nothing has just that name.
-    let is_exact = |csv: &&Object| csv.name() == name || package::stated(csv).is_some_and(|package| package == name);
+    let is_exact = |csv: &&Csv| csv.name() == name || package::stated(csv).is_some_and(|package| package == name);
     let here: Vec<_> = if here.iter().any(is_exact) { here.into_iter().filter(is_exact).collect() } else { here };
     let Some(first) = here.first() else {
         match elsewhere.first() {
@@ -57,5 +44,5 @@ pub fn find(name: &str, namespace: &str, view: &View) -> Result<Vec<Object>> {
     if !here.iter().all(|csv| lineage.contains(&csv.key)) {
         bail!("{name} could be any of {}; name one of them", text::listing(here.iter().map(|csv| csv.name())));
     }
-    Ok(lineage.members.into_iter().cloned().collect())
+    Ok(lineage)
 }

@@ -1,9 +1,10 @@
 //! Printing. Much of what is printed comes from bundles and clusters, so it is never left to drive the terminal.
 
-use marline_model::text::printable;
 use std::fmt;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 
+use marline_model::text::printable;
 use serde_json::Value;
 
 /// For `-o`, where a command has nothing else beside what it shows to people.
@@ -94,6 +95,11 @@ pub fn confirm(question: &str) -> anyhow::Result<bool> {
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// A path that is safe to print.
+pub fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! Finds PackageManifests: through the cluster's API, or else made from the catalogs themselves.
 
-use marline_model::text;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
@@ -10,12 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 use http::Method;
 use kube::core::params::ListParams;
-use marline_controller::api::{self, Error};
+use marline_client::{Error, paths};
 use marline_controller::catalog_store;
-use marline_controller::packages::{API_VERSION, Offer, PLURAL};
-use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object};
-use marline_plan::names;
+use marline_model::json::Json;
+use marline_model::typed::{CatalogSource, PackageManifest};
+use marline_model::{Kind, Object, names, text};
+use marline_packages::{API_VERSION, Offer, PLURAL};
 use serde_json::{Value, json};
 
 use crate::cluster::{self, Cluster, Connection, namespace_name};
@@ -68,11 +67,13 @@ impl Scope {
             let reading = self.registries.catalog(place)?;
             let losses: Vec<_> = reading.losses().cloned().collect();
             _ = diagnostics::write_findings(&mut anstream::stderr().lock(), &losses);
-            let shown = diagnostics::shown(place);
+            let shown = output::shown(place);
             ensure!(reading.is_whole(), "{shown} cannot be read whole, so packages may be missing");
             ensure!(!reading.catalog.packages().is_empty(), "{shown} holds no package; marline validate says why");
             let source = Object::at(Kind::CATALOG_SOURCE.key("", &shown), json!({}));
-            return Packages::Loaded(Offer::all(vec![(source, reading.catalog.into())], "", None)).find(name).await;
+            return Packages::Loaded(Offer::all(vec![(source.into(), reading.catalog.into())], "", None))
+                .find(name)
+                .await;
         }
         let cluster = connection.open().await?;
         let namespace = self.namespace.as_ref().unwrap_or(&cluster.namespace);
@@ -99,7 +100,7 @@ impl<'a> Packages<'a> {
         let mut sources = Vec::new();
         for place in BTreeSet::from([namespace, global]) {
             let listed = cluster.api.list(Kind::CATALOG_SOURCE, place, ListParams::default()).await;
-            sources.extend(listed.map_err(cluster::explain)?);
+            sources.extend(listed.map_err(cluster::explain)?.into_iter().map(CatalogSource::from));
         }
         ensure!(
             !sources.is_empty(),
@@ -123,7 +124,7 @@ impl<'a> Packages<'a> {
         let found = self.list(name).await?;
         let Some(name) = name.filter(|_| found.is_empty()) else { return Ok(found) };
         let all = self.list(None).await?;
-        match &near(name, all.iter().map(name_of).collect())[..] {
+        match &near(name, all.iter().map(|manifest| PackageManifest::of(manifest).name()).collect())[..] {
             [] => bail!("no catalog has a package named {name}; marline search lists the packages"),
             near => bail!("no catalog has a package named {name}; near names are {}", text::listing(near)),
         }
@@ -138,10 +139,12 @@ impl<'a> Packages<'a> {
             }
             Self::Served { cluster, namespace } => {
                 let mut found = served(cluster, namespace, name).await?;
-                found.retain(|manifest| is_wanted(name_of(manifest)));
+                found.retain(|manifest| is_wanted(PackageManifest::of(manifest).name()));
                 // OLM's server has no order. marline's own is kept, since the sort is stable.
-                let is_global = |manifest: &Value| manifest["status"]["catalogSourceNamespace"] != *namespace;
-                found.sort_by_cached_key(|manifest| (name_of(manifest).to_owned(), is_global(manifest)));
+                let order = |manifest: &PackageManifest| {
+                    (manifest.name().to_owned(), manifest.source_namespace() != *namespace)
+                };
+                found.sort_by_cached_key(|manifest| order(PackageManifest::of(manifest)));
                 Ok(found)
             }
         }
@@ -159,7 +162,7 @@ async fn is_served(cluster: &Cluster) -> Result<bool, Error> {
 }
 
 async fn served(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Result<Vec<Value>> {
-    let path = format!("/apis/{API_VERSION}/namespaces/{}/{PLURAL}", api::escape(namespace));
+    let path = format!("/apis/{API_VERSION}/namespaces/{}/{PLURAL}", paths::escape(namespace));
     // These characters would be read as the selector's own.
     let fields = name.filter(|name| !name.contains([',', '=', '!', '\\'])).map(|name| format!("metadata.name={name}"));
     let params = ListParams { field_selector: fields, ..ListParams::default() };
@@ -169,23 +172,6 @@ async fn served(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Resul
         None => request.await?,
     };
     page.items.iter().map(|item| Ok(serde_json::from_str(item.get())?)).collect()
-}
-
-pub fn name_of(manifest: &Value) -> &str {
-    manifest["metadata"]["name"].text()
-}
-
-/// `namespace/name`, or the place that `--catalog` gave.
-pub fn catalog_of(manifest: &Value) -> String {
-    let status = &manifest["status"];
-    match status["catalogSourceNamespace"].text() {
-        "" => status["catalogSource"].text().to_owned(),
-        namespace => format!("{namespace}/{}", status["catalogSource"].text()),
-    }
-}
-
-pub fn default_channel(manifest: &Value) -> &Value {
-    manifest["status"]["channels"].find("name", manifest["status"]["defaultChannel"].text())
 }
 
 /// Names that hold `name`, then those that look like it.

@@ -7,9 +7,9 @@ use anyhow::{Result, bail};
 use bundle_schema::Finding;
 use bundle_schema::catalog::{self, CatalogReading};
 use marline_catalog::{Access, Content, Mirror, Registries, Settings};
-use marline_plan::validate::{self, Report};
+use marline_render::validate::{self, Report};
 
-use crate::diagnostics::shown;
+use crate::output::shown;
 
 const HEADING: &str = "Registries";
 const IMAGE_HINT: &str = "for an image, write HOST/REPOSITORY:TAG or start with docker://";

@@ -1,15 +1,15 @@
 //! Waits for the controller, and shows what it is waiting for.
 
-use marline_model::text::printable;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use k8s_openapi::jiff::SignedDuration;
-use marline_controller::api::Api;
-use marline_plan::json::Json;
-use marline_plan::model::{Key, Object};
+use marline_client::Api;
+use marline_model::text::printable;
+use marline_model::typed::{Csv, Typed};
+use marline_model::{ConditionType, Key, Phase, Reason};
 
 use crate::{duration, output};
 
@@ -82,13 +82,15 @@ impl Progress {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
 
-    pub async fn until_succeeded(&mut self, api: &Api, key: &Key) -> Result<Object> {
+    pub async fn until_succeeded(&mut self, api: &Api, key: &Key) -> Result<Csv> {
         loop {
-            let Some(csv) = api.get(key).await? else { bail!("{key} was deleted meanwhile") };
+            let Some(csv) = api.get(key).await?.map(Csv::from) else { bail!("{key} was deleted meanwhile") };
             let state = describe(&csv);
-            match csv["status"]["phase"].text() {
-                "Succeeded" => return Ok(csv),
-                "Failed" if state == self.message && self.changed.elapsed() > FAILURE_PATIENCE => bail!("{state}"),
+            match csv.phase() {
+                Some(Phase::Succeeded) => return Ok(csv),
+                Some(Phase::Failed) if state == self.message && self.changed.elapsed() > FAILURE_PATIENCE => {
+                    bail!("{state}")
+                }
                 _ => self.wait(state).await?,
             }
         }
@@ -98,14 +100,16 @@ impl Progress {
     pub async fn until_ready(&mut self, api: &Api, key: &Key) -> Result<String> {
         loop {
             let Some(subscription) = api.get(key).await? else { bail!("{key} was deleted meanwhile") };
-            let said = |condition: &str| subscription.condition(condition)["message"].text().to_owned();
-            let is_hopeless = subscription.holds("InstallPlanFailed")
-                || subscription.condition("ResolutionFailed")["reason"] == "ConstraintsNotSatisfiable";
-            match said("Ready") {
-                _ if subscription.condition("InstallPlanPending")["reason"] == "RequiresApproval" => {
-                    return Ok(said("InstallPlanPending"));
+            let said = |condition: ConditionType| subscription.condition(condition).message().to_owned();
+            let is_hopeless = subscription.holds(ConditionType::InstallPlanFailed)
+                || subscription
+                    .condition(ConditionType::ResolutionFailed)
+                    .has_reason(Reason::ConstraintsNotSatisfiable);
+            match said(ConditionType::Ready) {
+                _ if subscription.condition(ConditionType::InstallPlanPending).has_reason(Reason::RequiresApproval) => {
+                    return Ok(said(ConditionType::InstallPlanPending));
                 }
-                state if subscription.holds("Ready") => return Ok(state),
+                state if subscription.holds(ConditionType::Ready) => return Ok(state),
                 state if state.is_empty() => {
                     self.wait(format!("{key} has no status yet; marline controller must be running")).await?
                 }
@@ -119,8 +123,8 @@ impl Progress {
 
     pub async fn until_gone(&mut self, api: &Api, key: &Key) -> Result<()> {
         while let Some(object) = api.get(key).await? {
-            let reason = if object["status"]["phase"] == "Deleting" {
-                describe(&object)
+            let reason = if Csv::of(&object).is_in(Phase::Deleting) {
+                describe(Csv::of(&object))
             } else {
                 format!("waiting for {key} to go")
             };
@@ -136,8 +140,8 @@ impl Drop for Progress {
     }
 }
 
-fn describe(csv: &Object) -> String {
-    let [phase, reason, message] = ["phase", "reason", "message"].map(|field| csv["status"][field].text());
+fn describe(csv: &Csv) -> String {
+    let (phase, reason, message) = (csv.phase_text(), csv.reason_text(), csv.message());
     match phase {
         "" => format!("{} has no status yet; marline controller must be running", csv.name()),
         _ => format!("{} is {phase} ({reason}): {message}", csv.name()),

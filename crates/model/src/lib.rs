@@ -1,4 +1,41 @@
-//! What marline's other crates share: reading Kubernetes objects as JSON, and writing text for people.
+//! What planners read and what they return: objects and their typed accessors, the cache and its [`View`], [`Write`]s,
+//! and [`Problem`]s.
 
+mod cache;
+mod clock;
+pub mod drift;
+mod indexes;
 pub mod json;
+mod kind;
+pub mod limits;
+mod lru;
+pub mod managed_fields;
+pub mod names;
+mod object;
+mod plan;
+mod problem;
+mod quantity;
+mod question;
+mod reason;
+pub mod secret;
+pub mod status;
+pub mod stray_fields;
 pub mod text;
+pub mod trim;
+pub mod typed;
+mod view;
+mod write;
+
+pub use cache::Cache;
+pub use clock::Clock;
+pub use indexes::{Index, Read};
+pub use kind::{Key, Kind};
+pub use managed_fields::Managers;
+pub use object::Object;
+pub use plan::{Order, Plan};
+pub use problem::Problem;
+pub use question::{Answers, Inspection, Question, SchemaChange};
+pub use reason::{ConditionType, Reason};
+pub use typed::Phase;
+pub use view::View;
+pub use write::{Action, Need, Version, Write};

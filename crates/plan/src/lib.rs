@@ -1,30 +1,25 @@
 //! What marline writes for an operator, and in which order.
 //!
-//! Nothing here has a client or a clock. [`plan`] takes a [`model::View`] of what was seen and the time, and returns
-//! the writes to make, the status to show and when to look again. [`validate`] and [`render`] need no cluster at all.
+//! Nothing here has a client or a clock of its own. [`plan`] takes a `View` of what was seen and the time, and returns
+//! the writes to make, the status to show and when to look again. `csv/converge.rs` is the place to start reading.
 
+mod conversion;
 mod csv;
-pub mod drift;
 pub mod group;
 pub mod install;
-mod limits;
-pub mod managed_fields;
-pub mod model;
-pub mod names;
+mod lineage;
 mod operator;
 pub mod package;
-mod quantity;
+pub mod pods;
 mod rbac;
 pub mod record;
-pub mod render;
-pub mod secret;
-pub mod status;
-pub mod stray_fields;
+mod requirements;
+mod settings;
 mod subject;
-pub mod validate;
+pub mod uninstall;
+mod upgradeable;
 
-pub use csv::lineage::Lineage;
-pub use csv::pods::{belongs_to as is_pod_of, fault as pod_fault};
-pub use csv::preconditions::held_back_by;
-pub use marline_model::json;
-pub use subject::{Subject, plan};
+pub use lineage::Lineage;
+pub use settings::Settings;
+pub use subject::{Subject, Urgency, plan};
+pub use upgradeable::held_back_by;

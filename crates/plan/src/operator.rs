@@ -1,11 +1,10 @@
 //! The Operator object, which lists all that carries one operator's label.
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::SignedDuration;
+use marline_model::json::{self, Json};
+use marline_model::typed::{Csv, Typed};
+use marline_model::{Action, Clock, Index, Key, Kind, Object, Plan, View, Write, names};
 use serde_json::{Value, json};
-
-use crate::json::{self, Json};
-use crate::model::{Action, Index, Key, Kind, Object, Plan, View, Write};
-use crate::names;
 
 /// In the order of their names, as `status.components.refs` is.
 const COMPONENT_KINDS: [Kind; 17] = [
@@ -28,12 +27,10 @@ const COMPONENT_KINDS: [Kind; 17] = [
     Kind::SUBSCRIPTION,
 ];
 
-/// An install changes its components many times in its first seconds. The list is written once they are over.
-const INSTALL_TIME: SignedDuration = SignedDuration::from_secs(10);
-/// A Subscription reports its CSV's success a moment later.
-const LEAST_INSTALL_TIME: SignedDuration = SignedDuration::from_secs(2);
+/// An install creates and changes some twenty components in a row. The list is written once that has paused.
+const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
 
-pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
+pub fn plan(key: &Key, view: &View, clock: &Clock) -> Plan {
     let mut plan = Plan::default();
     let components: Vec<_> =
         COMPONENT_KINDS.iter().flat_map(|kind| view.by_index(*kind, Index::Component(key.name.clone()))).collect();
@@ -44,12 +41,11 @@ pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
         plan.writes.extend(live.and_then(Write::delete));
         return plan;
     }
-    let time = |csv: &Object| if csv["status"]["phase"] == "Succeeded" { LEAST_INSTALL_TIME } else { INSTALL_TIME };
-    let csvs = components.iter().filter(|component| component.key.kind == Kind::CSV);
-    if csvs.map(|csv| csv.created() + time(csv)).max().is_some_and(|until| !plan.has_come(until, now)) {
+
+    let newest = components.iter().map(|component| component.created()).max().unwrap_or_default();
+    if newest <= clock.now() && !clock.has_passed(newest + DEBOUNCE) {
         return plan;
     }
-
     let label = format!("{}{}", names::OPERATOR_PREFIX, key.name);
     let status = json!({ "components": {
         "labelSelector": { "matchExpressions": [{ "key": label, "operator": "Exists" }] },
@@ -57,21 +53,27 @@ pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
     } });
     match live {
         None => plan.writes.push(Write::create(Object::at(key.clone(), json!({ "spec": {} })))),
-        Some(live) if live["status"] != status => plan.writes.push(Write::to(live, Action::Status(status))),
+        Some(live) if *live.status() != status => plan.writes.push(Write::to(live, Action::Status(status))),
         Some(_) => {}
     }
     plan
 }
 
 fn reference(component: &Object) -> Value {
-    let status = &component["status"];
-    let mut conditions = match component.key.kind {
-        Kind::CSV if status["phase"].is_null() => Vec::new(),
-        Kind::CSV => vec![json!({
-            "type": status["phase"], "status": "True", "reason": status["reason"], "message": status["message"],
-            "lastTransitionTime": status["lastTransitionTime"],
-        })],
-        _ => status["conditions"].items().iter().filter(|condition| !condition["type"].is_null()).cloned().collect(),
+    let mut conditions: Vec<Value> = match component.key.kind {
+        Kind::CSV => {
+            let csv = Csv::of(component);
+            let condition = json!({
+                "type": csv.phase_text(), "status": "True", "reason": csv.reason_text(), "message": csv.message(),
+                "lastTransitionTime": csv.last_transition_time().map(json::time),
+            });
+            Vec::from_iter(csv.phase().map(|_| condition))
+        }
+        _ => component
+            .conditions()
+            .filter(|condition| !condition.type_().is_empty())
+            .map(|condition| condition.json().clone())
+            .collect(),
     };
     for condition in &mut conditions {
         condition.keep(&["type", "status", "reason", "message", "lastTransitionTime"]);

@@ -4,38 +4,33 @@
 //! `<package>.v<version>`. A name alone is never enough to replace an operator.
 
 use bundle_schema::parse_version;
+use marline_model::json::Json;
+use marline_model::typed::Csv;
 use serde_json::Value;
 
 use crate::group::provided;
-use crate::json::Json;
-use crate::model::Object;
-use crate::names;
 
 /// The values of a CSV's properties of one type.
-pub fn properties(csv: &Object, type_: &str) -> Vec<Value> {
-    let all: Value = csv.json_annotation(names::PROPERTIES);
-    let of_type = all["properties"].items().iter().filter(|property| property["type"] == type_);
-    of_type.map(|property| property["value"].clone()).collect()
+pub fn properties(csv: &Csv, type_: &str) -> Vec<Value> {
+    csv.properties().into_iter().flatten().filter(|(own, _)| own == type_).map(|(_, value)| value).collect()
 }
 
 /// The package that a CSV's properties name or, without one, its name less the version.
-pub fn of(csv: &Object) -> String {
+pub fn of(csv: &Csv) -> String {
     listed(csv).unwrap_or_else(|| stem(csv).to_owned())
 }
 
 /// The package that a CSV's properties name, unless that may be a guess: format 1 wrote there all before the first dot
 /// of a lone CSV's name, so `acme` for both `acme.cache.v1.0.0` and `acme.database.v1.0.0`.
-pub fn stated(csv: &Object) -> Option<String> {
+pub fn stated(csv: &Csv) -> Option<String> {
     listed(csv).filter(|package| package == stem(csv) || csv.name().split('.').next() != Some(package))
 }
 
 /// Whether `new` is another release of the operator that `installed` is. `package` is the one that its bundle or
 /// catalog states.
-pub(crate) fn is_same_operator(new: &Object, package: Option<&str>, installed: &Object) -> bool {
-    let deployments = |csv: &Object| csv["spec"]["install"]["spec"]["deployments"].clone();
+pub(crate) fn is_same_operator(new: &Csv, package: Option<&str>, installed: &Csv) -> bool {
     let shares_something = || {
-        let theirs = deployments(installed);
-        deployments(new).items().iter().any(|ours| !theirs.find("name", ours["name"].text()).is_null())
+        new.deployments().any(|ours| installed.deployment(ours.name()).is_some())
             || !provided::by_csv(new).is_disjoint(&provided::by_csv(installed))
     };
     let is_named_alike = stem(new) == stem(installed);
@@ -46,12 +41,12 @@ pub(crate) fn is_same_operator(new: &Object, package: Option<&str>, installed: &
     }
 }
 
-fn listed(csv: &Object) -> Option<String> {
+fn listed(csv: &Csv) -> Option<String> {
     properties(csv, "olm.package").first().map(|package| package["packageName"].text().to_owned())
 }
 
-fn stem(csv: &Object) -> &str {
-    without_version(csv.name(), csv["spec"]["version"].text())
+fn stem(csv: &Csv) -> &str {
+    without_version(csv.name(), csv.version_text())
 }
 
 /// A CSV's name without its version. A number that is not the version, as in `postgres-14`, is part of the name.
@@ -69,7 +64,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::Kind;
+    use marline_model::{Kind, Object, names};
 
     #[test]
     fn only_a_version_is_cut_from_a_name() {
@@ -98,7 +93,7 @@ mod tests {
                 "metadata": { "annotations": { names::PROPERTIES: properties } },
                 "spec": { "install": { "spec": { "deployments": [{ "name": deployment }] } } },
             });
-            Object::at(Kind::CSV.key("ns", name), body)
+            Csv::from(Object::at(Kind::CSV.key("ns", name), body))
         };
         let cases = [
             ("acme.database.v1.0.0 acme manager", "acme.cache.v1.0.0 - manager", false),

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use k8s_openapi::jiff::Timestamp;
-use marline_pki::Policy;
+use marline_model::typed::Csv;
+use marline_model::{Clock, Key, Kind, Object, Phase, Plan, View, names};
 
-use crate::model::{Key, Kind, Object, Plan, View};
-use crate::{csv, group, names, operator};
+use crate::{Lineage, Settings, csv, group, operator, record};
 
 /// In order of urgency. A subject's object may be gone, which calls for a clean-up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +18,17 @@ pub enum Subject {
     Operator(Key),
     Record(Key),
     CopiesOf(Key),
+}
+
+/// What a delay to a subject's plan would cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// Requests may fail or go unchecked: a rotation, repair, upgrade or removal, or a target namespace's label.
+    Serving,
+    /// An operator starts later.
+    FirstInstall,
+    /// Only what people read is late.
+    Informational,
 }
 
 impl Subject {
@@ -47,6 +58,15 @@ impl Subject {
         subjects
     }
 
+    pub fn urgency(&self, view: &View) -> Urgency {
+        match self {
+            Self::Csv(key) if view.find(key).is_some_and(|csv| is_first_install(csv, view)) => Urgency::FirstInstall,
+            Self::Csv(_) | Self::Namespace(_) => Urgency::Serving,
+            Self::Group(_) | Self::Config(_) => Urgency::FirstInstall,
+            Self::CopiesOf(_) | Self::Operator(_) | Self::Record(_) => Urgency::Informational,
+        }
+    }
+
     pub fn key(&self) -> &Key {
         let (Self::Namespace(key)
         | Self::Csv(key)
@@ -59,20 +79,61 @@ impl Subject {
     }
 }
 
+fn is_first_install(csv: &Csv, view: &View) -> bool {
+    let has_run = csv.is_in(Phase::Succeeded)
+        || csv.history().any(|entry| entry.is_in(Phase::Succeeded))
+        || !csv.is_in(Phase::Installing) && csv.certs_rotate_at().is_some();
+    !has_run && !csv.is_deleting() && Lineage::of(csv, view).members.len() == 1
+}
+
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", if matches!(self, Self::CopiesOf(_)) { "copies of " } else { "" }, self.key())
     }
 }
 
-pub fn plan(subject: &Subject, view: &View, policy: &Policy, now: Timestamp) -> Plan {
-    match subject {
+pub fn plan(subject: &Subject, view: &View, settings: &Settings, now: Timestamp) -> Plan {
+    let clock = &Clock::at(now);
+    let plan = match subject {
         Subject::Namespace(key) => group::plan_labels(key, view),
-        Subject::Csv(key) => csv::plan(key, view, policy, now),
+        Subject::Csv(key) => csv::plan(key, view, settings, clock),
         Subject::Group(key) => group::plan(key, view, now),
         Subject::Config(key) => group::copies::plan_config(key, view, now),
-        Subject::Operator(key) => operator::plan(key, view, now),
-        Subject::Record(key) => csv::recording::plan_expiry(key, view, now),
+        Subject::Operator(key) => operator::plan(key, view, clock),
+        Subject::Record(key) => record::plan_expiry(key, view, clock),
         Subject::CopiesOf(key) => group::copies::plan(key, view, now),
+    };
+    Plan { wake_at: clock.next_deadline(), ..plan }
+}
+
+#[cfg(test)]
+mod tests {
+    use marline_model::{Answers, Cache};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_csv_is_urgent_once_requests_may_depend_on_it() {
+        let soon = "2027-01-01T00:00:00Z";
+        let cases = [
+            (json!({}), Urgency::FirstInstall),
+            (json!({ "status": { "phase": "Installing", "certsRotateAt": soon } }), Urgency::FirstInstall),
+            (json!({ "status": { "phase": "Failed" } }), Urgency::FirstInstall),
+            (json!({ "status": { "phase": "Failed", "certsRotateAt": soon } }), Urgency::Serving),
+            (json!({ "status": { "phase": "Succeeded" } }), Urgency::Serving),
+            (
+                json!({ "status": { "phase": "Installing", "conditions": [{ "phase": "Succeeded" }] } }),
+                Urgency::Serving,
+            ),
+            (json!({ "spec": { "replaces": "old" } }), Urgency::Serving),
+            (json!({ "metadata": { "deletionTimestamp": soon } }), Urgency::Serving),
+        ];
+        for (body, urgency) in cases {
+            let (mut cache, key) = (Cache::default(), Kind::CSV.key("ns", "new"));
+            cache.insert(Object::at(Kind::CSV.key("ns", "old"), Value::Null));
+            cache.insert(Object::at(key.clone(), body.clone()));
+            assert_eq!(Subject::Csv(key).urgency(&View::new(&cache, &Answers::new())), urgency, "{body}");
+        }
     }
 }

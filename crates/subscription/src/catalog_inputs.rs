@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bundle_schema::Bundle;
 use bundle_schema::catalog::Catalog;
-use marline_plan::model::{Key, Kind, Object, View};
+use marline_model::typed::CatalogSource;
+use marline_model::{Key, Kind, Reason, View};
 
 #[derive(Clone, Default)]
 pub struct CatalogInputs {
@@ -25,24 +26,23 @@ pub struct Catalogs {
 
 #[derive(Clone)]
 pub struct LoadedCatalog {
-    /// The CatalogSource.
-    pub source: Object,
+    pub source: CatalogSource,
     /// The last good content.
     pub content: Option<Arc<Catalog>>,
     /// What `content` was read from: a digest, or a ConfigMap's resource version.
     pub revision: String,
     /// What is wrong with a part of `content`.
     pub flaw: Option<String>,
-    pub health: Health,
+    pub state: LoadState,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Health {
+pub enum LoadState {
     /// The first attempt since marline started, or since the spec changed, has not ended.
     Loading,
     Ready,
     Failing {
-        reason: &'static str,
+        reason: Reason,
         message: String,
     },
 }
@@ -81,23 +81,23 @@ impl Catalogs {
 }
 
 impl LoadedCatalog {
-    pub fn loading(source: Object) -> Self {
-        Self { source, content: None, revision: String::new(), flaw: None, health: Health::Loading }
+    pub fn loading(source: CatalogSource) -> Self {
+        Self { source, content: None, revision: String::new(), flaw: None, state: LoadState::Loading }
     }
 
-    /// While it loads, its status is believed, so that a restart changes nothing.
+    /// While it loads, its stored status counts, so that a restart changes no Subscription.
     pub(crate) fn is_healthy(&self) -> bool {
-        match self.health {
-            Health::Loading => self.source["status"]["connectionState"]["lastObservedState"] != "TRANSIENT_FAILURE",
-            Health::Ready => true,
-            Health::Failing { .. } => false,
+        match self.state {
+            LoadState::Loading => self.source.state() != CatalogSource::FAILING,
+            LoadState::Ready => true,
+            LoadState::Failing { .. } => false,
         }
     }
 
     /// Why it has no content.
     pub(crate) fn absence(&self) -> String {
-        match &self.health {
-            Health::Failing { message, .. } => format!("{} cannot be read: {message}", self.source.key),
+        match &self.state {
+            LoadState::Failing { message, .. } => format!("{} cannot be read: {message}", self.source.key),
             _ => format!("{} is still being read", self.source.key),
         }
     }

@@ -3,12 +3,12 @@
 //! A Manual Subscription holds its whole namespace, and so its dependencies, unless it has an approval scope of its
 //! own. Then the Subscriptions that were generated for what it depends on are Manual with it, for as long as it is.
 
-use marline_plan::json::Json;
-use marline_plan::model::Object;
-use marline_plan::names;
+use marline_model::json::Json;
+use marline_model::names;
+use marline_model::typed::Csv;
 use serde_json::Value;
 
-use crate::install_plan::GENERATED_BY;
+use crate::parsed_plan::GENERATED_BY;
 use crate::subscriber::{self, Subscriber};
 
 /// Sets [`Subscriber::waits_with`].
@@ -33,7 +33,7 @@ pub fn share_approval(subscribers: &mut [Subscriber]) {
 fn may_depend(dependent: &Subscriber, other: &Subscriber) -> bool {
     // A CSV that was deleted cannot say what it needs until it is back.
     if dependent.csvs.is_empty() {
-        return dependent.subscription["status"]["installedCSV"].is_string();
+        return dependent.subscription.installed_csv().is_some();
     }
     let offered = properties(&other.csvs);
     let offers = |type_: &str, value: &Value| offered.iter().any(|(own, offer)| own == type_ && offer == value);
@@ -55,15 +55,13 @@ fn may_need(constraint: &Value, package: &str, provides: &dyn Fn(&Value) -> bool
         || parts.any(|part| may_need(part, package, provides))
 }
 
-fn properties(csvs: &[&Object]) -> Vec<(String, Value)> {
-    let all = csvs.iter().flat_map(|csv| subscriber::properties(csv));
-    all.map(|property| (property.type_.to_string(), serde_json::from_str(&property.value).unwrap_or_default()))
-        .collect()
+fn properties(csvs: &[&Csv]) -> Vec<(String, Value)> {
+    csvs.iter().flat_map(|csv| subscriber::properties(csv)).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use marline_plan::model::Kind;
+    use marline_model::{Kind, Object};
     use serde_json::json;
 
     use super::*;
@@ -84,7 +82,7 @@ mod tests {
             let subscription = json!({ "metadata": { "annotations": annotations }, "spec": spec });
             let stated = json!({ names::PROPERTIES: json!({ "properties": properties }).to_string() });
             let csv = Object::at(Kind::CSV.key("ns", name), json!({ "metadata": { "annotations": stated } }));
-            (Object::at(Kind::SUBSCRIPTION.key("ns", name), subscription), csv)
+            (Object::at(Kind::SUBSCRIPTION.key("ns", name), subscription).into(), csv.into())
         });
         let mut subscribers = objects.each_ref().map(|(subscription, csv)| Subscriber {
             subscription,

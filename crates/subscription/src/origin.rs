@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use marline_plan::json::Json;
-use marline_plan::model::Object;
+use marline_model::typed::CatalogSource;
 
 /// OLM's, for an interval that it cannot read.
 const FALLBACK_INTERVAL: Duration = Duration::from_secs(15 * 60);
@@ -26,31 +25,28 @@ pub enum Place {
 }
 
 impl Origin {
-    pub fn of(source: &Object) -> Result<Self, String> {
-        let spec = &source["spec"];
-        let set = |value: &serde_json::Value| Some(value.text().trim().to_owned()).filter(|text| !text.is_empty());
-        let place = match spec["sourceType"].text() {
-            "grpc" => match (set(&spec["address"]), set(&spec["image"])) {
+    pub fn of(source: &CatalogSource) -> Result<Self, String> {
+        let set = |value: &str| Some(value.trim().to_owned()).filter(|text| !text.is_empty());
+        let place = match source.source_type() {
+            "grpc" => match (set(source.address()), set(source.image())) {
                 (Some(address), _) => Place::Address(address),
-                (None, Some(image)) => {
-                    Place::Image { image, folder: set(&spec["grpcPodConfig"]["extractContent"]["catalogDir"]) }
-                }
+                (None, Some(image)) => Place::Image { image, folder: set(source.catalog_dir()) },
                 (None, None) => return Err("spec.sourceType is grpc; set spec.image or spec.address".into()),
             },
             "configmap" | "internal" => {
-                Place::ConfigMap(set(&spec["configMap"]).ok_or("spec.configMap is empty; name a ConfigMap there")?)
+                Place::ConfigMap(set(source.config_map()).ok_or("spec.configMap is empty; name a ConfigMap there")?)
             }
             other => return Err(format!("spec.sourceType is {other:?}; set it to grpc or configmap")),
         };
         let interval = interval(source).map(|read| read.unwrap_or(FALLBACK_INTERVAL).max(SHORTEST_INTERVAL));
-        let secrets = spec["secrets"].texts().filter(|name| !name.is_empty()).map(String::from).collect();
+        let secrets = source.secrets().filter(|name| !name.is_empty()).map(String::from).collect();
         Ok(Self { place, secrets, interval })
     }
 }
 
 /// `None` without polling. An error is a sentence for the status.
-pub(crate) fn interval(source: &Object) -> Option<Result<Duration, String>> {
-    let text = source["spec"]["updateStrategy"]["registryPoll"].as_object()?.get("interval").map_or("", Json::text);
+pub(crate) fn interval(source: &CatalogSource) -> Option<Result<Duration, String>> {
+    let text = Some(source.registry_poll()).filter(|poll| poll.exists())?.interval();
     let read = text.parse::<kube::core::Duration>().ok().filter(|read| !read.is_negative()).map(Duration::from);
     Some(read.filter(|read| !read.is_zero()).ok_or_else(|| {
         format!("spec.updateStrategy.registryPoll.interval is {text:?}, so 15m is used; write a duration such as 30m")
@@ -59,13 +55,13 @@ pub(crate) fn interval(source: &Object) -> Option<Result<Duration, String>> {
 
 #[cfg(test)]
 mod tests {
-    use marline_plan::model::Kind;
+    use marline_model::{Kind, Object};
     use serde_json::{Value, json};
 
     use super::*;
 
     fn read(spec: Value) -> Result<Origin, String> {
-        Origin::of(&Object::at(Kind::CATALOG_SOURCE.key("olm", "main"), json!({ "spec": spec })))
+        Origin::of(&Object::at(Kind::CATALOG_SOURCE.key("olm", "main"), json!({ "spec": spec })).into())
     }
 
     #[test]

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object};
-use marline_plan::names;
-use marline_plan::render::Owner;
+use marline_model::typed::{InstallPlanPhase, Subscription};
+use marline_model::{Kind, Object, names};
+use marline_render::Owner;
 use marline_resolve::{Choice, Group};
 use serde_json::{Value, json};
 
 use crate::LoadedCatalog;
-use crate::install_plan::{INSTALLING, InstallPlan, Item, REQUIRES_APPROVAL, TERMS, terms};
+use crate::parsed_plan::{Item, ParsedPlan, TERMS, terms};
 use crate::resolve_request::catalog_key;
 use crate::subscriber::Subscriber;
 
@@ -19,12 +18,13 @@ const MAX_NAME: usize = 253;
 #[derive(Default)]
 pub struct Proposal<'a> {
     pub items: Vec<Item>,
-    pub owners: Vec<&'a Object>,
+    pub owners: Vec<&'a Subscription>,
     pub is_manual: bool,
 }
 
-/// What must change together shares a plan. So does all that a manual Subscription holds up, as in OLM.
+/// Packages that must change together share an InstallPlan. So do all that a Manual Subscription holds up, as in OLM.
 pub fn of<'a>(
+    namespace: &str,
     groups: &[Group],
     subscribers: &[Subscriber<'a>],
     loaded_catalogs: &[&LoadedCatalog],
@@ -37,7 +37,7 @@ pub fn of<'a>(
             .iter()
             .filter(|subscriber| group.subscriptions.iter().any(|name| name == subscriber.name()))
             .collect();
-        let items: Vec<_> = group.choices.iter().map(|choice| item(choice, loaded_catalogs)).collect();
+        let items: Vec<_> = group.choices.iter().map(|choice| item(choice, namespace, loaded_catalogs)).collect();
         let owners = members.iter().map(|member| member.subscription).collect();
         let is_undone = items.iter().any(&was_undone);
         if is_held && !is_undone && members.iter().any(|member| !member.is_apart()) {
@@ -55,7 +55,7 @@ pub fn of<'a>(
     proposals
 }
 
-fn item(choice: &Choice, loaded_catalogs: &[&LoadedCatalog]) -> Item {
+fn item(choice: &Choice, namespace: &str, loaded_catalogs: &[&LoadedCatalog]) -> Item {
     let Choice { package, csv, channel, source, .. } = choice;
     let catalog = catalog_key(source);
     let content =
@@ -63,13 +63,12 @@ fn item(choice: &Choice, loaded_catalogs: &[&LoadedCatalog]) -> Item {
     let listed = content.and_then(|content| content.package(package));
     let in_channel = listed.and_then(|listed| listed.channel(channel)?.entry(csv)?.replaces.as_deref());
     let subscription = choice.subscription.is_none().then(|| {
-        json!({
-            "metadata": { "name": object_name(&format!("{package}-{channel}-{}-{}", source.name, source.namespace)) },
+        let name = object_name(&format!("{package}-{channel}-{}-{}", source.name, source.namespace));
+        let body = json!({
             "spec": {
                 "name": package, "channel": channel, "source": source.name, "sourceNamespace": source.namespace,
-                "installPlanApproval": "Automatic", "startingCSV": csv,
-            },
-        })
+                "installPlanApproval": "Automatic", "startingCSV": csv, }, });
+        Object::at(Kind::SUBSCRIPTION.key(namespace, &name), body).into()
     });
     Item {
         csv: csv.clone(),
@@ -95,21 +94,20 @@ impl Proposal<'_> {
         self.items.iter().map(|item| item.csv.as_str()).collect()
     }
 
-    /// Whether `plan` is this one. A plan that has no status yet is told by its spec.
-    pub fn is(&self, plan: &InstallPlan) -> bool {
-        let spec = &plan.object["spec"];
+    /// Whether `plan` is this one. An InstallPlan that has no status yet is recognized by its spec.
+    pub fn is(&self, plan: &ParsedPlan) -> bool {
         let has = |item: &Item| {
             plan.items.iter().any(|own| (&own.csv, &own.catalog, &own.image) == (&item.csv, &item.catalog, &item.image))
         };
         let is_same = match plan.items.len() {
-            0 => spec["clusterServiceVersionNames"].texts().collect::<BTreeSet<_>>() == self.csvs(),
+            0 => plan.csv_names().collect::<BTreeSet<_>>() == self.csvs(),
             count => count == self.items.len() && self.items.iter().all(has),
         };
-        is_same && (spec["approval"] == "Manual") == self.is_manual
+        is_same && plan.is_manual() == self.is_manual
     }
 
-    /// Its name is no accident, so that a cache that lags cannot lead to a second one.
-    pub fn object(&self, namespace: &str, generation: i64, subscriptions: &[&Object]) -> Object {
+    /// Its name is a hash of its content, so that a cache that lags cannot lead to a second one.
+    pub fn object(&self, namespace: &str, generation: i64, subscriptions: &[&Subscription]) -> Object {
         let csvs: Vec<_> = self.items.iter().map(|item| &item.csv).collect();
         let owners: Vec<_> = self.owners.iter().map(|owner| Owner::reference(owner)).collect();
         let name = format!("install-{:.8}", names::fnv(&names::digest(&json!([generation, csvs, owners]))));
@@ -128,7 +126,7 @@ impl Proposal<'_> {
         Object::at(Kind::INSTALL_PLAN.key(namespace, &name), body)
     }
 
-    pub fn first_status(&self, plan: &InstallPlan) -> Value {
+    pub fn first_status(&self, plan: &ParsedPlan) -> Value {
         let lookup = |item: &Item| {
             let package = json!({ "type": "olm.package", "value": { "packageName": item.package } });
             json!({
@@ -137,9 +135,9 @@ impl Proposal<'_> {
                 "properties": json!({ "properties": [package] }).to_string(),
             })
         };
-        let step = |item: &Item| Some(item.step(&item.generated_subscription(plan.object.namespace())?, "Unknown"));
+        let step = |item: &Item| Some(item.step(item.subscription.as_ref()?, "Unknown"));
         json!({
-            "phase": if plan.is_approved() { INSTALLING } else { REQUIRES_APPROVAL },
+            "phase": if plan.is_approved() { InstallPlanPhase::Installing } else { InstallPlanPhase::RequiresApproval },
             "catalogSources": self.items.iter().map(|item| &item.catalog.name).collect::<BTreeSet<_>>(),
             "bundleLookups": self.items.iter().map(lookup).collect::<Vec<_>>(),
             "plan": self.items.iter().filter_map(step).collect::<Vec<_>>(),

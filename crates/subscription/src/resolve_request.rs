@@ -1,9 +1,9 @@
-//! A resolver's problem that owns its parts. A catalog decides how long it takes, so it is solved apart from planning.
+//! What the resolver is asked, as owned data. A large catalog can make it take a second, so the controller solves it
+//! on another thread and then plans again.
 
 use std::sync::Arc;
 
-use marline_plan::json::Json;
-use marline_plan::model::{Key, Kind};
+use marline_model::{Key, Kind};
 use marline_resolve::{Installed, Problem, Resolution, Source, SourceId, Want};
 
 use crate::LoadedCatalog;
@@ -58,7 +58,7 @@ impl Solved {
 fn source(loaded: &LoadedCatalog) -> Source<'_> {
     Source {
         id: SourceId { namespace: loaded.source.namespace().into(), name: loaded.source.name().into() },
-        priority: loaded.source["spec"]["priority"].number(),
+        priority: loaded.source.priority(),
         content: loaded.content.as_deref(),
     }
 }

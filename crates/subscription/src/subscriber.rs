@@ -1,43 +1,42 @@
 //! A Subscription, with the CSVs that are its operator's.
 
+use bundle_schema::Range;
 use bundle_schema::catalog::{Package, RawProperty};
-use bundle_schema::{Range, parse_version};
-use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object, View};
-use marline_plan::{Lineage, names, package};
+use marline_model::typed::{Csv, Subscription};
+use marline_model::{Key, Phase, Problem, Reason, View, names};
+use marline_plan::{Lineage, package};
 use marline_resolve::{Installed, SourceId, Want};
 use serde_json::{Value, json};
 
 use crate::LoadedCatalog;
-use crate::resolve_request::catalog_key;
 
 pub struct Subscriber<'a> {
-    pub subscription: &'a Object,
+    pub subscription: &'a Subscription,
     /// Oldest first. There are several during an upgrade.
-    pub csvs: Vec<&'a Object>,
+    pub csvs: Vec<&'a Csv>,
     pub loaded: Option<&'a LoadedCatalog>,
-    /// An error is a sentence about either of marline's annotations.
-    pub range: Result<Option<Range>, String>,
+    /// An error is about either of marline's annotations.
+    pub range: Result<Option<Range>, Problem>,
     /// For a dependency's Subscription, the Manual one whose approval it shares. See [`crate::dependents`].
     pub waits_with: Option<&'a str>,
 }
 
 impl<'a> Subscriber<'a> {
     /// A CSV of the package is adopted, however it came to be there.
-    pub fn of(subscription: &'a Object, loaded_catalogs: &[&'a LoadedCatalog], view: &View<'a>) -> Self {
+    pub fn of(subscription: &'a Subscription, loaded_catalogs: &[&'a LoadedCatalog], view: &View<'a>) -> Self {
         let mut subscriber =
             Self { subscription, csvs: Vec::new(), loaded: None, range: range(subscription), waits_with: None };
-        let key = catalog_key(&subscriber.source());
+        let key = subscription.catalog();
         subscriber.loaded = loaded_catalogs.iter().copied().find(|loaded| loaded.source.key == key);
 
-        let is_of_package = |csv: &&Object| match package::stated(csv) {
+        let is_of_package = |csv: &&Csv| match package::stated(csv) {
             Some(package) => package == subscriber.package(),
             None => {
                 subscription.follows(csv)
                     || subscriber.listed().is_some_and(|listed| listed.bundle(csv.name()).is_some())
             }
         };
-        let csvs = view.within(Kind::CSV, subscription.namespace()).into_iter().filter(is_of_package);
+        let csvs = view.list(subscription.namespace()).into_iter().filter(is_of_package);
         let own = csvs.min_by_key(|csv| (!subscription.follows(csv), csv.created()));
         subscriber.csvs = own.map(|csv| Lineage::of(csv, view).members).unwrap_or_default();
         subscriber
@@ -48,15 +47,12 @@ impl<'a> Subscriber<'a> {
     }
 
     pub fn package(&self) -> &'a str {
-        self.subscription["spec"]["name"].text()
+        self.subscription.package()
     }
 
     pub fn source(&self) -> SourceId {
-        let [namespace, name] = ["sourceNamespace", "source"].map(|field| self.subscription["spec"][field].text());
-        SourceId {
-            namespace: if namespace.is_empty() { self.subscription.namespace() } else { namespace }.into(),
-            name: name.into(),
-        }
+        let Key { namespace, name, .. } = self.subscription.catalog();
+        SourceId { namespace, name }
     }
 
     /// The package in the Subscription's catalog.
@@ -64,17 +60,17 @@ impl<'a> Subscriber<'a> {
         self.loaded?.content.as_ref()?.package(self.package())
     }
 
-    pub fn installed(&self) -> Option<&'a Object> {
+    pub fn installed(&self) -> Option<&'a Csv> {
         newest(&self.csvs)
     }
 
     /// Whether its CSV exists, and has neither succeeded nor failed yet.
     pub fn is_coming_up(&self) -> bool {
-        self.installed().is_some_and(|csv| !matches!(csv["status"]["phase"].text(), "Succeeded" | "Failed"))
+        self.installed().is_some_and(|csv| !matches!(csv.phase(), Some(Phase::Succeeded | Phase::Failed)))
     }
 
     pub fn is_manual(&self) -> bool {
-        self.subscription["spec"]["installPlanApproval"] == "Manual" || self.waits_with.is_some()
+        self.subscription.is_manual() || self.waits_with.is_some()
     }
 
     /// Whether it neither waits for its neighbours' approval nor makes them wait.
@@ -83,25 +79,25 @@ impl<'a> Subscriber<'a> {
     }
 
     pub fn is_upgrade_failed(&self) -> bool {
-        self.csvs.len() > 1 && self.installed().is_some_and(|csv| csv["status"]["phase"] == "Failed")
+        self.csvs.len() > 1 && self.installed().is_some_and(|csv| csv.is_in(Phase::Failed))
     }
 
     /// One step at a time: each version gets to run, and to migrate its data, before the next comes.
     pub fn is_busy(&self, fails_forward: bool) -> bool {
         let Some(csv) = self.installed() else { return false };
-        let is_starting = matches!(csv["status"]["phase"].text(), "" | "InstallReady" | "Installing");
+        let is_starting = matches!(csv.phase(), None | Some(Phase::InstallReady | Phase::Installing));
         csv.is_deleting() || is_starting || self.csvs.len() > 1 && !(fails_forward && self.is_upgrade_failed())
     }
 
     pub fn want(&self, fails_forward: bool) -> Want {
-        // A pin that cannot be read admits nothing, also for a dependent.
+        // A version range that cannot be read admits no version, not even for an operator that depends on this one.
         let range = self.range.clone().unwrap_or_else(|_| "<0.0.0-0".parse().ok());
-        let spec = &self.subscription["spec"];
+        let named = self.subscription.channel();
         // A CSV that was deleted comes back in the version that it had, and never as the older `startingCSV`.
-        let lost = self.subscription["status"]["installedCSV"].text();
+        let lost = self.subscription.installed_csv().unwrap_or_default();
         let is_offered = self.listed().is_some_and(|package| {
             let mut channels =
-                package.channels.iter().filter(|channel| spec["channel"].is_zero() || spec["channel"] == *channel.name);
+                package.channels.iter().filter(|channel| named.is_none_or(|name| *name == *channel.name));
             let is_in_range = |version| range.as_ref().is_none_or(|range| range.contains(version));
             channels.any(|channel| channel.entry(lost).is_some())
                 && package.bundle(lost).is_some_and(|bundle| is_in_range(&bundle.version))
@@ -109,10 +105,10 @@ impl<'a> Subscriber<'a> {
         Want {
             name: self.name().into(),
             package: self.package().into(),
-            channel: spec["channel"].text().into(),
+            channel: named.unwrap_or_default().into(),
             source: self.source(),
             starting_csv: match lost {
-                "" => spec["startingCSV"].text(),
+                "" => self.subscription.starting_csv(),
                 _ if is_offered => lost,
                 _ => "",
             }
@@ -124,34 +120,30 @@ impl<'a> Subscriber<'a> {
     }
 }
 
-fn range(subscription: &Object) -> Result<Option<Range>, String> {
+fn range(subscription: &Subscription) -> Result<Option<Range>, Problem> {
+    let problem =
+        |key, cause, fix| Problem::new(Reason::ErrorPreventedResolution, format!("the annotation {key}"), cause, fix);
     if let Some(scope) =
         subscription.annotation(names::APPROVAL_SCOPE).filter(|scope| !["subscription", "namespace"].contains(scope))
     {
-        return Err(format!(
-            "the annotation {} is {scope:?}; set it to subscription or namespace",
-            names::APPROVAL_SCOPE
-        ));
+        return Err(problem(names::APPROVAL_SCOPE, format!("is {scope:?}"), "set it to subscription or namespace"));
     }
     let read = |text: &str| {
         Range::pin(text).map_err(|error| {
-            format!(
-                "the annotation {} is {text:?}: {error}; write a range such as \">=1.2.0 <2.0.0\"",
-                names::VERSION_RANGE
-            )
+            problem(names::VERSION_RANGE, format!("is {text:?}: {error}"), "write a range such as \">=1.2.0 <2.0.0\"")
         })
     };
     subscription.annotation(names::VERSION_RANGE).map(read).transpose()
 }
 
-fn newest<'a>(lineage: &[&'a Object]) -> Option<&'a Object> {
+fn newest<'a>(lineage: &[&'a Csv]) -> Option<&'a Csv> {
     lineage.iter().rfind(|csv| !csv.is_deleting()).or(lineage.last()).copied()
 }
 
 /// The namespace's operators as the resolver sees them: of each lineage, the newest CSV.
 pub fn installed(namespace: &str, subscribers: &[Subscriber], view: &View) -> Vec<Installed> {
     let (mut installed, mut seen) = (Vec::new(), Vec::new());
-    for csv in view.within(Kind::CSV, namespace) {
+    for csv in view.list::<Csv>(namespace) {
         if seen.contains(&csv.name()) {
             continue;
         }
@@ -163,29 +155,24 @@ pub fn installed(namespace: &str, subscribers: &[Subscriber], view: &View) -> Ve
         installed.push(Installed {
             name: csv.name().into(),
             package: subscriber.map(|subscriber| subscriber.package().into()).or_else(|| package::stated(csv)),
-            version: parse_version(csv["spec"]["version"].text()).ok(),
-            properties: properties(csv),
+            version: csv.version(),
+            properties: properties(csv)
+                .into_iter()
+                .map(|(type_, value)| RawProperty { type_: type_.into(), value: value.to_string().into() })
+                .collect(),
         });
     }
     installed
 }
 
 /// Those that a catalog gave the CSV, or else those that its APIs imply.
-pub fn properties(csv: &Object) -> Vec<RawProperty> {
-    let property = |type_: &str, value: &Value| RawProperty { type_: type_.into(), value: value.to_string().into() };
-    if let Some(stated) = csv.json_annotation(names::PROPERTIES)["properties"].as_array() {
-        return stated.iter().map(|each| property(each["type"].text(), &each["value"])).collect();
-    }
-    let mut implied = Vec::new();
-    for (side, type_) in [("owned", "olm.gvk"), ("required", "olm.gvk.required")] {
-        let crds = csv["spec"]["customresourcedefinitions"][side].items().iter();
-        let services = csv["spec"]["apiservicedefinitions"][side].items().iter();
-        let apis = crds
-            .map(|crd| (names::group_of_crd(crd["name"].text()), crd))
-            .chain(services.map(|api| (api["group"].text(), api)));
-        implied.extend(apis.map(|(group, api)| {
-            property(type_, &json!({ "group": group, "kind": api["kind"], "version": api["version"] }))
-        }));
-    }
-    implied
+pub fn properties(csv: &Csv) -> Vec<(String, Value)> {
+    csv.properties().unwrap_or_else(|| {
+        let apis = csv
+            .owned_apis()
+            .map(|api| ("olm.gvk", api))
+            .chain(csv.required_apis().map(|api| ("olm.gvk.required", api)));
+        apis.map(|(type_, api)| (type_.into(), json!({ "group": api.group, "kind": api.kind, "version": api.version })))
+            .collect()
+    })
 }

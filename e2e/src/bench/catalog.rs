@@ -25,6 +25,9 @@ pub struct Args {
     /// Measure this catalog instead of a generated one
     #[arg(long, value_name = "PATH", conflicts_with_all = ["scale", "seed"])]
     catalog: Option<PathBuf>,
+    /// Measure nothing, and write catalog.json and catalog.yaml to this folder
+    #[arg(long, value_name = "FOLDER", conflicts_with = "catalog")]
+    write: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +57,10 @@ pub fn run(args: Args) -> Result<()> {
     let packages = (args.scale * PACKAGES).round() as usize;
     ensure!(packages > 0, "--scale {} leaves no package; use at least 0.002", args.scale);
     for (format, title) in [(Format::Json, "JSON"), (Format::Yaml, "YAML")] {
+        if let Some(folder) = &args.write {
+            write(&folder.join(format!("catalog.{}", title.to_lowercase())), format, packages, args.seed)?;
+            continue;
+        }
         let file = tempfile::NamedTempFile::new()?;
         write(file.path(), format, packages, args.seed)?;
         println!("{title}, {:.1} MB", file.as_file().metadata()?.len() as f64 / 1e6);

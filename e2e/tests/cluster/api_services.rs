@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use e2e::{PATIENCE, SampleBundle, eventually, kind};
+use e2e::{Cluster, PATIENCE, SampleBundle, eventually, kind};
 use serde_json::json;
 
+use crate::scenario::*;
 use crate::support::*;
 
-#[tokio::test]
-async fn an_aggregated_api_answers_through_a_rotation_and_an_upgrade() {
-    let (cluster, _controller) = start().await;
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![cluster, an_aggregated_api_answers_through_a_rotation_and_an_upgrade]
+}
+
+async fn an_aggregated_api_answers_through_a_rotation_and_an_upgrade(cluster: &Cluster) {
     let bundle = SampleBundle::new("api").with_aggregated_api();
     let operator = cluster.install(bundle.clone(), "api").await.unwrap();
     let (reports, services, name) =

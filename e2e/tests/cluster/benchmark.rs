@@ -6,7 +6,8 @@ const OPERATORS: usize = 3;
 const MOST_WRITES_PER_OPERATOR: usize = 30;
 const MOST_READS_PER_OPERATOR: usize = 1;
 /// The CSV and its group; a Deployment, a Service, a Secret and two webhook configurations; an OperatorCondition; two
-/// Roles, four bindings, and the ClusterRoles of two API versions (four each) and of the group (three); the release record.
+/// Roles, four bindings, and the ClusterRoles of two API versions (four each) and of the group (three); the release
+/// record.
 const OBJECTS_PER_OPERATOR: usize = 26;
 
 #[tokio::test]

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use e2e::{Cluster, GrpcCatalog, Options, Registry, SampleBundle, SampleCatalog, kind};
+use e2e::{Cluster, GrpcCatalog, Options, PATIENCE, Registry, SampleBundle, SampleCatalog, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::subscribed::*;
 use crate::support::*;
+
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![cluster, a_catalog_that_is_down_or_broken_holds_up_only_what_depends_on_it]
+}
 
 fn polled(image: &str) -> Value {
     json!({ "sourceType": "grpc", "image": image, "updateStrategy": { "registryPoll": { "interval": "1s" } } })
@@ -22,7 +27,8 @@ async fn with_image(catalog: SampleCatalog, registry: &Registry, bundle: &Sample
 async fn a_new_catalog_upgrades_under_load_through_an_outage_and_kills() {
     let mut registry = Registry::start().await.unwrap();
     let insecure = format!("--insecure-registry={}", registry.host());
-    let (cluster, mut controller) = start_with(Options::default(), &[&insecure]).await;
+    let (cluster, controller) = start_with(Options::default(), &[&insecure]).await;
+    let mut controller = Killable::new(controller);
     let (base, widgets) = (SampleBundle::new("base"), |version| SampleBundle::new("widgets").version(version));
     let catalog = with_image(SampleCatalog::new(), &registry, &base).await;
     let mut catalog = with_image(catalog, &registry, &widgets("1.0.0")).await.requires_api(&base);
@@ -56,13 +62,13 @@ async fn a_new_catalog_upgrades_under_load_through_an_outage_and_kills() {
     subscription.patch(json!({ "metadata": { "annotations": { "marline/version-range": null } } })).await;
     source_shows(&cluster, "olm", "main", &["TRANSIENT_FAILURE", &image, "last good content"]).await;
     subscription.shows(&["current=widgets-operator.v1.2.0", "BundleUnpackFailed=True", "widgets-operator:1.2.0"]).await;
-    controller.restart_and_wait().await.unwrap();
+    controller.get_mut().restart_and_wait().await.unwrap();
     registry.restart().await.unwrap();
     subscription.runs("1.2.0").await;
 
     catalog = with_image(catalog, &registry, &widgets("1.3.0")).await.replaces("1.2.0").requires_api(&base);
     registry.push_catalog(&catalog, "catalog:latest").await.unwrap();
-    with_kills(&mut controller, subscription.runs("1.3.0")).await;
+    with_kills(&controller, "operators", subscription.runs("1.3.0")).await;
     traffic.stop().await.assert_flawless();
     let plans = subscription.objects(kind::INSTALL_PLAN).list().await.unwrap();
     assert_eq!(plans.iter().map(|plan| text(&plan["status"]["phase"])).collect::<Vec<_>>(), ["Complete"; 4]);
@@ -70,7 +76,7 @@ async fn a_new_catalog_upgrades_under_load_through_an_outage_and_kills() {
     // Neither a restart nor a poll that finds nothing new writes, and the poll does not even read.
     cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
     let restarted = cluster.audit().mark();
-    controller.restart_and_wait().await.unwrap();
+    controller.get_mut().restart_and_wait().await.unwrap();
     tokio::time::sleep(Duration::from_secs(2)).await;
     let (settled, polls) = (cluster.audit().mark(), registry.log().matches("HEAD").count());
     tokio::time::sleep(Duration::from_millis(2500)).await;
@@ -130,54 +136,52 @@ async fn a_private_mirror_serves_only_the_namespace_that_has_its_login() {
     assert!(!controller.log().contains(Registry::PASSWORD));
 }
 
-#[tokio::test]
-async fn a_catalog_that_is_down_or_broken_holds_up_only_what_depends_on_it() {
-    let (cluster, _controller) = start().await;
-    let served = with_chain(SampleCatalog::new(), "base", &["2.0.0"]);
+async fn a_catalog_that_is_down_or_broken_holds_up_only_what_depends_on_it(cluster: &Cluster) {
+    let served = with_chain(SampleCatalog::new(), "basis", &["2.0.0"]);
     let mut server = GrpcCatalog::serve(&served).await.unwrap();
     server.stop().await;
     create_source(
-        &cluster,
-        "olm",
+        cluster,
+        "outage",
         "remote",
         json!({ "sourceType": "grpc", "address": server.address(), "priority": 5 }),
     )
     .await;
-    create_source(&cluster, "olm", "typo", json!({ "sourceType": "image" })).await;
-    source_shows(&cluster, "olm", "typo", &["SpecInvalidError", "spec.sourceType"]).await;
-    cluster.namespaced(kind::CATALOG_SOURCE, "olm").delete("typo").await.unwrap();
+    create_source(cluster, "outage", "typo", json!({ "sourceType": "image" })).await;
+    source_shows(cluster, "outage", "typo", &["SpecInvalidError", "spec.sourceType"]).await;
+    cluster.namespaced(kind::CATALOG_SOURCE, "outage").delete("typo").await.unwrap();
     let catalog =
         with_chain(SampleCatalog::new(), "alone", &["1.0.0"]).deprecate_package("alone-operator", "use another");
-    let catalog = with_chain(catalog, "needy", &["1.0.0"]).requires_package("base-operator", ">=1.0.0");
-    publish(&cluster, &catalog.to_json()).await;
-    create_tenant(&cluster, "tenant").await;
+    let catalog = with_chain(catalog, "eager", &["1.0.0"]).requires_package("basis-operator", ">=1.0.0");
+    publish_in(cluster, "outage", &catalog.to_json()).await;
+    create_tenant(cluster, "outage").await;
 
-    let needy = Subscription::create(&cluster, "tenant", "needy", json!({})).await;
-    let alone = Subscription::create(&cluster, "tenant", "alone", json!({})).await;
+    let eager = Subscription::local(cluster, "outage", "eager", json!({})).await;
+    let alone = Subscription::local(cluster, "outage", "alone", json!({})).await;
     alone.runs("1.0.0").await;
     alone.shows(&["CatalogSourcesUnhealthy=True", "\nDeprecated=True : olm.package/alone-operator: use another"]).await;
-    needy.shows(&["ResolutionFailed=True", "CatalogSource olm/remote cannot be read", server.address()]).await;
+    eager.shows(&["ResolutionFailed=True", "CatalogSource outage/remote cannot be read", server.address()]).await;
 
-    publish(&cluster, "{ \"schema\": \"olm.package\", ").await;
-    source_shows(&cluster, "olm", "main", &["ConfigMapError", "catalog.json", "last good content"]).await;
+    publish_in(cluster, "outage", "{ \"schema\": \"olm.package\", ").await;
+    source_shows(cluster, "outage", "main", &["ConfigMapError", "catalog.json", "last good content"]).await;
     server.restart(&served).await.unwrap();
-    needy.runs("1.0.0").await;
-    let base = Subscription::named(&cluster, "tenant", "base-operator-stable-remote-olm");
+    eager.runs("1.0.0").await;
+    let base = Subscription::named(cluster, "outage", "basis-operator-stable-remote-outage");
     base.runs("2.0.0").await;
-    server.restart(&with_chain(SampleCatalog::new(), "base", &["2.0.0", "2.1.0"])).await.unwrap();
+    server.restart(&with_chain(SampleCatalog::new(), "basis", &["2.0.0", "2.1.0"])).await.unwrap();
     base.runs("2.1.0").await;
 
     // A dependency that is removed comes back.
-    cluster.marline(&["uninstall", "base-operator", "-n", "tenant"]).await.unwrap();
+    cluster.marline(&["uninstall", "basis-operator", "-n", "outage"]).await.unwrap();
     base.runs("2.1.0").await;
-    let config_map = cluster.namespaced(kind::CONFIG_MAP, "olm").get("main").await.unwrap();
+    let config_map = cluster.namespaced(kind::CONFIG_MAP, "outage").get("main").await.unwrap();
     assert_eq!(config_map["metadata"]["ownerReferences"], Value::Null);
 
     let template = json!({ "olm.catalogImageTemplate": "127.0.0.1:1/catalog:v{kube_major_version}" });
-    let sources = cluster.namespaced(kind::CATALOG_SOURCE, "olm");
+    let sources = cluster.namespaced(kind::CATALOG_SOURCE, "outage");
     sources.patch("remote", &json!({ "metadata": { "annotations": template } })).await.unwrap();
     let is_filled = |source: &Value| {
         source["spec"]["image"] == "127.0.0.1:1/catalog:v1" && e2e::has_condition(source, "ResolvedImage")
     };
-    until(&sources, "remote", REPAIR_TIME, is_filled).await;
+    until(&sources, "remote", PATIENCE, is_filled).await;
 }

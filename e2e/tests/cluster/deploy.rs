@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::Duration;
 
-use e2e::{Cluster, Kind, PATIENCE, SampleBundle, ServingCert, eventually, kind, tool};
+use e2e::{Cluster, Installed, Kind, PATIENCE, SampleBundle, ServingCert, eventually, kind, tool};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -149,7 +149,7 @@ async fn setup_installs_and_upgrades_marline_and_keeps_what_olm_left() {
     assert!(again.stderr.contains("example.com/marline:1") && again.stderr.contains("--settle 1s"), "{again:#?}");
 
     // The pods do the work, and are replaced in the middle of a rotation.
-    let operator = install(&cluster, "deployed").await;
+    let operator = cluster.install(SampleBundle::new("deployed"), "operators").await.unwrap();
     let (traffic, old) = (operator.traffic().await.unwrap(), operator.ca_hash().await.unwrap());
     operator.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
     let other_catalog = "127.0.0.1:1/other:latest";
@@ -169,6 +169,8 @@ async fn setup_installs_and_upgrades_marline_and_keeps_what_olm_left() {
     let helm = json!({ "metadata": { "annotations": { "meta.helm.sh/release-name": "mine" } } });
     deployments.patch("marline", &helm).await.unwrap();
     assert_refused(&setup(&["--no-catalog"]).await, &["Helm release mine"]);
+
+    deleting_all_that_was_deployed_leaves_the_operators_even_twice(&operator).await;
 }
 
 #[tokio::test]
@@ -212,11 +214,8 @@ fn the_policy_is_deleted_only_after_what_it_keeps() {
     assert!(!later.is_empty() && later.iter().all(|kind| *kind != "Namespace" && *kind != "CustomResourceDefinition"));
 }
 
-#[tokio::test]
-async fn deleting_all_that_was_deployed_leaves_the_operators_even_twice() {
-    let cluster = Cluster::start().await.unwrap();
-    cluster.deploy_marline(&["--settle=1s"]).await.unwrap();
-    let operator = cluster.install(SampleBundle::new("kept"), "operators").await.unwrap();
+async fn deleting_all_that_was_deployed_leaves_the_operators_even_twice(operator: &Installed<'_>) {
+    let cluster = operator.cluster;
     let printed = cluster.marline(&["setup", "--dry-run", "--no-catalog"]).await.unwrap().stdout;
     let deployed: Vec<_> = bundle_schema::yaml::parse(&printed).unwrap().into_iter().map(|it| it.value).collect();
     let is_kept =
@@ -225,15 +224,16 @@ async fn deleting_all_that_was_deployed_leaves_the_operators_even_twice() {
     // As kubectl does it: in order, and whatever comes of each.
     for _ in 0..2 {
         for object in &deployed {
-            backup::objects_of(&cluster, object).delete(name_of(object)).await.ok();
+            backup::objects_of(cluster, object).delete(name_of(object)).await.ok();
         }
         // API servers load policies once a second.
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
     for object in deployed.iter().filter(is_kept) {
-        let live = backup::objects_of(&cluster, object).get(name_of(object)).await.unwrap();
+        let live = backup::objects_of(cluster, object).get(name_of(object)).await.unwrap();
         assert_eq!(live["metadata"]["deletionTimestamp"], Value::Null, "{}", name_of(object));
-        let annotations = &live["metadata"]["annotations"];
+        // Flux and Argo CD read these from the manifest that they applied.
+        let annotations = &object["metadata"]["annotations"];
         assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled");
         assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
     }

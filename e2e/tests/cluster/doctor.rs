@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use e2e::{Cluster, PATIENCE, SampleBundle, eventually, kind};
-use k8s_openapi::jiff::SignedDuration;
+use e2e::{Cluster, Installed, PATIENCE, SampleBundle, eventually, kind};
+
 use serde_json::{Value, json};
 
-use crate::olm_state;
-use crate::status::one_pod;
 use crate::support::*;
 
 /// Each check as its kind's first letter and its reasons, such as `V:NoEndpoints`.
@@ -35,17 +33,16 @@ async fn comes_to_say(cluster: &Cluster, namespace: &str, expected: &str) {
     eventually(expected, PATIENCE, look).await;
 }
 
-#[tokio::test]
-async fn it_is_quiet_through_a_rotation_and_finds_each_fault() {
+/// Returns the operator, and the CA that it had before.
+pub async fn is_quiet_through_a_rotation(cluster: &Cluster) -> (Installed<'_>, Value) {
     const HEALTHY: &str = "M:ok V:ok C:ok A:ok";
-    let (cluster, mut controller) = start().await;
     let operator = cluster.install(one_pod(SampleBundle::new("sound").with_aggregated_api()), "sound").await.unwrap();
-    comes_to_say(&cluster, "sound", HEALTHY).await;
+    comes_to_say(cluster, "sound", HEALTHY).await;
 
     let mut steps = BTreeSet::new();
     let checking = async {
         loop {
-            assert_eq!(doctor(&cluster, &["-n", "sound"]).await, HEALTHY);
+            assert_eq!(doctor(cluster, &["-n", "sound"]).await, HEALTHY);
             let keys = operator.secret().await.unwrap()["data"].take();
             steps.extend(["next.crt", "previous-ca.crt"].into_iter().filter(|key| !keys[key].is_null()));
         }
@@ -56,65 +53,66 @@ async fn it_is_quiet_through_a_rotation_and_finds_each_fault() {
         never = checking => never,
     }
     assert_eq!(steps.len(), 2, "it did not run both before and after Serve");
-    cluster.quiet_for(REPAIR_TIME / 5).await.unwrap();
-    controller.kill();
+    operator.quiet_for(REPAIR_TIME / 5).await.unwrap();
+    (operator, old_ca)
+}
+
+/// With no controller to repair them.
+pub async fn finds_each_fault(operator: &Installed<'_>, old_ca: Value) {
+    let cluster = operator.cluster;
 
     let mark = cluster.audit().mark();
-    doctor(&cluster, &["--kubeconfig", cluster.marline_kubeconfig().to_str().unwrap()]).await;
+    doctor(cluster, &["--kubeconfig", cluster.marline_kubeconfig().to_str().unwrap()]).await;
     assert!(mark.writes().unwrap().is_empty() && !mark.reads().unwrap().is_empty());
     let stranger = cluster
-        .marline(&["doctor", "--kubeconfig", &kubeconfig_of(&cluster, "system:serviceaccount:default:nobody")])
+        .marline(&["doctor", "--kubeconfig", &kubeconfig_of(cluster, "system:serviceaccount:default:nobody")])
         .await;
     assert_refused(&stranger.unwrap(), &["nothing can be checked"]);
 
     let validating = operator.labelled(kind::VALIDATING_WEBHOOKS).await.unwrap().remove(0);
     let stale = json!([{ "op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": old_ca }]);
     cluster.all(kind::VALIDATING_WEBHOOKS).patch(name_of(&validating), &stale).await.unwrap();
-    assert_eq!(doctor(&cluster, &[]).await, "M:ok V:CABundleMismatch C:ok A:ok");
+    assert_eq!(doctor(cluster, &["-n", "sound"]).await, "M:ok V:CABundleMismatch C:ok A:ok");
+    assert!(doctor(cluster, &[]).await.contains("V:CABundleMismatch"));
     let template = operator.bundle.template("v1", "web", 1);
     let refusal = async || operator.templates("v1").dry_run().create(&template).await.err();
     let refusal = eventually("the API server to agree", PATIENCE, refusal).await;
     assert!(refusal.to_string().contains("unknown authority"), "{refusal}");
-    let text = cluster.marline(&["doctor"]).await.unwrap();
+    let text = cluster.marline(&["doctor", "-n", "sound"]).await.unwrap();
     println!("{}", text.stdout);
     assert_refused(&text, &["1 of 4"]);
     assert!(text.stdout.contains("does not verify the certificate in Secret sound/"), "{}", text.stdout);
-    assert_eq!(doctor(&cluster, &["-n", "default"]).await, "");
+    assert_eq!(doctor(cluster, &["-n", "default"]).await, "");
 
     cluster.all(kind::VALIDATING_WEBHOOKS).delete(name_of(&validating)).await.unwrap();
     operator.objects(kind::DEPLOYMENT).patch("sound-operator", &json!({ "spec": { "replicas": 0 } })).await.unwrap();
-    comes_to_say(&cluster, "sound", "M:NoEndpoints C:NoEndpoints A:NoEndpoints V:NotRegistered").await;
+    comes_to_say(cluster, "sound", "M:NoEndpoints C:NoEndpoints A:NoEndpoints V:NotRegistered").await;
 
     // As when an admin is in a hurry.
     let csvs = operator.objects(kind::CSV);
     csvs.patch(operator.bundle.csv_name(), &json!({ "metadata": { "finalizers": null } })).await.unwrap();
     csvs.delete(operator.bundle.csv_name()).await.unwrap();
     operator.objects(kind::SERVICE).delete(&operator.service_name()).await.ok();
-    comes_to_say(&cluster, "sound", "C:Orphaned M:Orphaned A:Orphaned").await;
+    comes_to_say(cluster, "sound", "C:Orphaned M:Orphaned A:Orphaned").await;
 }
 
-#[tokio::test]
-#[ignore = "needs MARLINE_CORPUS"]
-async fn before_a_takeover_it_checks_what_olm_made() {
-    let cluster = &Cluster::start().await.unwrap();
-    let operator = olm_state::load(cluster, SignedDuration::from_hours(48)).await;
-    cluster.create_namespace("olm").await.unwrap();
-    let labels = json!({ "app": "olm-operator" });
-    let pod = json!({ "containers": [{ "name": "olm", "image": "example.com/olm" }] });
-    let template = json!({ "metadata": { "labels": labels }, "spec": pod });
-    let olm = json!({
-        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "olm-operator", "namespace": "olm" },
-        "spec": { "selector": { "matchLabels": labels }, "template": template },
-    });
-    cluster.apply(&olm).await.unwrap();
-    let is_ready = |live: &Value| live["status"]["readyReplicas"] == 1;
-    until(&cluster.namespaced(kind::DEPLOYMENT, "olm"), "olm-operator", PATIENCE, is_ready).await;
+/// While OLM runs, and with a certificate near its end.
+pub async fn checks_what_olm_made(operator: &Installed<'_>) {
+    let (cluster, namespace) = (operator.cluster, operator.namespace.as_str());
 
-    comes_to_say(cluster, "widgets", "M:CertificateExpiring V:CertificateExpiring C:CertificateExpiring").await;
-    let tree = cluster.marline(&["status", "widgets"]).await.unwrap().succeeded().unwrap().stdout;
+    comes_to_say(cluster, namespace, "M:CertificateExpiring V:CertificateExpiring C:CertificateExpiring").await;
+    let tree = cluster.marline(&["status", &operator.bundle.package()]).await.unwrap().succeeded().unwrap().stdout;
     assert!(tree.contains("OLM is running") && tree.contains("(CertificateExpiring)"), "{tree}");
 
-    let garbled = json!({ "data": { "tls.key": encode("no key") } });
-    operator.objects(kind::SECRET).patch(&operator.secret_name(), &garbled).await.unwrap();
-    assert_eq!(doctor(cluster, &["-n", "widgets"]).await, "M:NoCertificate V:NoCertificate C:NoCertificate");
+    let set_key = async |key: Value| {
+        operator
+            .objects(kind::SECRET)
+            .patch(&operator.secret_name(), &json!({ "data": { "tls.key": key } }))
+            .await
+            .unwrap()
+    };
+    let key = operator.secret().await.unwrap()["data"]["tls.key"].take();
+    set_key(encode("no key").into()).await;
+    assert_eq!(doctor(cluster, &["-n", namespace]).await, "M:NoCertificate V:NoCertificate C:NoCertificate");
+    set_key(key).await;
 }

@@ -6,23 +6,21 @@ use e2e::{Cluster, Objects, PATIENCE, SampleBundle, ServingCert, kind};
 use serde_json::{Value, json};
 
 use crate::rotation::ca_bundles;
+use crate::scenario::*;
 use crate::support::*;
 
 fn set(path: &str, value: impl Into<Value>) -> Value {
     json!([{ "op": "add", "path": path, "value": value.into() }])
 }
 
-#[tokio::test]
-async fn marline_repairs_what_is_its_own_and_leaves_the_rest() {
-    let (cluster, _controller) = start().await;
-    share_cluster(scenarios![
-        &cluster,
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
         a_rival_injector_is_named_and_serve_waits_for_it,
         other_managers_fields_stay_through_a_rotation_and_an_upgrade,
         every_edit_and_deletion_is_repaired_in_time,
         a_missing_bundled_object_is_reported_while_the_rest_is_still_kept
-    ])
-    .await;
+    ]
 }
 
 async fn every_edit_and_deletion_is_repaired_in_time(cluster: &Cluster) {

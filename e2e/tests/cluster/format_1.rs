@@ -8,6 +8,7 @@ use e2e::{Cluster, MISSING_IMAGE, PATIENCE, SampleBundle, SampleCatalog, eventua
 use serde_json::{Value, json};
 
 use crate::backup;
+use crate::scenario::*;
 use crate::subscribed::*;
 use crate::support::*;
 
@@ -117,7 +118,7 @@ async fn what_it_left_is_carried_on() {
         }
     }
 
-    share_cluster(scenarios![&cluster, upgrades_and_rotates, repairs_without_the_plan, rolls_back]).await;
+    share_cluster(3, scenarios![&cluster, upgrades_and_rotates, repairs_without_the_plan, rolls_back]).await;
     traffic.stop().await.assert_flawless();
 }
 

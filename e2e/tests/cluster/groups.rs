@@ -1,10 +1,9 @@
 //! OperatorGroups: targets, faults, conflicts, roles and copies.
 
-use std::time::Duration;
-
 use e2e::{Cluster, Installed, PATIENCE, SampleBundle, eventually, has_condition, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::support::*;
 
 async fn is_checked(operator: &Installed<'_>, namespace: &str) -> bool {
@@ -15,7 +14,7 @@ async fn is_checked(operator: &Installed<'_>, namespace: &str) -> bool {
         .is_err_and(|error| error.to_string().contains("denied"))
 }
 
-async fn copies_are_in(cluster: &Cluster, source: &str, namespaces: &[&str]) {
+pub async fn copies_are_in(cluster: &Cluster, source: &str, namespaces: &[&str]) {
     let look = async || {
         let copies = cluster.all(kind::CSV).list_labelled(&format!("olm.copiedFrom={source}")).await?;
         let found: Vec<_> = copies
@@ -29,15 +28,12 @@ async fn copies_are_in(cluster: &Cluster, source: &str, namespaces: &[&str]) {
     eventually("the copies", PATIENCE, look).await;
 }
 
-#[tokio::test]
-async fn a_group_decides_where_its_operators_work() {
-    let (cluster, _controller) = start().await;
-    share_cluster(scenarios![
-        &cluster,
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
         webhooks_rbac_and_copies_follow_a_groups_targets,
         an_api_has_one_provider_wherever_groups_overlap
-    ])
-    .await;
+    ]
 }
 
 async fn webhooks_rbac_and_copies_follow_a_groups_targets(cluster: &Cluster) {
@@ -105,20 +101,20 @@ async fn webhooks_rbac_and_copies_follow_a_groups_targets(cluster: &Cluster) {
 }
 
 async fn an_api_has_one_provider_wherever_groups_overlap(cluster: &Cluster) {
-    let bundle = || without_permissions(for_any_targets("api"));
+    let bundle = || without_permissions(for_any_targets("claimed"));
     let running = cluster.operator(bundle(), "first");
-    running.run_install(&["--target-namespace=shared", "--wait"]).await.unwrap().succeeded().unwrap();
+    running.run_install(&["--target-namespace=overlap", "--wait"]).await.unwrap().succeeded().unwrap();
     let pods = running.pod_uids().await.unwrap();
 
     let refused = cluster.operator(bundle(), "second").run_install(&[]).await.unwrap();
-    assert_refused(&refused, &["InterOperatorGroupOwnerConflict", "first/api-operator.v1.0.0"]);
-    create_group(cluster, "second", "group", json!({ "targetNamespaces": ["shared"] })).await;
+    assert_refused(&refused, &["InterOperatorGroupOwnerConflict", "first/claimed-operator.v1.0.0"]);
+    create_group(cluster, "second", "group", json!({ "targetNamespaces": ["overlap"] })).await;
     let second = cluster.operator(bundle(), "second");
     second.objects(kind::CSV).apply(second.bundle.csv()).await.unwrap();
     second.shows("Failed InterOperatorGroupOwnerConflict").await.unwrap();
     let sibling = cluster.operator(bundle().version("9.0.0"), "first");
     sibling.objects(kind::CSV).apply(sibling.bundle.csv()).await.unwrap();
-    sibling.shows("Failed OwnerConflict: CRD templates.api.example.com is owned by").await.unwrap();
+    sibling.shows("Failed OwnerConflict: CRD templates.claimed.example.com is owned by").await.unwrap();
     running.shows("Succeeded").await.unwrap();
     assert_eq!(running.pod_uids().await.unwrap(), pods);
 
@@ -129,88 +125,9 @@ async fn an_api_has_one_provider_wherever_groups_overlap(cluster: &Cluster) {
         .unwrap();
     second.shows("Failed CannotModifyStaticOperatorGroupProvidedAPIs").await.unwrap();
     let reserved = json!({
-        "metadata": { "annotations": { "olm.providedAPIs": "Template.v1.api.example.com, Other.v1.example.org" } },
+        "metadata": { "annotations": { "olm.providedAPIs": "Template.v1.claimed.example.com, Other.v1.example.org" } },
     });
     groups.patch("group", &reserved).await.unwrap();
     second.shows("Succeeded").await.unwrap();
     assert_eq!(groups.get("group").await.unwrap()["metadata"]["annotations"], reserved["metadata"]["annotations"]);
-}
-
-#[tokio::test]
-async fn a_global_operator_is_copied_everywhere_listed_as_an_operator_and_given_to_users() {
-    let (cluster, _controller) = start().await;
-    let operator = install(&cluster, "wide").await;
-    let (copies, name) = (cluster.namespaced(kind::CSV, "default"), operator.bundle.csv_name());
-    let everywhere = ["default", "kube-node-lease", "kube-public", "kube-system", "marline-system"];
-    copies_are_in(&cluster, "wide", &everywhere).await;
-    let copy = copies.get(name).await.unwrap();
-    assert_eq!(
-        (&copy["spec"], &copy["status"]["phase"]),
-        (&operator.csv().await.unwrap()["spec"], &json!("Succeeded"))
-    );
-    assert!(
-        copy["metadata"]["annotations"]["olm.targetNamespaces"].is_null() && copy["metadata"]["finalizers"].is_null()
-    );
-
-    for edit in [
-        json!({ "spec": { "description": "edited" } }),
-        json!({ "metadata": { "labels": { "olm.copiedFrom": null } } }),
-    ] {
-        copies.patch(name, &edit).await.unwrap();
-        until(&copies, name, REPAIR_TIME, |live| {
-            live["spec"] == copy["spec"] && live["metadata"]["labels"] == copy["metadata"]["labels"]
-        })
-        .await;
-    }
-    copies.delete(name).await.unwrap();
-    copies_are_in(&cluster, "wide", &everywhere).await;
-    assert_eq!(cluster.namespaced(kind::DEPLOYMENT, "default").list().await.unwrap(), Vec::<Value>::new());
-
-    let covers_templates = |role: &Value| role["rules"].to_string().contains("wide.example.com");
-    let roles = cluster.all(kind::CLUSTER_ROLE);
-    until(&roles, "edit", PATIENCE, covers_templates).await;
-    for role in roles.list_labelled("olm.owner.kind=OperatorGroup").await.unwrap() {
-        until(&roles, name_of(&role), PATIENCE, covers_templates).await;
-    }
-    let lists_all = |live: &Value| {
-        let kinds: Vec<_> = live["status"]["components"]["refs"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|part| part["kind"].as_str())
-            .collect();
-        kinds.is_sorted()
-            && ["ClusterServiceVersion", "CustomResourceDefinition", "Deployment", "Secret"]
-                .iter()
-                .all(|kind| kinds.contains(&Some(kind)))
-    };
-    until(&cluster.all(kind::OPERATOR), "wide-operator.wide", PATIENCE, lists_all).await;
-
-    // A rotation changes the source's status, and is no reason to write every copy.
-    cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
-    let mark = cluster.audit().mark();
-    operator.rotate().await.unwrap();
-    assert!(mark.writes().unwrap().iter().all(|write| !everywhere.contains(&write.namespace.as_str())));
-    let lists = mark.reads().unwrap();
-    assert!(lists.iter().all(|read| read.resource != "clusterserviceversions"), "{lists:#?}");
-
-    disable_copies(&cluster).await;
-    copies_are_in(&cluster, "wide", &[]).await;
-    has_event(&operator.objects(kind::EVENT), "Warning DisabledCopiedCSVs").await;
-
-    // With many namespaces, each copy costs two writes, and a repair does not wait for them.
-    let more: Vec<_> = (100..250).map(|index| format!("n{index}")).collect();
-    for namespace in &more {
-        cluster.create_namespace(namespace).await.unwrap();
-    }
-    cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
-    let mark = cluster.audit().mark();
-    cluster.all(kind::OLM_CONFIG).delete("cluster").await.unwrap();
-    operator.objects(kind::SERVICE).delete(&operator.service_name()).await.unwrap();
-    let all: Vec<&str> = everywhere.into_iter().chain(more.iter().map(String::as_str)).collect();
-    copies_are_in(&cluster, "wide", &all).await;
-    cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
-    let writes = mark.writes().unwrap();
-    assert_eq!(writes.iter().filter(|write| write.resource == "clusterserviceversions").count(), 2 * all.len());
-    assert!(writes.iter().position(|write| write.resource == "services").unwrap() < all.len());
 }

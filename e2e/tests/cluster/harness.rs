@@ -17,22 +17,24 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::hand_wired::{self, NAME, PATIENCE};
+use crate::scenario::*;
 
-#[tokio::test]
-async fn rollouts_container_restarts_and_added_cas_fail_no_request() {
-    let options = Options { api_servers: 2, restart_every: Some(Duration::from_secs(1)), ..Options::default() };
-    let cluster = Cluster::start_with(options).await.unwrap();
-    let bundle = hand_wired::install(&cluster).await;
-    let traffic = Traffic::start(&cluster, &bundle, NAME).await.unwrap();
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![cluster, rollouts_container_restarts_and_added_cas_fail_no_request]
+}
+
+async fn rollouts_container_restarts_and_added_cas_fail_no_request(cluster: &Cluster) {
+    let bundle = hand_wired::install(cluster).await;
+    let traffic = Traffic::start(cluster, &bundle, NAME).await.unwrap();
 
     let restart = json!({"spec": {"template": {"metadata": {"annotations": {"example.com/restarted": "once"}}}}});
     cluster.namespaced(kind::DEPLOYMENT, NAME).patch(NAME, &restart).await.unwrap();
     for _ in 0..5 {
-        add_conversion_ca(&cluster, &bundle).await;
+        add_conversion_ca(cluster, &bundle).await;
         sleep(Duration::from_millis(200)).await;
     }
     eventually("a new pod's container to restart", PATIENCE, async || {
-        let pods = hand_wired::rolled_out(&cluster).await;
+        let pods = hand_wired::rolled_out(cluster).await;
         pods.iter().any(|pod| pod["status"]["containerStatuses"][0]["restartCount"] != 0)
     })
     .await;
@@ -52,12 +54,31 @@ async fn add_conversion_ca(cluster: &Cluster, bundle: &SampleBundle) {
 }
 
 #[tokio::test]
-async fn the_sample_operator_serves_and_every_gap_in_its_wiring_is_seen() {
-    let cluster = Cluster::start().await.unwrap();
-    let bundle = hand_wired::install(&cluster).await;
+async fn a_cluster_without_marline_is_as_strict_as_a_real_one_and_leaves_nothing_behind() {
+    let options = Options { controller_identity: ControllerIdentity::OwnName, ..Options::default() };
+    let cluster = Cluster::start_with(options).await.unwrap();
+    share_cluster(
+        2,
+        scenarios![
+            &cluster,
+            the_sample_operator_serves_and_every_gap_in_its_wiring_is_seen,
+            pods_say_why_they_wait_and_only_marline_is_audited
+        ],
+    )
+    .await;
 
-    the_aggregated_api_is_available(&cluster, &bundle).await;
-    the_operator_releases_its_finalizer(&cluster, &bundle).await;
+    let folder = cluster.folder().to_owned();
+    assert!(!processes_using(&folder).is_empty());
+    drop(cluster);
+    assert_eq!(processes_using(&folder), [""; 0]);
+    assert!(!folder.exists());
+}
+
+async fn the_sample_operator_serves_and_every_gap_in_its_wiring_is_seen(cluster: &Cluster) {
+    let bundle = hand_wired::install(cluster).await;
+
+    the_aggregated_api_is_available(cluster, &bundle).await;
+    the_operator_releases_its_finalizer(cluster, &bundle).await;
 
     let configurations = cluster.all(kind::VALIDATING_WEBHOOKS);
     let ca_bundle = "/webhooks/0/clientConfig/caBundle";
@@ -67,19 +88,13 @@ async fn the_sample_operator_serves_and_every_gap_in_its_wiring_is_seen() {
     let right_ca = configurations.get(NAME).await.unwrap().pointer(ca_bundle).unwrap().clone();
     let wrong_ca = ServingCert::issue("other.example.com").unwrap().ca_bundle();
 
-    let distrusted = traffic_after(&cluster, &bundle, set_ca(wrong_ca.into())).await;
+    let distrusted = traffic_after(cluster, &bundle, set_ca(wrong_ca.into())).await;
     assert!(distrusted.failed > 0 && distrusted.unchecked == 0, "{distrusted:#?}");
     assert!(distrusted.errors[0].contains("unknown authority"), "{distrusted:#?}");
     set_ca(right_ca).await;
 
-    let unguarded = traffic_after(&cluster, &bundle, async { configurations.delete(NAME).await.unwrap() }).await;
+    let unguarded = traffic_after(cluster, &bundle, async { configurations.delete(NAME).await.unwrap() }).await;
     assert!(unguarded.unchecked > 0 && unguarded.failed == 0, "{unguarded:#?}");
-
-    let folder = cluster.folder().to_owned();
-    assert!(!processes_using(&folder).is_empty());
-    drop(cluster);
-    assert_eq!(processes_using(&folder), [""; 0]);
-    assert!(!folder.exists());
 }
 
 async fn the_aggregated_api_is_available(cluster: &Cluster, bundle: &SampleBundle) {
@@ -112,10 +127,7 @@ async fn traffic_after(cluster: &Cluster, bundle: &SampleBundle, damage: impl Fu
     traffic.stop().await
 }
 
-#[tokio::test]
-async fn pods_say_why_they_wait_and_only_marline_is_audited() {
-    let options = Options { controller_identity: ControllerIdentity::OwnName, ..Options::default() };
-    let cluster = Cluster::start_with(options).await.unwrap();
+async fn pods_say_why_they_wait_and_only_marline_is_audited(cluster: &Cluster) {
     let mark = cluster.audit().mark();
     let pods = cluster.namespaced(kind::POD, "default");
 

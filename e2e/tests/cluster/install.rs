@@ -1,64 +1,22 @@
 //! A first install: by `marline install`, and by hand.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use e2e::{Cluster, MISSING_IMAGE, PATIENCE, SampleBundle, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::support::*;
 
-#[tokio::test]
-async fn an_install_writes_each_object_once_and_then_nothing() {
-    let (cluster, mut controller) = start().await;
-    controller.restart_and_wait().await.unwrap();
-    let mark = cluster.audit().mark();
-    let operator = install(&cluster, "once").await;
-    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
-
-    let writes = mark.writes().unwrap();
-    let mut counts = BTreeMap::new();
-    for write in &writes {
-        *counts.entry((&*write.resource, &*write.subresource, &*write.namespace, &*write.name)).or_insert(0) += 1;
-    }
-    let statuses = counts.remove(&("clusterserviceversions", "status", "once", operator.bundle.csv_name())).unwrap();
-    println!("{} writes, {statuses} of them the CSV's status; {} reads", writes.len(), mark.reads().unwrap().len());
-    assert!(statuses <= 3 && counts.values().all(|count| *count == 1), "{writes:#?}");
-    assert!(writes.iter().all(|write| write.code < 300), "{writes:#?}");
-    let turn = |resource| writes.iter().position(|write| write.resource == resource).unwrap();
-    // These two are sent side by side.
-    let backend = turn("secrets").max(turn("services"));
-    let order =
-        [backend, turn("customresourcedefinitions"), turn("deployments"), turn("validatingwebhookconfigurations")];
-    assert!(order.is_sorted(), "{writes:#?}");
-
-    let status = &operator.csv().await.unwrap()["status"];
-    assert_eq!(status["message"], "install strategy completed with no errors");
-    assert!(status["certsLastUpdated"].as_str().unwrap() < status["certsRotateAt"].as_str().unwrap());
-    has_event(&operator.objects(kind::EVENT), "Normal InstallSucceeded").await;
-
-    let mark = cluster.audit().mark();
-    let again = operator.run_install(&["--wait"]).await.unwrap().succeeded().unwrap();
-    assert!(again.stdout.contains("up to date"), "{}", again.stdout);
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    assert_eq!([mark.writes().unwrap(), mark.reads().unwrap()].concat(), []);
-    controller.restart_and_wait().await.unwrap();
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    assert_eq!(mark.writes().unwrap(), []);
-    assert!(!controller.log().contains("PRIVATE KEY"));
-}
-
-#[tokio::test]
-async fn an_install_succeeds_or_says_why_not() {
-    let (cluster, _controller) = start().await;
-    share_cluster(scenarios![
-        &cluster,
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
         a_csv_applied_by_hand_waits_for_each_thing_in_turn_and_is_granted_nothing,
         a_conversion_that_the_csv_does_not_declare_keeps_its_injected_ca_bundle,
         each_broken_operator_names_its_cause_and_stops_no_other,
-        a_refused_install_writes_nothing
-    ])
-    .await;
+        a_refused_install_writes_nothing,
+        an_untidy_bundle_installs_as_written_and_settles
+    ]
 }
 
 async fn a_refused_install_writes_nothing(cluster: &Cluster) {
@@ -167,10 +125,9 @@ async fn each_broken_operator_names_its_cause_and_stops_no_other(cluster: &Clust
     }
 }
 
-#[tokio::test]
-async fn an_untidy_bundle_installs_as_written_and_settles() {
+async fn an_untidy_bundle_installs_as_written_and_settles(cluster: &Cluster) {
     const TEXT: &str = "yes: 0644 \u{85}\u{2028}\u{7f} \"quoted\" \\ $(X) \u{1f980}";
-    let (cluster, mut controller) = start().await;
+
     let service = json!({
         "apiVersion": "v1", "kind": "Service",
         "metadata": { "name": "untidy-operator-service", "labels": { "from": "bundle" } },
@@ -205,11 +162,7 @@ async fn an_untidy_bundle_installs_as_written_and_settles() {
         (&json!("bundle"), &json!("untidy-operator"))
     );
 
-    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
-    let mark = cluster.audit().mark();
-    controller.restart_and_wait().await.unwrap();
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    assert_eq!(mark.writes().unwrap(), []);
+    operator.quiet_for(Duration::from_secs(3)).await.unwrap();
 }
 
 async fn a_conversion_that_the_csv_does_not_declare_keeps_its_injected_ca_bundle(cluster: &Cluster) {

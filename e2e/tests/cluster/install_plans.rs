@@ -1,10 +1,26 @@
 //! What a plan installs, and how it gets past a failure.
 
-use e2e::{MISSING_IMAGE, PATIENCE, SampleBundle, SampleCatalog, kind};
+use e2e::{Cluster, MISSING_IMAGE, PATIENCE, SampleBundle, SampleCatalog, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::subscribed::*;
 use crate::support::*;
+
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
+        a_refused_plan_writes_nothing_and_goes_on_once_its_cause_is_gone,
+        a_failed_upgrade_stays_rolled_back_or_fails_forward_on_request,
+        a_plan_gives_way_when_its_terms_or_its_content_change
+    ]
+}
+
+async fn publish_in_each(cluster: &Cluster, namespaces: [&str; 2], catalog: &SampleCatalog) {
+    for namespace in namespaces {
+        publish_in(cluster, namespace, &catalog.to_json()).await;
+    }
+}
 
 /// An object of this kind that the API server accepts, and the CRD for it where Kubernetes has none.
 fn specimen(info: &bundle_schema::kinds::KindInfo) -> (Value, Option<Value>) {
@@ -38,9 +54,7 @@ fn specimen(info: &bundle_schema::kinds::KindInfo) -> (Value, Option<Value>) {
     (object, (!is_built_in).then_some(crd))
 }
 
-#[tokio::test]
-async fn a_refused_plan_writes_nothing_and_goes_on_once_its_cause_is_gone() {
-    let (cluster, _controller) = start().await;
+async fn a_refused_plan_writes_nothing_and_goes_on_once_its_cause_is_gone(cluster: &Cluster) {
     let kinds = bundle_schema::kinds::ALL
         .iter()
         .filter(|info| !["ClusterServiceVersion", "CustomResourceDefinition"].contains(&info.kind));
@@ -51,19 +65,19 @@ async fn a_refused_plan_writes_nothing_and_goes_on_once_its_cause_is_gone() {
     });
     let catalog =
         SampleCatalog::new().inline(&everything).inline(&plain("strict", "1.0.0")).inline(&plain("capped", "1.0.0"));
-    publish(&cluster, &catalog.to_json()).await;
-    create_tenant(&cluster, "tenant").await;
+    publish_in_each(cluster, ["refusing", "capped"], &catalog).await;
+    create_tenant(cluster, "refusing").await;
     create_group(
-        &cluster,
+        cluster,
         "capped",
         "own",
         json!({ "targetNamespaces": ["capped"], "serviceAccountName": "installer" }),
     )
     .await;
 
-    let all_kinds = Subscription::create(&cluster, "tenant", "kinds", json!({})).await;
-    let strict = Subscription::create(&cluster, "tenant", "strict", json!({})).await;
-    let capped = Subscription::create(&cluster, "capped", "capped", json!({})).await;
+    let all_kinds = Subscription::local(cluster, "refusing", "kinds", json!({})).await;
+    let strict = Subscription::local(cluster, "refusing", "strict", json!({})).await;
+    let capped = Subscription::local(cluster, "capped", "capped", json!({})).await;
     all_kinds
         .shows(&["InstallPlanFailed=True InstallComponentFailed", "ServiceMonitor", "install its CRD first"])
         .await;
@@ -78,11 +92,11 @@ async fn a_refused_plan_writes_nothing_and_goes_on_once_its_cause_is_gone() {
     cluster.apply(&core_object("ServiceAccount", "capped", "installer")).await.unwrap();
     let groups = ["", "apps", "apiextensions.k8s.io", "operators.coreos.com", "rbac.authorization.k8s.io"];
     let modest = json!([{ "apiGroups": groups, "resources": ["*"], "verbs": ["get", "create", "patch"] }]);
-    grant(&cluster, ("capped", "installer"), None, "modest", &modest).await;
+    grant(cluster, ("capped", "installer"), None, "modest", &modest).await;
     capped.shows(&["InstallPlanPending=True Installing", "not currently held", "Verbs:"]).await;
     assert_eq!(cluster.all(kind::CRD).find("templates.capped.example.com").await.unwrap(), None);
     grant(
-        &cluster,
+        cluster,
         ("capped", "installer"),
         None,
         "all",
@@ -94,8 +108,8 @@ async fn a_refused_plan_writes_nothing_and_goes_on_once_its_cause_is_gone() {
     let templates = strict.objects(stricter.templates("v1"));
     templates.create(&stricter.template("v1", "large", 5)).await.unwrap();
     let crd = cluster.all(kind::CRD).get(&stricter.crd_name()).await.unwrap();
-    publish(&cluster, &catalog.inline(&stricter).replaces("1.0.0").to_json()).await;
-    strict.shows(&["InstallPlanFailed=True", "tenant/large: spec.scale.replicas"]).await;
+    publish_in_each(cluster, ["refusing", "capped"], &catalog.inline(&stricter).replaces("1.0.0")).await;
+    strict.shows(&["InstallPlanFailed=True", "refusing/large: spec.scale.replicas"]).await;
     assert_eq!(cluster.all(kind::CRD).get(&stricter.crd_name()).await.unwrap()["spec"], crd["spec"]);
     let failed = strict.plan().await;
     templates.delete("large").await.unwrap();
@@ -108,7 +122,7 @@ async fn a_refused_plan_writes_nothing_and_goes_on_once_its_cause_is_gone() {
     capped.runs("1.0.0").await;
     assert_eq!(capped.plan().await["status"]["attenuatedServiceAccountRef"]["name"], "installer");
     all_kinds.runs("1.0.0").await;
-    has_event(&all_kinds.objects(kind::EVENT), "AppliedWithWarnings: PodMonitor tenant/extra: monitoring").await;
+    has_event(&all_kinds.objects(kind::EVENT), "AppliedWithWarnings: PodMonitor refusing/extra: monitoring").await;
     for info in kinds {
         let kind = e2e::Kind::new(info.api_version, info.plural);
         let objects = if info.namespaced { all_kinds.objects(kind) } else { cluster.all(kind) };
@@ -120,9 +134,7 @@ async fn a_refused_plan_writes_nothing_and_goes_on_once_its_cause_is_gone() {
     }
 }
 
-#[tokio::test]
-async fn a_failed_upgrade_stays_rolled_back_or_fails_forward_on_request() {
-    let (cluster, _controller) = start().await;
+async fn a_failed_upgrade_stays_rolled_back_or_fails_forward_on_request(cluster: &Cluster) {
     let broken = |name| -> SampleBundle {
         plain(name, "1.1.0")
             .image(MISSING_IMAGE)
@@ -131,19 +143,19 @@ async fn a_failed_upgrade_stays_rolled_back_or_fails_forward_on_request() {
     let mut catalog = SampleCatalog::new();
     for name in ["back", "forward"] {
         catalog = catalog.inline(&plain(name, "1.0.0")).inline(&broken(name)).replaces("1.0.0");
-        create_tenant(&cluster, name).await;
+        create_tenant(cluster, name).await;
     }
-    publish(&cluster, &catalog.to_json()).await;
+    publish_in_each(cluster, ["back", "forward"], &catalog).await;
     let from_first = |name: &str| json!({ "spec": { "startingCSV": format!("{name}-operator.v1.0.0") } });
-    let back = Subscription::create(&cluster, "back", "back", from_first("back")).await;
-    let forward = Subscription::create(&cluster, "forward", "forward", from_first("forward")).await;
+    let back = Subscription::local(cluster, "back", "back", from_first("back")).await;
+    let forward = Subscription::local(cluster, "forward", "forward", from_first("forward")).await;
 
     back.shows(&["UpgradeWithheld=True UpgradeFailed", "marline rollback", "Ready=False InstallCheckFailed"]).await;
     cluster.marline(&["rollback", "back-operator", "-n", "back"]).await.unwrap().succeeded().unwrap();
     back.shows(&["installed=back-operator.v1.0.0", "since that upgrade was rolled back", "Ready=True"]).await;
 
     let catalog = catalog.inline(&plain("back", "1.2.0")).replaces("1.0.0").skips(&["1.1.0"]);
-    publish(&cluster, &catalog.inline(&plain("forward", "1.2.0")).replaces("1.1.0").to_json()).await;
+    publish_in_each(cluster, ["back", "forward"], &catalog.inline(&plain("forward", "1.2.0")).replaces("1.1.0")).await;
     back.runs("1.2.0").await;
     forward.shows(&["AtLatestKnown installed=forward-operator.v1.1.0", "TechPreviewUnsafeFailForward"]).await;
     let strategy = json!({ "spec": { "upgradeStrategy": "TechPreviewUnsafeFailForward" } });
@@ -152,9 +164,7 @@ async fn a_failed_upgrade_stays_rolled_back_or_fails_forward_on_request() {
     gone(&forward.objects(kind::CSV), "forward-operator.v1.0.0").await;
 }
 
-#[tokio::test]
-async fn a_plan_gives_way_when_its_terms_or_its_content_change() {
-    let (cluster, _controller) = start().await;
+async fn a_plan_gives_way_when_its_terms_or_its_content_change(cluster: &Cluster) {
     let unreachable = "127.0.0.1:1/bundle:1";
     let needy = |catalog: SampleCatalog| catalog.requires_package("base-operator", ">=1.0.0");
     let base = with_chain(SampleCatalog::new(), "base", &["1.0.0", "2.0.0"]);
@@ -163,18 +173,19 @@ async fn a_plan_gives_way_when_its_terms_or_its_content_change() {
         csv["spec"]["customresourcedefinitions"] = owner.csv()["spec"]["customresourcedefinitions"].clone()
     });
     let catalog = base.clone().inline(&owner).inline(&heir).inline(&plain("shown", "1.0.0"));
-    publish(&cluster, &needy(catalog.by_image(&plain("needy", "1.0.0"), unreachable)).to_json()).await;
-    create_tenant(&cluster, "tenant").await;
-    create_tenant(&cluster, "manual").await;
-    let giver = Subscription::create(&cluster, "tenant", "owner", json!({})).await;
+    publish_in_each(cluster, ["changing", "manual"], &needy(catalog.by_image(&plain("needy", "1.0.0"), unreachable)))
+        .await;
+    create_tenant(cluster, "changing").await;
+    create_tenant(cluster, "manual").await;
+    let giver = Subscription::local(cluster, "changing", "owner", json!({})).await;
     let shown =
-        Subscription::create(&cluster, "manual", "shown", json!({ "spec": { "installPlanApproval": "Manual" } })).await;
+        Subscription::local(cluster, "manual", "shown", json!({ "spec": { "installPlanApproval": "Manual" } })).await;
 
     // A Subscription to a dependency counts although a plan for that dependency is under way, even with a typo.
-    let dependent = Subscription::create(&cluster, "tenant", "needy", json!({})).await;
+    let dependent = Subscription::local(cluster, "changing", "needy", json!({})).await;
     dependent.shows(&["BundleUnpackFailed=True", unreachable]).await;
     let pin = |range: &str| json!({ "metadata": { "annotations": { "marline/version-range": range } } });
-    let pinned = Subscription::create(&cluster, "tenant", "base", pin("~1")).await;
+    let pinned = Subscription::local(cluster, "changing", "base", pin("~1")).await;
     dependent.shows(&["ResolutionFailed=True", "base-operator"]).await;
     pinned.patch(pin("1.0.0")).await;
     dependent.shows(&["BundleUnpackFailed=True", unreachable]).await;
@@ -196,11 +207,11 @@ async fn a_plan_gives_way_when_its_terms_or_its_content_change() {
         }),
     );
     let catalog = catalog.replaces("5.0.0").requires_api(&owner);
-    publish(&cluster, &needy(catalog.inline(&plain("needy", "1.0.0"))).to_json()).await;
+    publish_in_each(cluster, ["changing", "manual"], &needy(catalog.inline(&plain("needy", "1.0.0")))).await;
     dependent.runs("1.0.0").await;
     pinned.runs("1.0.0").await;
     giver.runs("6.0.0").await;
-    Subscription::named(&cluster, "tenant", "heir-operator-stable-main-olm").runs("0.1.0").await;
+    Subscription::named(cluster, "changing", "heir-operator-stable-main-changing").runs("0.1.0").await;
 
     shown
         .objects(kind::INSTALL_PLAN)

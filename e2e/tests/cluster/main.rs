@@ -1,4 +1,6 @@
 //! Tests on the real control plane. They share one binary, so that one cluster runs at a time.
+//!
+//! Most are scenarios, which run side by side on the clusters of [`shared`].
 
 #![allow(clippy::unwrap_used, reason = "a panic is what makes a cluster print its state")]
 
@@ -21,14 +23,17 @@ mod install;
 mod install_plans;
 mod lockout;
 mod metrics;
+mod olm_objects;
 mod olm_state;
 mod packages;
 mod preflight;
-mod reasons;
 mod records;
+mod requests;
 mod resilience;
 mod rights;
 mod rotation;
+mod scenario;
+mod shared;
 mod status;
 mod subscribed;
 mod subscriptions;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::status::{one_pod, stock_shop, subscribe_to_shop};
+use crate::status::{stock_shop, subscribe_to_shop};
 use crate::support::*;
 
 const RULES: &str = include_str!("../../../deploy/monitoring/rules.yaml");

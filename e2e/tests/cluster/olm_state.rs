@@ -1,18 +1,17 @@
-//! Puts a cluster into the state that a real OLM left one in, from the snapshot beside the corpus.
-//!
-//! The snapshot's operator is renamed to the sample's API and given its image, so that its pods answer here.
+//! Puts a cluster into the state that OLM leaves one in.
 
 use std::path::Path;
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair};
-use e2e::{Cluster, Installed, PATIENCE, SampleBundle, has_condition, kind};
+use e2e::{Cluster, Installed, PATIENCE, SampleBundle, eventually, has_condition, kind};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::backup;
+use crate::olm_objects::{self, Install};
 use crate::support::*;
 
 /// Owners come before what they own, and webhooks after their pods.
@@ -32,7 +31,60 @@ fn snapshot() -> String {
     std::fs::read_to_string(Path::new(&corpus).join("../snapshots/widgets.json")).unwrap()
 }
 
-pub async fn load(cluster: &Cluster, time_left: SignedDuration) -> Installed<'_> {
+/// The sample operator `name`, in the namespace of that name, with a certificate that ends after `time_left`.
+pub async fn install<'a>(cluster: &'a Cluster, name: &str, time_left: SignedDuration) -> Installed<'a> {
+    let operator = cluster.operator(SampleBundle::new(name), name);
+    let [ca, certificate, key] = certificate(&format!("{}.{name}", operator.service_name()), time_left);
+    let install = Install {
+        csv: operator.bundle.csv(),
+        crd: operator.bundle.crd(),
+        namespace: name,
+        secret: json!({ "olmCAKey": encode(&ca), "tls.crt": encode(&certificate), "tls.key": encode(&key) }),
+        ca_hash: format!("{:x}", Sha256::digest(&ca)),
+    };
+    let mut uids = Vec::<(String, String)>::new();
+    for (manager, object) in install.objects().into_iter().chain([install.copy_in("default")]) {
+        let renewed = uids.iter().fold(object.to_string(), |text, (old, new)| text.replace(old, new));
+        let created = create_as(cluster, manager, serde_json::from_str(&renewed).unwrap()).await;
+        let [old, new] = [&object, &created].map(|object| object["metadata"]["uid"].as_str().unwrap().to_owned());
+        uids.push((old, new));
+    }
+    is_available(&operator).await;
+    operator
+}
+
+/// The API server works out which fields the write sets, and `manager` is then named as their owner.
+async fn create_as(cluster: &Cluster, manager: &str, mut object: Value) -> Value {
+    backup::create(cluster, &object).await;
+    let mut live = backup::objects_of(cluster, &object).get(name_of(&object)).await.unwrap();
+    let mut managers = live["metadata"]["managedFields"].take();
+    for entry in managers.as_array_mut().into_iter().flatten().filter(|entry| entry["manager"] == "e2e") {
+        entry["manager"] = manager.into();
+        entry["operation"] = if manager == olm_objects::OLM_APPLY { "Apply" } else { "Update" }.into();
+    }
+    object["metadata"]["managedFields"] = managers;
+    backup::create_as_it_was(cluster, &object).await
+}
+
+async fn is_available(operator: &Installed<'_>) {
+    let is_available = async || operator.deployment().await.is_ok_and(|live| has_condition(&live, "Available"));
+    eventually("OLM's pods", PATIENCE, is_available).await;
+}
+
+/// Starts a Deployment by which marline sees that OLM runs.
+pub async fn start_olm(cluster: &Cluster) {
+    cluster.create_namespace("olm").await.unwrap();
+    let labels = json!({ "app": "olm-operator" });
+    let pod = json!({ "containers": [{ "name": "olm", "image": "example.com/olm" }] });
+    let spec =
+        json!({ "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } });
+    let deployments = cluster.namespaced(kind::DEPLOYMENT, "olm");
+    deployments.create(&json!({ "metadata": { "name": "olm-operator" }, "spec": spec })).await.unwrap();
+    until(&deployments, "olm-operator", PATIENCE, |live| live["status"]["readyReplicas"] == 1).await;
+}
+
+/// The snapshot of a real OLM beside the corpus. Its operator gets the sample's API and image, so that its pods answer.
+pub async fn load_snapshot(cluster: &Cluster, time_left: SignedDuration) -> Installed<'_> {
     let mut text = snapshot();
     let renames = [
         ("widgets.widgets.example.com", "templates.widgets.example.com"),
@@ -46,7 +98,7 @@ pub async fn load(cluster: &Cluster, time_left: SignedDuration) -> Installed<'_>
     }
     let mut items = serde_json::from_str::<Value>(&text).unwrap()["items"].take();
     let secret = items.as_array().unwrap().iter().find(|item| item["kind"] == "Secret").unwrap().clone();
-    let [ca, certificate, key] = certificate(time_left);
+    let [ca, certificate, key] = certificate("widgets-service.widgets", time_left);
     let mut replacements = vec![
         (secret["data"]["olmCAKey"].to_string(), json!(encode(&ca)).to_string()),
         (secret["metadata"]["annotations"]["olmcahash"].to_string(), format!("\"{:x}\"", Sha256::digest(&ca))),
@@ -88,12 +140,11 @@ pub async fn load(cluster: &Cluster, time_left: SignedDuration) -> Installed<'_>
         ));
     }
 
-    until(&cluster.namespaced(kind::DEPLOYMENT, "widgets"), "widgets", PATIENCE, |live| {
-        has_condition(live, "Available")
-    })
-    .await;
     let renamed = bundle.edit_csv(|csv| csv["metadata"]["name"] = "widgets.v1.0.0".into());
-    cluster.operator(renamed.edit_deployment(|deployment| deployment["name"] = "widgets".into()), "widgets")
+    let operator =
+        cluster.operator(renamed.edit_deployment(|deployment| deployment["name"] = "widgets".into()), "widgets");
+    is_available(&operator).await;
+    operator
 }
 
 /// The snapshot's operator has one port for all its webhooks.
@@ -102,7 +153,7 @@ fn as_sample(spec: &mut Value) {
 }
 
 /// A CA, a certificate and a SEC1 key in OLM's form, as PEM.
-fn certificate(time_left: SignedDuration) -> [String; 3] {
+fn certificate(host: &str, time_left: SignedDuration) -> [String; 3] {
     let end = time::OffsetDateTime::from_unix_timestamp((Timestamp::now() + time_left).as_second()).unwrap();
     let lasting = |mut params: CertificateParams| {
         (params.not_before, params.not_after) = (end - time::Duration::days(730), end);
@@ -114,7 +165,7 @@ fn certificate(time_left: SignedDuration) -> [String; 3] {
     let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
 
     let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-    let hosts = ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("widgets-service.widgets{suffix}"));
+    let hosts = ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("{host}{suffix}"));
     let certificate = lasting(CertificateParams::new(hosts).unwrap()).signed_by(&key, &ca).unwrap();
     let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, key.serialized_der()).unwrap();
     let sec1 = pem::encode(&pem::Pem::new("EC PRIVATE KEY", pair.private_key().as_der().unwrap().as_ref()));

@@ -4,21 +4,19 @@ use e2e::{Cluster, PATIENCE, SampleBundle, SampleCatalog, eventually, kind};
 use serde_json::{Value, json};
 
 use crate::backup;
+use crate::scenario::*;
 use crate::subscribed::*;
 use crate::support::*;
 
-#[tokio::test]
-async fn what_was_approved_is_restored_and_spread() {
-    let (cluster, _controller) = start().await;
-    share_cluster(scenarios![
-        &cluster,
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
         after_a_restore_with_new_uids,
         after_a_restore_into_a_cluster_without_records,
         after_the_plan_is_deleted,
         after_olm_installed_from_a_bundle_image,
-        but_not_after_an_uninstall,
-    ])
-    .await;
+        but_not_after_an_uninstall
+    ]
 }
 
 async fn subscribe<'a>(cluster: &'a Cluster, name: &str) -> Subscription<'a> {

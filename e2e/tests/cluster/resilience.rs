@@ -40,7 +40,7 @@ async fn takes_over(successor: &Marline, since: Instant) -> Duration {
 }
 
 #[tokio::test]
-async fn a_standby_takes_over_from_a_leader_that_is_terminated_killed_or_paused() {
+async fn a_standby_takes_over_from_a_leader_that_ends_or_falls_silent() {
     let cluster = Cluster::start().await.unwrap();
     let mut first = cluster.start_controller(&WITH_LEASE).unwrap();
     let operator = install(&cluster, "elected").await;
@@ -53,23 +53,17 @@ async fn a_standby_takes_over_from_a_leader_that_is_terminated_killed_or_paused(
     let (status, after_term) = tokio::join!(first.terminate(), takes_over(&second, signalled));
     assert!(status.unwrap().success() && after_term < SLACK, "{after_term:?}");
 
-    // The same rotation is still under way.
+    // The same rotation is still under way. To a standby, a paused leader is the same as one that was killed.
     let mut third = standby(&cluster).await;
-    second.kill();
-    assert!(operator.secret().await.unwrap()["data"].as_object().unwrap().len() > 3);
-    let after_kill = takes_over(&third, Instant::now()).await;
-    assert!(Duration::from_secs(10) < after_kill && after_kill < LEASE_TIME + SLACK, "{after_kill:?}");
-    operator.rotated_from(&old).await.unwrap();
-
-    let mut fourth = standby(&cluster).await;
-    let old = begin_rotation(&operator).await;
     cluster.quiet_for(Duration::from_millis(200)).await.unwrap();
-    third.pause();
-    let after_pause = takes_over(&fourth, Instant::now()).await;
+    second.pause();
+    assert!(operator.secret().await.unwrap()["data"].as_object().unwrap().len() > 3);
+    let after_pause = takes_over(&third, Instant::now()).await;
+    assert!(Duration::from_secs(10) < after_pause && after_pause < LEASE_TIME + SLACK, "{after_pause:?}");
     operator.rotated_from(&old).await.unwrap();
     cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
     // The deposed leader wakes with a step overdue and a repair to make, and nobody else is left to write.
-    fourth.kill();
+    third.kill();
     let roles = cluster.all(kind::CLUSTER_ROLE);
     roles.delete(name_of(&user_role(&operator).await)).await.unwrap();
     // Nor can it read the Lease at first, so that only its own clock can stop it.
@@ -79,20 +73,18 @@ async fn a_standby_takes_over_from_a_leader_that_is_terminated_killed_or_paused(
     let leases = Objects::new(&cluster.marline_client().await.unwrap(), &kind::LEASE, Some("marline-system"));
     eventually("the Lease to be out of reach", PATIENCE, async || leases.get("marline").await.is_err()).await;
     let mark = cluster.audit().mark();
-    third.resume();
-    logs(&third, "writes nothing until it has renewed its Lease").await;
+    second.resume();
+    logs(&second, "writes nothing until it has renewed its Lease").await;
     rights.patch("marline", &json!({ "rules": rules })).await.unwrap();
-    eventually("the deposed leader to exit", PATIENCE, async || !third.is_running()).await;
+    eventually("the deposed leader to exit", PATIENCE, async || !second.is_running()).await;
     tokio::time::sleep(Duration::from_millis(300)).await;
     let mut writes = mark.requests().unwrap();
     writes.retain(|request| !["get", "list", "watch"].contains(&request.verb.as_str()));
     assert_eq!(writes, []);
-    assert!(third.log().contains("lost the Lease"), "{}", third.log());
+    assert!(second.log().contains("lost the Lease"), "{}", second.log());
 
     traffic.stop().await.assert_flawless();
-    println!(
-        "took over {after_term:.2?} after SIGTERM, {after_kill:.2?} after SIGKILL, {after_pause:.2?} after SIGSTOP"
-    );
+    println!("took over {after_term:.2?} after SIGTERM,  {after_pause:.2?} after SIGSTOP");
 }
 
 /// Something that marline repairs, and that no webhook needs.

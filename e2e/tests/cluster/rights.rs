@@ -6,16 +6,15 @@ use e2e::{Cluster, Objects, PATIENCE, SampleCatalog, eventually, kind};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::subscribed::*;
 use crate::support::*;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-#[tokio::test]
-async fn a_tenant_gains_no_right_and_learns_no_secret() {
-    let (cluster, controller) = start().await;
+pub fn scenarios<'a>(cluster: &'a Cluster, controller: &'a e2e::Marline) -> Scenarios<'a> {
     let mut all = scenarios![
-        &cluster,
+        cluster,
         no_repair_widens_a_tenants_binding,
         no_upgrade_widens_a_tenants_binding,
         a_role_that_was_bound_before_it_was_created_is_given_up,
@@ -23,8 +22,8 @@ async fn a_tenant_gains_no_right_and_learns_no_secret() {
         a_forged_role_is_not_spread,
         a_caller_without_the_record_installs_and_gains_nothing,
     ];
-    all.push(("a_line_break_forges_no_line", Box::pin(a_line_break_forges_no_line(&cluster, &controller))));
-    share_cluster(all).await;
+    all.extend(scenarios![(cluster, controller), a_line_break_forges_no_line]);
+    all
 }
 
 fn role(name: &str, rules: &Value) -> Value {
@@ -34,7 +33,8 @@ fn role(name: &str, rules: &Value) -> Value {
 fn binding(name: &str, (role_kind, role): (&str, &str), user: &str) -> Value {
     json!({
         "apiVersion": format!("{RBAC}/v1"), "kind": "RoleBinding", "metadata": { "name": name },
-        "roleRef": { "apiGroup": RBAC, "kind": role_kind, "name": role }, "subjects": [{ "kind": "User", "name": user }],
+        "roleRef": { "apiGroup": RBAC, "kind": role_kind, "name": role },
+        "subjects": [{ "kind": "User", "name": user }],
     })
 }
 
@@ -198,7 +198,11 @@ async fn a_forged_role_is_not_spread(cluster: &Cluster) {
 
 async fn a_caller_without_the_record_installs_and_gains_nothing(cluster: &Cluster) {
     create_tenant(cluster, "modest").await;
-    let rule = |groups: &[&str], resource: &str, verb: &str| json!({ "apiGroups": groups, "resources": [resource], "verbs": [verb] });
+    let rule = |groups: &[&str], resource: &str, verb: &str| {
+        json!({
+            "apiGroups": groups, "resources": [resource], "verbs": [verb],
+        })
+    };
     grant(cluster, ("modest", "ci"), Some("modest"), "ci", &json!([rule(&["*"], "*", "*")])).await;
     let elsewhere = json!([
         rule(&["operators.coreos.com", "apps"], "*", "list"),

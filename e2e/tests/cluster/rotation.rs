@@ -2,10 +2,21 @@
 
 use std::time::Duration;
 
-use e2e::{Cluster, Installed, Marline, Options, PATIENCE, ServingCert, eventually, kind};
+use e2e::{Cluster, Installed, PATIENCE, ServingCert, eventually, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::support::*;
+
+pub fn scenarios_with_kills<'a>(cluster: &'a Cluster, controller: &'a Killable) -> Scenarios<'a> {
+    let mut all = scenarios![
+        (cluster, controller),
+        requested_and_unattended_rotations_fail_no_request,
+        a_damaged_secret_fails_no_request
+    ];
+    all.extend(scenarios![cluster, a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation]);
+    all
+}
 
 pub async fn ca_bundles(operator: &Installed<'_>) -> Vec<Value> {
     let mut configs = vec![operator.crd().await.unwrap()["spec"]["conversion"]["webhook"].take()];
@@ -22,12 +33,12 @@ async fn only_the_serving_ca_is_trusted(operator: &Installed<'_>) {
 }
 
 /// Runs `work`, and kills the controller about every two seconds.
-async fn with_timed_kills<T>(controller: &mut Marline, work: impl Future<Output = T>) -> T {
+async fn with_timed_kills<T>(controller: &Killable, work: impl Future<Output = T>) -> T {
     let kills = async {
         loop {
             for millis in [2300, 1700, 3100] {
                 tokio::time::sleep(Duration::from_millis(millis)).await;
-                controller.restart().unwrap();
+                controller.lock().await.restart().unwrap();
             }
         }
     };
@@ -37,23 +48,18 @@ async fn with_timed_kills<T>(controller: &mut Marline, work: impl Future<Output 
     }
 }
 
-#[tokio::test]
-async fn requested_and_unattended_rotations_fail_no_request_with_two_api_servers_and_marline_killed() {
-    let options = Options { api_servers: 2, restart_every: Some(Duration::from_secs(4)), ..Options::default() };
-    let (cluster, mut controller) = start_with(options, &["--cert-validity=60s"]).await;
-    let operator = install(&cluster, "rotating").await;
+async fn requested_and_unattended_rotations_fail_no_request(cluster: &Cluster, controller: &Killable) {
+    let operator = install(cluster, "rotating").await;
     let traffic = operator.traffic().await.unwrap();
 
-    with_timed_kills(&mut controller, operator.rotate()).await.unwrap();
-    let hash = with_timed_kills(&mut controller, operator.rotate()).await.unwrap();
-    // Nobody asks for the third. It takes 40 s to fall due, which is time for two other scenarios.
-    let mut others = scenarios![&cluster, a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation];
-    others.push((
-        "a_damaged_secret_fails_no_request",
-        Box::pin(a_damaged_secret_fails_no_request(&cluster, &mut controller)),
-    ));
-    share_cluster(others).await;
-    with_timed_kills(&mut controller, operator.rotated_from(&hash)).await.unwrap();
+    with_timed_kills(controller, operator.rotate()).await.unwrap();
+    let hash = with_timed_kills(controller, operator.rotate()).await.unwrap();
+    // Nobody asks for the third, which falls due after 40 s.
+    until(&operator.objects(kind::SECRET), &operator.secret_name(), PATIENCE, |secret| {
+        secret["data"].as_object().unwrap().len() > 3
+    })
+    .await;
+    with_timed_kills(controller, operator.rotated_from(&hash)).await.unwrap();
 
     only_the_serving_ca_is_trusted(&operator).await;
     traffic.stop().await.assert_flawless();
@@ -65,7 +71,7 @@ async fn requested_and_unattended_rotations_fail_no_request_with_two_api_servers
     );
 }
 
-async fn a_damaged_secret_fails_no_request(cluster: &Cluster, controller: &mut Marline) {
+async fn a_damaged_secret_fails_no_request(cluster: &Cluster, controller: &Killable) {
     let operator = install(cluster, "damaged").await;
     let (secrets, name) = (operator.objects(kind::SECRET), operator.secret_name());
     let traffic = operator.traffic().await.unwrap();
@@ -81,6 +87,7 @@ async fn a_damaged_secret_fails_no_request(cluster: &Cluster, controller: &mut M
         damages.iter().map(|damage| (damage, false)).chain([(&damages[0], true), (&damages[1], true)])
     {
         let old = operator.ca_hash().await.unwrap();
+        let mut controller = controller.lock().await;
         if is_down {
             controller.kill();
         }
@@ -91,32 +98,38 @@ async fn a_damaged_secret_fails_no_request(cluster: &Cluster, controller: &mut M
         if is_down {
             controller.restart().unwrap();
         }
+        drop(controller);
         operator.rotated_from(&old).await.unwrap();
         only_the_serving_ca_is_trusted(&operator).await;
     }
     traffic.stop().await.assert_flawless();
 }
 
-#[tokio::test]
-async fn a_good_certificate_outlives_its_pods_and_an_expired_one_is_reissued_once() {
-    let (cluster, mut controller) = start_with(Options::default(), &["--cert-validity=15s"]).await;
-    let operator = install(&cluster, "expiring").await;
-    controller.kill();
-    let expired = operator.ca_hash().await.unwrap();
-    let create = async || operator.templates("v1").dry_run().create(&operator.bundle.template("v1", "a", 1)).await;
-    eventually("the certificate to expire", PATIENCE, async || {
-        create().await.is_err_and(|error| error.to_string().contains("expired"))
-    })
-    .await;
+/// Installs an operator with a short-lived certificate, and leaves no controller running.
+pub async fn left_to_expire(cluster: &Cluster) -> Installed<'_> {
+    let _controller = cluster.start_controller(&[&FLAGS[..], &["--cert-validity=15s"]].concat()).unwrap();
+    install(cluster, "expiring").await
+}
 
-    let _controller = cluster.start_controller(&FLAGS).unwrap();
-    let reissued = operator.rotated_from(&expired).await.unwrap();
-    create().await.unwrap();
+async fn create_template(operator: &Installed<'_>) -> anyhow::Result<Value> {
+    operator.templates("v1").dry_run().create(&operator.bundle.template("v1", "a", 1)).await
+}
+
+/// Returns the hash of the CA.
+pub async fn has_expired(operator: &Installed<'_>) -> String {
+    let is_refused = async || create_template(operator).await.is_err_and(|error| error.to_string().contains("expired"));
+    eventually("the certificate to expire", PATIENCE, is_refused).await;
+    operator.ca_hash().await.unwrap()
+}
+
+pub async fn an_expired_certificate_is_reissued_once_and_outlives_its_pods(operator: &Installed<'_>, expired: &str) {
+    let reissued = operator.rotated_from(expired).await.unwrap();
+    create_template(operator).await.unwrap();
     let rotate_at = operator.csv().await.unwrap()["status"]["certsRotateAt"].take();
     for pod in operator.objects(kind::POD).list().await.unwrap() {
         operator.objects(kind::POD).delete(name_of(&pod)).await.unwrap();
     }
-    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
+    operator.quiet_for(Duration::from_secs(2)).await.unwrap();
     operator.shows("Succeeded InstallSucceeded").await.unwrap();
     assert_eq!(operator.ca_hash().await.unwrap(), reissued);
     assert_eq!(operator.csv().await.unwrap()["status"]["certsRotateAt"], rotate_at);
@@ -139,7 +152,7 @@ async fn a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation(clus
     let shown = operator.shows("Succeeded NeedsCertRotation").await.unwrap();
     assert!(shown.contains("expires at") && shown.contains("paused"), "{shown}");
     eventually("certs to show the step", PATIENCE, async || {
-        cluster.marline(&["certs"]).await.unwrap().stdout.contains("Roll")
+        cluster.marline(&["certs", "-n", "stuck"]).await.unwrap().stdout.contains("Roll")
     })
     .await;
 

@@ -9,6 +9,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpSocket;
 use tokio::process::Command;
 
+use crate::doctor;
 use crate::support::*;
 
 /// The namespace, the reason, and words that are in this cause and in no other.
@@ -55,10 +56,6 @@ pub async fn subscribe_to_shop(cluster: &Cluster, namespace: &str, changes: Valu
     let mut spec = json!({ "name": package, "source": "shop", "sourceNamespace": "olm", "channel": "stable" });
     json_patch::merge(&mut spec, &changes);
     cluster.apply(&olm_object("Subscription", namespace, "wanted", spec)).await.unwrap();
-}
-
-pub fn one_pod(bundle: SampleBundle) -> SampleBundle {
-    bundle.edit_deployment(|deployment| deployment["spec"]["replicas"] = 1.into())
 }
 
 fn plain(name: &str) -> SampleBundle {
@@ -153,35 +150,43 @@ fn command(cluster: &Cluster, arguments: &[&str]) -> Command {
 }
 
 #[tokio::test]
-async fn it_names_the_true_cause_of_each_broken_install() {
+async fn status_and_doctor_name_the_true_cause_with_and_without_a_controller() {
     let cluster = Cluster::start().await.unwrap();
     let mut controller = cluster.start_controller(&["--settle=1s"]).unwrap();
+    let ((), (sound, old_ca)) =
+        tokio::join!(names_the_cause_of_each_broken_install(&cluster), doctor::is_quiet_through_a_rotation(&cluster));
+    assert!(controller.terminate().await.unwrap().success());
+    tokio::join!(needs_no_controller(&cluster), doctor::finds_each_fault(&sound, old_ca));
+}
+
+async fn names_the_cause_of_each_broken_install(cluster: &Cluster) {
     // Bound and not listening, so that nothing else can come to answer there.
     let closed = TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    break_installs(&cluster, closed.local_addr().unwrap().port()).await;
+    break_installs(cluster, closed.local_addr().unwrap().port()).await;
     cluster.install(one_pod(SampleBundle::new("fine")), "fine").await.unwrap();
 
     for case in BROKEN {
-        cause_is(&cluster, case).await;
-        let tree = status(&cluster, &[&format!("{}-operator", case.0)]).await;
+        cause_is(cluster, case).await;
+        let tree = status(cluster, &[&format!("{}-operator", case.0)]).await;
         println!("{tree}");
         let (_, end) = tree.split_once("\nCause: ").unwrap();
         assert!(end.contains(case.2) && end.lines().last().unwrap().starts_with("Fix:   "), "{tree}");
     }
-    shows_a_healthy_operator(&cluster).await;
-    lists_each_operator_once(&cluster).await;
-    makes_do_with_a_tenants_rights(&cluster).await;
-    follows_an_approval(&cluster).await;
+    shows_a_healthy_operator(cluster).await;
+    lists_each_operator_once(cluster).await;
+    makes_do_with_a_tenants_rights(cluster).await;
+    follows_an_approval(cluster).await;
+}
 
-    assert!(controller.terminate().await.unwrap().success());
+async fn needs_no_controller(cluster: &Cluster) {
     for case in BROKEN.into_iter().filter(|case| PLAIN_TO_SEE.contains(&case.0)) {
-        cause_is(&cluster, case).await;
+        cause_is(cluster, case).await;
     }
-    create_group(&cluster, "no-group", "own", json!({})).await;
-    assert_eq!(detail(&cluster, "no-group", &[]).await["cause"]["reason"], "ControllerNotRunning");
+    create_group(cluster, "no-group", "own", json!({})).await;
+    assert_eq!(detail(cluster, "no-group", &[]).await["cause"]["reason"], "ControllerNotRunning");
     cluster.namespaced(kind::SERVICE, "fine").delete("fine-operator-service").await.unwrap();
-    let unrepaired = detail(&cluster, "fine", &[]).await;
+    let unrepaired = detail(cluster, "fine", &[]).await;
     assert_eq!((&unrepaired["phase"], &unrepaired["cause"]["reason"]), (&json!("Succeeded"), &json!("NoService")));
     assert!(unrepaired["notes"][0].as_str().unwrap().contains("no marline controller has held the Lease"));
 }
@@ -210,7 +215,7 @@ async fn shows_a_healthy_operator(cluster: &Cluster) {
 async fn lists_each_operator_once(cluster: &Cluster) {
     until(&cluster.namespaced(kind::CSV, "default"), "fine-operator.v1.0.0", PATIENCE, |_| true).await;
     let rows: Vec<Value> = serde_json::from_str(&status(cluster, &["-A", "-o", "json"]).await).unwrap();
-    let mut expected: Vec<_> = BROKEN.iter().map(|case| case.0).chain(["fine"]).collect();
+    let mut expected: Vec<_> = BROKEN.iter().map(|case| case.0).chain(["fine", "sound"]).collect();
     expected.sort_unstable();
     assert_eq!(rows.iter().map(|row| row["namespace"].as_str().unwrap()).collect::<Vec<_>>(), expected);
 

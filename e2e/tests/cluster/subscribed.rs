@@ -131,14 +131,19 @@ impl<'a> Subscription<'a> {
         subscription
     }
 
+    /// The same from the catalog `main` of its own namespace.
+    pub async fn local(cluster: &'a Cluster, namespace: &str, name: &str, mut more: Value) -> Self {
+        more["spec"]["sourceNamespace"] = namespace.into();
+        Self::create(cluster, namespace, name, more).await
+    }
+
     /// The same in the namespace `name`, which gets a catalog of its own, and a group for itself if it has none.
-    pub async fn on_its_own(cluster: &'a Cluster, name: &str, catalog: &SampleCatalog, mut more: Value) -> Self {
+    pub async fn on_its_own(cluster: &'a Cluster, name: &str, catalog: &SampleCatalog, more: Value) -> Self {
         if cluster.namespaced(kind::OPERATOR_GROUP, name).list().await.unwrap().is_empty() {
             create_tenant(cluster, name).await;
         }
         publish_in(cluster, name, &catalog.to_json()).await;
-        more["spec"]["sourceNamespace"] = name.into();
-        Self::create(cluster, name, name, more).await
+        Self::local(cluster, name, name, more).await
     }
 
     pub fn named(cluster: &'a Cluster, namespace: &str, name: &str) -> Self {

@@ -7,55 +7,64 @@ use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchEvent};
 use serde_json::{Value, json};
 
+use crate::preflight;
+use crate::scenario::*;
 use crate::subscribed::*;
 use crate::support::*;
+
+pub fn scenarios_with_kills<'a>(cluster: &'a Cluster, controller: &'a Killable) -> Scenarios<'a> {
+    scenarios![(cluster, controller), approval_couples_a_namespace_unless_a_subscription_stands_apart]
+}
 
 async fn marline(cluster: &Cluster, arguments: &[&str]) -> String {
     cluster.marline(arguments).await.unwrap().succeeded().unwrap().stdout
 }
 
-#[tokio::test]
-async fn approval_couples_a_namespace_unless_a_subscription_stands_apart() {
-    let (cluster, mut controller) = start().await;
+async fn approval_couples_a_namespace_unless_a_subscription_stands_apart(cluster: &Cluster, controller: &Killable) {
     let catalog = with_chain(with_chain(SampleCatalog::new(), "auto", &["1.0.0"]), "manual", &["1.0.0"]);
-    publish(&cluster, &catalog.to_json()).await;
-    create_tenant(&cluster, "shared").await;
+    publish_in(cluster, "shared", &catalog.to_json()).await;
+    create_tenant(cluster, "shared").await;
     let manual =
-        Subscription::create(&cluster, "shared", "manual", json!({ "spec": { "installPlanApproval": "Manual" } }))
-            .await;
-    let auto = Subscription::create(&cluster, "shared", "auto", json!({})).await;
-    let unmet = Subscription::create(&cluster, "shared", "atuo", json!({})).await;
+        Subscription::local(cluster, "shared", "manual", json!({ "spec": { "installPlanApproval": "Manual" } })).await;
+    let auto = Subscription::local(cluster, "shared", "auto", json!({})).await;
+    let unmet = Subscription::local(cluster, "shared", "atuo", json!({})).await;
     auto.shows(&["UpgradePending", "RequiresApproval", "since Subscription manual-operator is Manual"]).await;
     unmet.shows(&["ResolutionFailed=True ConstraintsNotSatisfiable", "auto-operator", "Ready=False"]).await;
     assert_eq!(auto.plan().await["spec"]["clusterServiceVersionNames"].as_array().unwrap().len(), 2);
 
     manual.patch(json!({ "metadata": { "annotations": { "marline/approval-scope": "subscription" } } })).await;
     auto.runs("1.0.0").await;
-    let shown = marline(&cluster, &["approve", "manual-operator", "-n", "shared", "--dry-run"]).await;
+    let shown = marline(cluster, &["approve", "manual-operator", "-n", "shared", "--dry-run"]).await;
     for line in ["Installs manual-operator.v1.0.0", "New permissions", "CustomResourceDefinition templates.manual"] {
         assert!(shown.contains(line), "{shown}");
     }
     assert_eq!(manual.objects(kind::CSV).find("manual-operator.v1.0.0").await.unwrap(), None);
-    marline(&cluster, &["approve", "manual-operator", "-n", "shared", "--wait"]).await;
+    marline(cluster, &["approve", "manual-operator", "-n", "shared", "--wait"]).await;
     manual.runs("1.0.0").await;
     let again = cluster.marline(&["approve", "manual-operator", "-n", "shared"]).await.unwrap();
     assert_refused(&again, &["nothing to approve"]);
 
     // A plan that waits gives way to a better one, and an approval counts even before the plan has a status.
     let catalog = catalog.inline(&plain("manual", "1.1.0")).replaces("1.0.0");
-    publish(&cluster, &catalog.to_json()).await;
+    publish_in(cluster, "shared", &catalog.to_json()).await;
     manual.shows(&["current=manual-operator.v1.1.0", "RequiresApproval", "Ready=True"]).await;
     let outdated = manual.plan().await;
-    publish(&cluster, &catalog.inline(&plain("manual", "1.2.0")).replaces("1.1.0").skip_range("<1.2.0").to_json())
-        .await;
+    publish_in(
+        cluster,
+        "shared",
+        &catalog.inline(&plain("manual", "1.2.0")).replaces("1.1.0").skip_range("<1.2.0").to_json(),
+    )
+    .await;
     manual.shows(&["current=manual-operator.v1.2.0", "RequiresApproval"]).await;
     let (plans, plan) = (manual.objects(kind::INSTALL_PLAN), manual.plan().await);
     assert_eq!(plans.find(name_of(&outdated)).await.unwrap(), None);
-    controller.kill();
+    let mut down = controller.lock().await;
+    down.kill();
     let blank = json!({ "bundleLookups": null, "plan": null, "message": null, "phase": "" });
     plans.patch_status(name_of(&plan), &blank).await.unwrap();
     plans.patch(name_of(&plan), &json!({ "spec": { "approved": true } })).await.unwrap();
-    controller.restart().unwrap();
+    down.restart().unwrap();
+    drop(down);
     manual.runs("1.2.0").await;
     assert_eq!(
         (manual.plan().await["metadata"]["uid"].clone(), plans.list().await.unwrap().len()),
@@ -63,9 +72,10 @@ async fn approval_couples_a_namespace_unless_a_subscription_stands_apart() {
     );
 
     // A plan that OLM left waiting, which has steps and no lookups, is the one that is carried out.
-    controller.kill();
+    let mut down = controller.lock().await;
+    down.kill();
     let catalog = with_chain(SampleCatalog::new(), "manual", &["1.2.0", "1.3.0"]);
-    publish(&cluster, &with_chain(catalog, "auto", &["1.0.0"]).to_json()).await;
+    publish_in(cluster, "shared", &with_chain(catalog, "auto", &["1.0.0"]).to_json()).await;
     let csv = "manual-operator.v1.3.0";
     let spec =
         json!({ "approval": "Manual", "approved": false, "clusterServiceVersionNames": [csv], "generation": 20 });
@@ -75,46 +85,55 @@ async fn approval_couples_a_namespace_unless_a_subscription_stands_apart() {
     plans.create(&olms).await.unwrap();
     let resource = json!({
         "group": "operators.coreos.com", "version": "v1alpha1", "kind": "ClusterServiceVersion", "name": csv,
-        "sourceName": "main", "sourceNamespace": "olm", "manifest": "{}",
+        "sourceName": "main", "sourceNamespace": "shared", "manifest": "{}",
     });
     let steps = json!([{ "resolving": csv, "resource": resource, "status": "Unknown" }]);
     plans
         .patch_status("install-olm", &json!({ "phase": "RequiresApproval", "catalogSources": ["main"], "plan": steps }))
         .await
         .unwrap();
-    controller.restart().unwrap();
+    down.restart().unwrap();
+    drop(down);
     manual.shows(&["InstallPlan install-olm for manual-operator.v1.3.0 needs approval"]).await;
-    marline(&cluster, &["approve", "install-olm", "-n", "shared"]).await;
+    marline(cluster, &["approve", "install-olm", "-n", "shared"]).await;
     manual.runs("1.3.0").await;
 }
 
 #[tokio::test]
-async fn a_subscription_steps_to_its_pin_changes_channel_and_adopts_its_csv() {
+async fn a_plan_costs_few_writes_and_a_subscription_follows_the_global_catalog() {
     let cluster = Cluster::start().await.unwrap();
     let flags = [&FLAGS[..], &["--proxy-operators"]].concat();
     let _controller = cluster.start_controller_with(&flags, &[("NO_PROXY", "127.0.0.1,.internal")]).unwrap();
+    preflight::a_dry_run_with_no_verdict_holds_a_plan_up_and_a_clear_one_costs_few_writes(&cluster).await;
+    a_subscription_steps_to_its_pin_changes_channel_and_adopts_its_csv(&cluster).await;
+}
+
+async fn a_subscription_steps_to_its_pin_changes_channel_and_adopts_its_csv(cluster: &Cluster) {
     let versions = ["1.0.0", "1.1.0", "1.2.0", "1.3.0", "1.4.0", "1.5.0", "1.6.0"];
     let catalog = with_chain(SampleCatalog::new(), "widgets", &versions);
     let catalog = catalog.inline(&plain("widgets", "2.0.0")).replaces("1.6.0").channels(&["fast"]);
-    publish(&cluster, &with_chain(catalog, "gadgets", &["1.0.0", "1.1.0"]).to_json()).await;
-    source_shows(&cluster, "olm", "main", &["READY"]).await;
+    publish(cluster, &with_chain(catalog, "gadgets", &["1.0.0", "1.1.0"]).to_json()).await;
+    source_shows(cluster, "olm", "main", &["READY"]).await;
 
     let config = json!({ "env": [{ "name": "LEVEL", "value": "debug" }], "annotations": { "team": "a" } });
     let first = json!({
         "metadata": { "annotations": { "marline/version-range": "<=1.2.0" } },
         "spec": { "startingCSV": "widgets-operator.v1.0.0", "config": config },
     });
-    let subscription = Subscription::create(&cluster, "default", "widgets", first).await;
+    let subscription = Subscription::create(cluster, "default", "widgets", first).await;
     subscription.shows(&["ErrorPreventedResolution", "has no OperatorGroup"]).await;
-    let history = watch_statuses(&cluster, &subscription.get().await).await;
+    let history = watch_statuses(cluster, &subscription.get().await).await;
     let mark = cluster.audit().mark();
-    create_tenant(&cluster, "default").await;
+    create_tenant(cluster, "default").await;
     subscription.runs("1.2.0").await;
     cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
 
     // Each version ran, the first pod already had the config, and no status looked healthy before the operator was.
     let made = mark.writes().unwrap().into_iter().filter(|write| {
-        write.code == 201 && !write.uri.contains("dryRun") && write.resource == "clusterserviceversions"
+        write.code == 201
+            && !write.uri.contains("dryRun")
+            && write.resource == "clusterserviceversions"
+            && write.namespace == "default"
     });
     let made: Vec<_> = made.map(|write| write.name).collect();
     assert_eq!(made, versions[..3].iter().map(|version| format!("widgets-operator.v{version}")).collect::<Vec<_>>());
@@ -141,7 +160,7 @@ async fn a_subscription_steps_to_its_pin_changes_channel_and_adopts_its_csv() {
     subscription.shows(&["ResolutionFailed=True", "marline/version-range", "Ready=False"]).await;
     subscription.patch(json!({ "metadata": { "annotations": { "marline/version-range": null } } })).await;
     subscription.runs("1.6.0").await;
-    marline(&cluster, &["subscribe", "widgets-operator", "--channel=fast", "--wait"]).await;
+    marline(cluster, &["subscribe", "widgets-operator", "--channel=fast", "--wait"]).await;
     subscription.runs("2.0.0").await;
     let plans = subscription.objects(kind::INSTALL_PLAN);
     eventually("old plans to go", PATIENCE, async || plans.list().await.unwrap().len() == 5).await;
@@ -163,14 +182,14 @@ async fn a_subscription_steps_to_its_pin_changes_channel_and_adopts_its_csv() {
     .await;
 
     subscription.objects(kind::SUBSCRIPTION).delete(&subscription.name).await.unwrap();
-    let restored = Subscription::create(&cluster, "default", "widgets", json!({ "spec": { "channel": "fast" } })).await;
+    let restored = Subscription::create(cluster, "default", "widgets", json!({ "spec": { "channel": "fast" } })).await;
     assert!(!restored.runs("2.0.0").await.contains("ResolutionFailed"));
     assert_eq!(csvs.get(name_of(&csv)).await.unwrap()["metadata"]["uid"], csv["metadata"]["uid"]);
 
     let unknown = cluster.marline(&["subscribe", "gadgets-operator", "-n", "new", "--channel=beta"]).await.unwrap();
     assert_refused(&unknown, &["no channel beta", "stable"]);
     let said =
-        marline(&cluster, &["subscribe", "gadgets-operator", "-n", "new", "--version=1.0.0", "--manual", "--wait"])
+        marline(cluster, &["subscribe", "gadgets-operator", "-n", "new", "--version=1.0.0", "--manual", "--wait"])
             .await;
     assert!(
         said.contains("gadgets-operator.v1.0.0 needs approval; run marline approve gadgets-operator -n new"),

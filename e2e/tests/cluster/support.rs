@@ -1,13 +1,10 @@
 //! The vocabulary that the tests share.
 
-use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use e2e::{Cluster, Installed, Marline, Objects, Options, Output, PATIENCE, SampleBundle, eventually, kind};
-use futures::future::LocalBoxFuture;
-use futures::{FutureExt, StreamExt, stream};
 use serde_json::{Value, json};
 
 /// Without a Lease, a killed controller's successor starts at once.
@@ -24,33 +21,6 @@ pub async fn start_with(options: Options, flags: &[&str]) -> (Cluster, Marline) 
     let controller = cluster.start_controller(&[&FLAGS, flags].concat()).unwrap();
     (cluster, controller)
 }
-
-/// By name.
-pub type Scenarios<'a> = Vec<(&'static str, LocalBoxFuture<'a, ()>)>;
-
-/// Runs scenarios on one cluster, a few at a time, and fails with the name of each that failed.
-///
-/// With `E2E_ONLY` set, only those run that have its text in their name.
-pub async fn share_cluster(mut scenarios: Scenarios<'_>) {
-    if let Ok(only) = std::env::var("E2E_ONLY") {
-        scenarios.retain(|(name, _)| name.contains(&only));
-        assert!(!scenarios.is_empty(), "no scenario of this test matches E2E_ONLY");
-    }
-    let run = async |(name, scenario): (_, LocalBoxFuture<()>)| {
-        AssertUnwindSafe(scenario).catch_unwind().await.err().map(|_| name)
-    };
-    let outcomes: Vec<_> = stream::iter(scenarios).map(run).buffer_unordered(4).collect().await;
-    let failed: Vec<_> = outcomes.into_iter().flatten().collect();
-    assert!(failed.is_empty(), "these scenarios failed: {failed:#?}");
-}
-
-/// The argument of [`share_cluster`], from functions that take the cluster.
-macro_rules! scenarios {
-    ($cluster:expr, $($scenario:ident),+ $(,)?) => {
-        vec![$((stringify!($scenario), futures::FutureExt::boxed_local($scenario($cluster)))),+]
-    };
-}
-pub(crate) use scenarios;
 
 pub async fn install<'a>(cluster: &'a Cluster, name: &str) -> Installed<'a> {
     cluster.install(SampleBundle::new(name), name).await.unwrap()
@@ -88,6 +58,10 @@ pub fn for_any_targets(name: &str) -> SampleBundle {
 /// The sample operator cannot start without a certificate, so this one has an image that runs nothing.
 pub fn without_webhooks(bundle: SampleBundle) -> SampleBundle {
     bundle.image("example.com/plain").edit_csv(|csv| csv["spec"]["webhookdefinitions"] = json!([]))
+}
+
+pub fn one_pod(bundle: SampleBundle) -> SampleBundle {
+    bundle.edit_deployment(|deployment| deployment["spec"]["replicas"] = 1.into())
 }
 
 pub fn without_permissions(bundle: SampleBundle) -> SampleBundle {
@@ -171,7 +145,8 @@ pub async fn gets_its_rights(cluster: &Cluster, name: &str, namespace: &str) {
     eventually(&format!("{name}'s rights in {namespace}"), 3 * REPAIR_TIME, has_them).await;
 }
 
-/// Deletes the Roles that come of the `permissions` of the operator `name` in a namespace, and waits until all are back.
+/// Deletes the Roles that come of the `permissions` of the operator `name` in a namespace, and waits until all are
+/// back.
 pub async fn roles_come_back(cluster: &Cluster, name: &str, namespace: &str) {
     let roles = cluster.namespaced(kind::ROLE, namespace);
     let lost = roles.list_labelled(&format!("olm.owner.namespace={name},olm.permissions.hash")).await.unwrap();
@@ -247,33 +222,4 @@ pub async fn has_event(events: &Objects, text: &str) {
 pub fn assert_refused(output: &Output, causes: &[&str]) {
     assert_eq!(output.status.code(), Some(1), "{output:#?}");
     assert!(causes.iter().all(|cause| output.stderr.contains(cause)), "{causes:?} are not all in: {}", output.stderr);
-}
-
-/// Runs `work`, and sends the controller SIGKILL after every few writes.
-pub async fn with_kills<T>(controller: &mut Marline, work: impl Future<Output = T>) -> T {
-    let writes = |controller: &Marline| {
-        let log = controller.log();
-        ["ClusterServiceVersion", "InstallPlan", "Subscriptions"]
-            .map(|job| log.matches(&format!("INFO {job}")).count())
-            .iter()
-            .sum::<usize>()
-    };
-    let mut killed = 0;
-    let killer = async {
-        loop {
-            let due = writes(controller) + [1, 4, 2, 5, 3][killed % 5];
-            while writes(controller) < due {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-            controller.restart().unwrap();
-            killed += 1;
-        }
-    };
-    let result = tokio::select! {
-        result = work => result,
-        never = killer => never,
-    };
-    assert!(killed > 0);
-    println!("marline was killed {killed} times");
-    result
 }

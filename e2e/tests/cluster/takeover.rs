@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use e2e::{Cluster, Installed, PATIENCE, eventually, has_condition, kind};
+use e2e::{Cluster, Installed, Marline, PATIENCE, eventually, kind};
 use k8s_openapi::jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use crate::olm_state;
+use crate::scenario::*;
 use crate::support::*;
+use crate::{doctor, olm_state, rotation};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
-/// Every object that OLM made, and the pods. The users' roles are left out, since the operator's API was renamed.
+/// Every object that OLM made for the operator, and the pods.
 async fn identities(operator: &Installed<'_>) -> Vec<Value> {
     let kinds = [
         kind::MUTATING_WEBHOOKS,
@@ -25,11 +26,13 @@ async fn identities(operator: &Installed<'_>) -> Vec<Value> {
         kind::DEPLOYMENT,
     ];
     let mut objects = operator.objects(kind::POD).list().await.unwrap();
-    objects.push(operator.cluster.namespaced(kind::CSV, "default").get("widgets.v1.0.0").await.unwrap());
+    objects.push(operator.cluster.namespaced(kind::CSV, "default").get(operator.bundle.csv_name()).await.unwrap());
     for kind in kinds {
         objects.extend(operator.cluster.all(kind).list_labelled("olm.managed=true").await.unwrap());
     }
-    objects.retain(|object| !name_of(object).contains("-v1alpha1-"));
+    // The snapshot's API has no version `v1alpha1`, which the sample's has.
+    let is_added = |object: &Value| operator.namespace == "widgets" && name_of(object).contains("-v1alpha1-");
+    objects.retain(|object| object["metadata"].to_string().contains(&operator.namespace) && !is_added(object));
     objects
         .iter()
         .map(|object| &object["metadata"])
@@ -37,6 +40,7 @@ async fn identities(operator: &Installed<'_>) -> Vec<Value> {
             json!([
                 metadata["name"],
                 metadata["uid"],
+                metadata["annotations"]["olmcahash"],
                 metadata["labels"]["olm.deployment-spec-hash"],
                 metadata["labels"]["olm.webhook-description-hash"]
             ])
@@ -44,94 +48,107 @@ async fn identities(operator: &Installed<'_>) -> Vec<Value> {
         .collect()
 }
 
+/// The wait for a certificate to expire with no controller running is the time to do what OLM does.
 #[tokio::test]
-#[ignore = "needs MARLINE_CORPUS"]
-async fn marline_waits_for_olm_to_stop_and_then_adopts_everything_in_place() {
+async fn marline_adopts_what_olm_left_and_renews_what_ends_or_has_expired() {
     let cluster = Cluster::start().await.unwrap();
-    let operator = olm_state::load(&cluster, DAY * 700).await;
-    let traffic = operator.traffic().await.unwrap();
-    let (before, hash) = (identities(&operator).await, operator.ca_hash().await.unwrap());
-
-    cluster.create_namespace("olm").await.unwrap();
-    let labels = json!({ "app": "olm-operator" });
-    let template = json!({
-        "metadata": { "labels": labels }, "spec": { "containers": [{ "name": "olm", "image": "example.com/olm" }] },
-    });
-    let olm = json!({
-        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "olm-operator" },
-        "spec": { "selector": { "matchLabels": labels }, "template": template },
-    });
-    let deployments = cluster.namespaced(kind::DEPLOYMENT, "olm");
-    deployments.create(&olm).await.unwrap();
-    until(&deployments, "olm-operator", PATIENCE, |live| has_condition(live, "Available")).await;
-
-    let mark = cluster.audit().mark();
-    let controller = cluster.start_controller(&["--settle=1s"]).unwrap();
-    eventually("marline to say so", PATIENCE, async || controller.log().contains("OLM is still running")).await;
-    let report = cluster.marline(&["takeover", "--check"]).await.unwrap().succeeded().unwrap().stdout;
-    println!("{report}");
-    assert!(
-        report.contains("adopt Deployment widgets/widgets, with no restart") && report.contains("OLM is still running")
+    let expiring = rotation::left_to_expire(&cluster).await;
+    let (lasting, ending, ()) = tokio::join!(
+        olm_state::install(&cluster, "lasting", DAY * 700),
+        olm_state::install(&cluster, "ending", DAY),
+        olm_state::start_olm(&cluster),
     );
-    assert!(mark.requests().unwrap().iter().all(|request| ["list", "watch"].contains(&request.verb.as_str())));
+    doctor::checks_what_olm_made(&ending).await;
+    assert!(takeover_check(&cluster).await.contains("rotate the certificate"));
+    let (webhooks, hash) = (ending.webhook_names().await.unwrap(), ending.ca_hash().await.unwrap());
+    let (traffic, before) = (lasting.traffic().await.unwrap(), identities(&lasting).await);
+    let more_traffic = ending.traffic().await.unwrap();
+    drop(waits_for_olm_to_stop(&lasting).await);
+    let controller = Killable::new(cluster.start_controller(&FLAGS).unwrap());
+    let expired = rotation::has_expired(&expiring).await;
 
-    deployments.patch("olm-operator", &json!({ "spec": { "replicas": 0 } })).await.unwrap();
-    let is_adopted = |live: &Value| !live["metadata"]["managedFields"].to_string().contains("\"olm\"");
-    until(&operator.objects(kind::DEPLOYMENT), "widgets", PATIENCE, is_adopted).await;
-    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
-    assert_eq!((identities(&operator).await, operator.ca_hash().await.unwrap()), (before, hash));
-    assert_eq!(
-        operator.shows("Succeeded").await.unwrap(),
-        "Succeeded InstallSucceeded: install strategy completed with no errors"
+    let (_, (), ()) = tokio::join!(
+        with_kills(&controller, "ending", async { ending.rotated_from(&hash).await.unwrap() }),
+        rotation::an_expired_certificate_is_reissued_once_and_outlives_its_pods(&expiring, &expired),
+        stop_olm(&lasting),
     );
-    assert!(cluster.marline(&["takeover", "--check"]).await.unwrap().stdout.contains("\n0 changes"));
-
-    // What the approved InstallPlan holds comes back, and what OLM's manager owned can be removed.
-    let binding = operator
-        .labelled(kind::CLUSTER_ROLE_BINDING)
-        .await
-        .unwrap()
-        .into_iter()
-        .find(|live| name_of(live).starts_with("widgets.v1"))
-        .unwrap();
-    cluster.all(kind::CLUSTER_ROLE_BINDING).delete(name_of(&binding)).await.unwrap();
-    until(&cluster.all(kind::CLUSTER_ROLE_BINDING), name_of(&binding), REPAIR_TIME, |live| {
-        live["subjects"] == binding["subjects"]
-    })
-    .await;
-    let properties = "operatorframework.io/properties";
-    operator
-        .objects(kind::CSV)
-        .patch("widgets.v1.0.0", &json!({ "metadata": { "annotations": { properties: null } } }))
-        .await
-        .unwrap();
-    until(&operator.objects(kind::DEPLOYMENT), "widgets", REPAIR_TIME, |live| {
-        live["spec"]["template"]["metadata"]["annotations"][properties].is_null()
-    })
-    .await;
+    is_adopted_in_place(&lasting, &before).await;
+    assert_eq!(ending.webhook_names().await.unwrap(), webhooks);
     traffic.stop().await.assert_flawless();
-
-    cluster.marline(&["uninstall", "widgets", "-n", "widgets"]).await.unwrap().succeeded().unwrap();
-    // The OperatorCondition's binding is the garbage collector's to remove.
-    let bindings = cluster.all(kind::ROLE_BINDING);
-    eventually("the bindings to go", PATIENCE, async || {
-        bindings.list_labelled("olm.managed=true").await.unwrap().is_empty()
-    })
-    .await;
+    more_traffic.stop().await.assert_flawless();
+    is_uninstalled(&lasting).await;
 }
 
 #[tokio::test]
 #[ignore = "needs MARLINE_CORPUS"]
-async fn a_certificate_of_olms_near_its_end_is_rotated_with_overlap_though_marline_is_killed() {
+async fn so_it_does_with_the_corpus_snapshot_of_a_real_olm() {
     let cluster = Cluster::start().await.unwrap();
-    let operator = olm_state::load(&cluster, DAY).await;
-    let traffic = operator.traffic().await.unwrap();
-    let (webhooks, hash) = (operator.webhook_names().await.unwrap(), operator.ca_hash().await.unwrap());
-    assert!(cluster.marline(&["takeover", "--check"]).await.unwrap().stdout.contains("rotate the certificate"));
-
-    let mut controller = cluster.start_controller(&FLAGS).unwrap();
-    with_kills(&mut controller, operator.rotated_from(&hash)).await.unwrap();
-    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
+    let (operator, ()) = tokio::join!(olm_state::load_snapshot(&cluster, DAY * 700), olm_state::start_olm(&cluster));
+    let (traffic, before) = (operator.traffic().await.unwrap(), identities(&operator).await);
+    let _controller = waits_for_olm_to_stop(&operator).await;
+    stop_olm(&operator).await;
+    is_adopted_in_place(&operator, &before).await;
     traffic.stop().await.assert_flawless();
-    assert_eq!(operator.webhook_names().await.unwrap(), webhooks);
+    is_uninstalled(&operator).await;
+}
+
+async fn takeover_check(cluster: &Cluster) -> String {
+    cluster.marline(&["takeover", "--check"]).await.unwrap().succeeded().unwrap().stdout
+}
+
+async fn deployment_name(operator: &Installed<'_>) -> String {
+    name_of(&operator.deployment().await.unwrap()).to_owned()
+}
+
+async fn waits_for_olm_to_stop(operator: &Installed<'_>) -> Marline {
+    let (cluster, mark) = (operator.cluster, operator.cluster.audit().mark());
+    let controller = cluster.start_controller(&["--settle=1s"]).unwrap();
+    eventually("marline to say so", PATIENCE, async || controller.log().contains("OLM is still running")).await;
+    let report = takeover_check(cluster).await;
+    let adopts =
+        format!("adopt Deployment {}/{}, with no restart", operator.namespace, deployment_name(operator).await);
+    assert!(report.contains(&adopts) && report.contains("OLM is still running"), "{report}");
+    assert!(mark.requests().unwrap().iter().all(|request| ["list", "watch"].contains(&request.verb.as_str())));
+    controller
+}
+
+/// Returns once marline has taken the operator's Deployment over.
+async fn stop_olm(operator: &Installed<'_>) {
+    let deployments = operator.cluster.namespaced(kind::DEPLOYMENT, "olm");
+    deployments.patch("olm-operator", &json!({ "spec": { "replicas": 0 } })).await.unwrap();
+    let is_adopted = |live: &Value| !live["metadata"]["managedFields"].to_string().contains("\"olm\"");
+    until(&operator.objects(kind::DEPLOYMENT), &deployment_name(operator).await, PATIENCE, is_adopted).await;
+}
+
+async fn is_adopted_in_place(operator: &Installed<'_>, before: &[Value]) {
+    let (cluster, csv) = (operator.cluster, operator.bundle.csv_name());
+    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
+    assert_eq!(identities(operator).await, before);
+    let shown = operator.shows("Succeeded").await.unwrap();
+    assert_eq!(shown, "Succeeded InstallSucceeded: install strategy completed with no errors");
+    let report = takeover_check(cluster).await;
+    assert!(report.contains("\n0 changes"), "{report}");
+
+    // What the approved InstallPlan holds comes back, and what OLM's manager owned can be removed.
+    let bindings = cluster.all(kind::CLUSTER_ROLE_BINDING);
+    let labelled = operator.labelled(kind::CLUSTER_ROLE_BINDING).await.unwrap();
+    let binding = labelled.into_iter().find(|live| name_of(live).starts_with(csv)).unwrap();
+    bindings.delete(name_of(&binding)).await.unwrap();
+    until(&bindings, name_of(&binding), REPAIR_TIME, |live| live["subjects"] == binding["subjects"]).await;
+    let properties = "operatorframework.io/properties";
+    let removal = json!({ "metadata": { "annotations": { properties: null } } });
+    operator.objects(kind::CSV).patch(csv, &removal).await.unwrap();
+    let is_removed = |live: &Value| live["spec"]["template"]["metadata"]["annotations"][properties].is_null();
+    until(&operator.objects(kind::DEPLOYMENT), &deployment_name(operator).await, REPAIR_TIME, is_removed).await;
+}
+
+async fn is_uninstalled(operator: &Installed<'_>) {
+    let (cluster, package) = (operator.cluster, deployment_name(operator).await);
+    cluster.marline(&["uninstall", &package, "-n", &operator.namespace]).await.unwrap().succeeded().unwrap();
+    // The OperatorCondition's binding is the garbage collector's to remove.
+    let are_gone = async || {
+        let bindings = cluster.all(kind::ROLE_BINDING).list_labelled("olm.managed=true").await.unwrap();
+        !bindings.iter().any(|binding| name_of(binding).starts_with(&package))
+    };
+    eventually("the bindings to go", PATIENCE, are_gone).await;
 }

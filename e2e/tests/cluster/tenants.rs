@@ -1,21 +1,28 @@
 //! A CSV gains nothing by what it says.
 
-use e2e::{SampleBundle, kind};
+use e2e::{Cluster, SampleBundle, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::support::*;
 
-#[tokio::test]
-async fn a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missing() {
-    let (cluster, _controller) = start().await;
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
+        a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missing,
+        a_csv_cannot_claim_change_or_delete_what_is_anothers
+    ]
+}
+
+async fn a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missing(cluster: &Cluster) {
     create_group(
-        &cluster,
+        cluster,
         "tenant",
         "scoped",
         json!({ "targetNamespaces": ["tenant"], "serviceAccountName": "installer" }),
     )
     .await;
-    let operator = apply_by_hand(&cluster, without_permissions(for_any_targets("tenant")), "tenant").await;
+    let operator = apply_by_hand(cluster, without_permissions(for_any_targets("tenant")), "tenant").await;
     let groups = operator.objects(kind::OPERATOR_GROUP);
     until(&groups, "scoped", REPAIR_TIME, |group| e2e::has_condition(group, "OperatorGroupServiceAccount")).await;
     operator.shows("ServiceAccount tenant/installer").await.unwrap();
@@ -23,41 +30,39 @@ async fn a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missin
     until(&groups, "scoped", REPAIR_TIME, |group| group["status"]["serviceAccountRef"]["name"] == "installer").await;
 
     let everything = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": ["*"] }]);
-    grant(&cluster, ("tenant", "installer"), Some("tenant"), "own-namespace", &everything).await;
+    grant(cluster, ("tenant", "installer"), Some("tenant"), "own-namespace", &everything).await;
     let shown = operator
         .shows("\"system:serviceaccount:tenant:installer\" cannot patch resource \"clusterrolebindings\"")
         .await
         .unwrap();
     assert!(shown.starts_with("Failed"), "{shown}");
     // A second group is no way around the first.
-    create_group(&cluster, "tenant", "unscoped", json!({})).await;
+    create_group(cluster, "tenant", "unscoped", json!({})).await;
     operator.shows("TooManyOperatorGroups").await.unwrap();
     for kind in [kind::CLUSTER_ROLE_BINDING, kind::VALIDATING_WEBHOOKS, kind::DEPLOYMENT] {
         assert_eq!(operator.labelled(kind).await.unwrap(), Vec::<Value>::new());
     }
 
     groups.delete("unscoped").await.unwrap();
-    grant(&cluster, ("tenant", "installer"), None, "whole-cluster", &everything).await;
+    grant(cluster, ("tenant", "installer"), None, "whole-cluster", &everything).await;
     operator.shows("Succeeded").await.unwrap();
 
     // An operator with no webhooks needs no more than its namespace. What users lack because of that is a notice.
     cluster.all(kind::CLUSTER_ROLE_BINDING).delete("whole-cluster").await.unwrap();
     let plain = |version| without_webhooks(without_permissions(for_any_targets("plain")).version(version));
-    let first = apply_by_hand(&cluster, plain("1.0.0"), "tenant").await;
+    let first = apply_by_hand(cluster, plain("1.0.0"), "tenant").await;
     assert!(first.shows("Succeeded").await.unwrap().contains("cannot create ClusterRole"));
-    apply_by_hand(&cluster, plain("1.1.0").replaces("1.0.0"), "tenant").await;
+    apply_by_hand(cluster, plain("1.1.0").replaces("1.0.0"), "tenant").await;
     gone(&first.objects(kind::CSV), first.bundle.csv_name()).await;
 }
 
-#[tokio::test]
-async fn a_csv_cannot_claim_change_or_delete_what_is_anothers() {
-    let (cluster, _controller) = start().await;
+async fn a_csv_cannot_claim_change_or_delete_what_is_anothers(cluster: &Cluster) {
     let class = json!({
         "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": { "name": "victims" }, "value": 1,
     });
     let victim =
         cluster.install(SampleBundle::new("victim").with_aggregated_api().add_manifest(class), "victim").await.unwrap();
-    cluster.quiet_for(std::time::Duration::from_secs(1)).await.unwrap();
+    victim.quiet_for(std::time::Duration::from_secs(3)).await.unwrap();
     let classes = cluster.all(e2e::Kind::new("scheduling.k8s.io/v1", "priorityclasses"));
     let mut users = core_object("Secret", "victim", "users-service-cert");
     users["stringData"] = json!({ "password": "a user's" });
@@ -88,7 +93,7 @@ async fn a_csv_cannot_claim_change_or_delete_what_is_anothers() {
             },
         )
     };
-    create_group(&cluster, "elsewhere", "group", json!({ "targetNamespaces": ["elsewhere"] })).await;
+    create_group(cluster, "elsewhere", "group", json!({ "targetNamespaces": ["elsewhere"] })).await;
     let api = json!({
         "owned": [{
             "name": "loot", "kind": "Loot", "group": "reports.victim.example.com", "version": "v1",
@@ -105,11 +110,9 @@ async fn a_csv_cannot_claim_change_or_delete_what_is_anothers() {
             csv["metadata"]["annotations"]["marline/inventory"] = "[\"PriorityClass/victims\"]".into();
             csv["spec"]["webhookdefinitions"][0]["generateName"] = "validate.victim.example.com".into();
         });
-    // Its name is taken by the victim's copy until that is out of the way.
-    disable_copies(&cluster).await;
 
     // It claims the victim's CRD under another kind, in order to convert it.
-    create_group(&cluster, "global", "group", json!({})).await;
+    create_group(cluster, "global", "group", json!({})).await;
     let converter = without_permissions(SampleBundle::new("thief-e")).edit_csv(|csv| {
         let crd = victim.bundle.crd_name();
         csv["spec"]["customresourcedefinitions"]["owned"] = json!([{ "name": crd, "kind": "Other", "version": "v1" }]);
@@ -136,7 +139,7 @@ async fn a_csv_cannot_claim_change_or_delete_what_is_anothers() {
         (namesake, "elsewhere", "Succeeded"),
     ];
     for (bundle, namespace, outcome) in attempts {
-        let thief = apply_by_hand(&cluster, bundle, namespace).await;
+        let thief = apply_by_hand(cluster, bundle, namespace).await;
         thief.shows(outcome).await.unwrap();
         thief.objects(kind::CSV).delete(thief.bundle.csv_name()).await.unwrap();
         gone(&thief.objects(kind::CSV), thief.bundle.csv_name()).await;

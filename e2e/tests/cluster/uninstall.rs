@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use e2e::{Cluster, Installed, Kind, Marline, Objects, PATIENCE, SampleBundle, eventually, kind};
+use e2e::{Cluster, Installed, Kind, Objects, PATIENCE, SampleBundle, eventually, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::support::*;
 
 const PRIORITY_CLASSES: (&str, &str) = ("scheduling.k8s.io/v1", "priorityclasses");
@@ -54,37 +55,41 @@ async fn create_kept(templates: &Objects, operator: &Installed<'_>, version: &st
     eventually("the webhooks to answer", PATIENCE, async || templates.create(&template).await).await;
 }
 
-#[tokio::test]
-async fn nothing_of_marlines_is_left_however_an_operator_goes() {
-    let (cluster, mut controller) = start().await;
-    share_cluster(scenarios![
-        &cluster,
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
         a_deleted_namespace_does_not_hang,
         objects_stored_in_two_versions_keep_their_conversion_until_uninstall_rewrites_them,
         delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers
-    ])
-    .await;
-    // These kill the controller.
-    deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversion_back(&cluster, &mut controller).await;
-    a_csv_without_its_finalizer_leaves_no_webhook(&cluster, &mut controller).await;
+    ]
+}
+
+pub fn scenarios_with_kills<'a>(cluster: &'a Cluster, controller: &'a Killable) -> Scenarios<'a> {
+    scenarios![
+        (cluster, controller),
+        deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversion_back,
+        a_csv_without_its_finalizer_leaves_no_webhook
+    ]
 }
 
 async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversion_back(
     cluster: &Cluster,
-    controller: &mut Marline,
+    controller: &Killable,
 ) {
     let class = json!({
         "apiVersion": PRIORITY_CLASSES.0, "kind": "PriorityClass", "metadata": { "name": "operators" }, "value": 1,
     });
     let operator = cluster.install(SampleBundle::new("leaving").add_manifest(class), "leaving").await.unwrap();
     create_kept(&operator.templates("v1alpha1"), &operator, "v1alpha1").await;
-    cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
+    operator.quiet_for(Duration::from_secs(1)).await.unwrap();
 
     // It is deleted while marline is down, so the clean-up cannot depend on an event.
-    controller.kill();
+    let mut down = controller.lock().await;
+    down.kill();
     let mark = cluster.audit().mark();
     operator.objects(kind::CSV).delete(operator.bundle.csv_name()).await.unwrap();
-    controller.restart().unwrap();
+    down.restart().unwrap();
+    drop(down);
     eventually("the pods to go", PATIENCE, async || {
         let has_rbac = !operator.labelled(kind::CLUSTER_ROLE_BINDING).await.unwrap().is_empty();
         let pods = operator.pod_uids().await.unwrap();
@@ -93,7 +98,7 @@ async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversi
     })
     .await;
     nothing_is_left(&operator).await;
-    let writes = mark.writes().unwrap();
+    let writes = operator.writes_since(&mark).unwrap();
     let order = ["validatingwebhookconfigurations", "customresourcedefinitions", "deployments", "clusterrolebindings"];
     assert!(
         order.map(|resource| writes.iter().position(|write| write.resource == resource).unwrap()).is_sorted(),
@@ -157,23 +162,30 @@ async fn delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers(clus
 async fn a_deleted_namespace_does_not_hang(cluster: &Cluster) {
     // Its own webhook would refuse the deletion of its namespace's content once its pods are gone.
     let bundle = with_guard(SampleBundle::new("doomed"), "maps", "", &["configmaps"]);
+    let guarded = json!({ "doomed": "true" });
+    let bundle = bundle
+        .edit_csv(|csv| csv["spec"]["webhookdefinitions"][3]["objectSelector"] = json!({ "matchLabels": guarded }));
     let operator = cluster.install(bundle, "doomed").await.unwrap();
     let elsewhere = cluster.namespaced(operator.bundle.templates("v1"), "default");
     create_kept(&elsewhere, &operator, "v1").await;
-    cluster.apply(&core_object("ConfigMap", "doomed", "content")).await.unwrap();
+    let mut content = core_object("ConfigMap", "doomed", "content");
+    content["metadata"]["labels"] = guarded;
+    cluster.apply(&content).await.unwrap();
     cluster.all(kind::NAMESPACE).delete("doomed").await.unwrap();
     gone(&cluster.all(kind::NAMESPACE), "doomed").await;
     nothing_is_left(&operator).await;
     assert_eq!(elsewhere.get("kept").await.unwrap()["spec"], spec_of(&operator, "v1"));
 }
 
-async fn a_csv_without_its_finalizer_leaves_no_webhook(cluster: &Cluster, controller: &mut Marline) {
+async fn a_csv_without_its_finalizer_leaves_no_webhook(cluster: &Cluster, controller: &Killable) {
     let operator = install(cluster, "forced").await;
-    controller.kill();
+    let mut down = controller.lock().await;
+    down.kill();
     let csvs = operator.objects(kind::CSV);
     csvs.patch(operator.bundle.csv_name(), &json!({ "metadata": { "finalizers": null } })).await.unwrap();
     csvs.delete(operator.bundle.csv_name()).await.unwrap();
-    controller.restart().unwrap();
+    down.restart().unwrap();
+    drop(down);
     eventually("the webhooks to go", PATIENCE, async || operator.webhook_names().await.unwrap().is_empty()).await;
     assert_eq!(operator.crd().await.unwrap()["spec"]["conversion"], json!({ "strategy": "None" }));
 }

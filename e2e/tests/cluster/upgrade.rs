@@ -1,30 +1,14 @@
-//! Upgrades under load. One runs again with marline killed, or all of them if `E2E_KILLS` is set.
+//! Upgrades under load.
 
 use std::time::Duration;
 
 use e2e::{Cluster, Installed, MISSING_IMAGE, PATIENCE, SampleBundle, eventually, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::support::*;
 
-#[tokio::test]
-async fn no_request_fails_or_slips_through() {
-    let (cluster, _controller) = start().await;
-    share_cluster(upgrades(&cluster)).await;
-    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
-}
-
-#[tokio::test]
-async fn nor_with_marline_killed_after_every_few_writes() {
-    let (cluster, mut controller) = start().await;
-    let count = if std::env::var_os("E2E_KILLS").is_some() { usize::MAX } else { 1 };
-    for (_, upgrade) in upgrades(&cluster).into_iter().take(count) {
-        with_kills(&mut controller, upgrade).await;
-    }
-    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
-}
-
-fn upgrades(cluster: &Cluster) -> Scenarios<'_> {
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
     scenarios![
         cluster,
         a_dropped_webhook_goes_before_the_new_pods_and_an_added_one_comes_after_the_old,
@@ -35,6 +19,24 @@ fn upgrades(cluster: &Cluster) -> Scenarios<'_> {
         two_upgrades_in_a_row_pass_everything_on_in_place,
         a_third_version_gets_past_a_second_that_never_came_up
     ]
+}
+
+pub fn scenarios_with_kills<'a>(cluster: &'a Cluster, controller: &'a Killable) -> Scenarios<'a> {
+    scenarios![(cluster, controller), an_upgrade_leaves_no_gap_though_marline_is_killed]
+}
+
+async fn an_upgrade_leaves_no_gap_though_marline_is_killed(cluster: &Cluster, controller: &Killable) {
+    let upgrade = a_dropped_webhook_goes_before_the_new_pods_and_an_added_one_comes_after_the_old(cluster);
+    with_kills(controller, "swapped", upgrade).await;
+}
+
+/// One after another, since each would be killed for the writes of all.
+#[tokio::test]
+#[ignore = "takes minutes"]
+async fn all_upgrades_with_marline_killed() {
+    let (cluster, controller) = start().await;
+    with_kills(&Killable::new(controller), "", share_cluster(1, scenarios(&cluster))).await;
+    cluster.quiet_for(Duration::from_secs(2)).await.unwrap();
 }
 
 /// Installs `first` in the namespace of its name, and runs `scenario` on it under traffic.
@@ -168,7 +170,7 @@ async fn an_upgrade_in_the_middle_of_a_rotation_finishes_both(cluster: &Cluster)
             first.rotated_from(&old).await.unwrap();
         }
     };
-    under_load(cluster, SampleBundle::new("rotating"), scenario).await;
+    under_load(cluster, SampleBundle::new("midway"), scenario).await;
 }
 
 fn with_settings(bundle: SampleBundle, value: &str) -> SampleBundle {
@@ -234,7 +236,7 @@ async fn a_failed_upgrade_leaves_the_old_pods_serving_and_is_rolled_back_whole(c
     };
     under_load(
         cluster,
-        with_guard(with_settings(SampleBundle::new("undone"), "old"), "dropped", "example.org", &["gizmos"]),
+        with_guard(with_settings(SampleBundle::new("reverted"), "old"), "dropped", "example.org", &["gizmos"]),
         scenario,
     )
     .await;

@@ -3,6 +3,7 @@
 use e2e::{Cluster, Installed, MISSING_IMAGE, PATIENCE, SampleBundle, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::support::*;
 
 fn versions(crd: &Value) -> Value {
@@ -33,18 +34,15 @@ async fn assert_refused_unchanged(installed: &Installed<'_>, bundle: SampleBundl
     assert!(next.csv().await.is_err());
 }
 
-#[tokio::test]
-async fn an_upgrade_harms_no_object_and_no_other_operator() {
-    let (cluster, _controller) = start().await;
-    share_cluster(scenarios![
-        &cluster,
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
         objects_keep_their_content_while_a_version_comes_and_another_goes,
         an_operator_holds_back_its_upgrade_until_an_admin_overrides_it,
         a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion_never_wins,
         a_schema_that_rejects_existing_objects_is_refused_by_their_names,
         an_older_release_in_another_namespace_leaves_the_newer_crd_alone
-    ])
-    .await;
+    ]
 }
 
 async fn objects_keep_their_content_while_a_version_comes_and_another_goes(cluster: &Cluster) {
@@ -199,15 +197,15 @@ async fn an_operator_holds_back_its_upgrade_until_an_admin_overrides_it(cluster:
 
 async fn an_older_release_in_another_namespace_leaves_the_newer_crd_alone(cluster: &Cluster) {
     let newer =
-        for_any_targets("twice").version("2.0.0").edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
-    for (bundle, namespace) in [(newer, "new"), (for_any_targets("twice"), "old")] {
+        for_any_targets("sibling").version("2.0.0").edit_crd(|crd| crd["spec"]["names"]["shortNames"] = json!(["tpl"]));
+    for (bundle, namespace) in [(newer, "new"), (for_any_targets("sibling"), "old")] {
         let operator = cluster.operator(bundle, namespace);
         operator.run_install(&["--target-namespace", namespace, "--wait"]).await.unwrap().succeeded().unwrap();
         assert_eq!(operator.crd().await.unwrap()["spec"]["names"]["shortNames"], json!(["tpl"]));
     }
     // Each has webhooks and auth bindings of its own.
     for namespace in ["new", "old"] {
-        let operator = cluster.operator(for_any_targets("twice"), namespace);
+        let operator = cluster.operator(for_any_targets("sibling"), namespace);
         assert_eq!(operator.webhook_names().await.unwrap().len(), 2);
         assert!(
             operator
@@ -219,8 +217,8 @@ async fn an_older_release_in_another_namespace_leaves_the_newer_crd_alone(cluste
         );
     }
     let too_old = cluster.operator(
-        only_v1alpha1("twice").edit_csv(|csv| csv["spec"]["installModes"][0]["supported"] = true.into()),
-        "older",
+        only_v1alpha1("sibling").edit_csv(|csv| csv["spec"]["installModes"][0]["supported"] = true.into()),
+        "oldest",
     );
-    assert_refused(&too_old.run_install(&["--target-namespace=older"]).await.unwrap(), &["no longer serves v1alpha1"]);
+    assert_refused(&too_old.run_install(&["--target-namespace=oldest"]).await.unwrap(), &["no longer serves v1alpha1"]);
 }

@@ -5,15 +5,13 @@ use std::time::Duration;
 use e2e::{Cluster, MISSING_IMAGE, PATIENCE, SampleBundle, SampleCatalog, ServingCert, eventually, kind};
 use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::subscribed::*;
 use crate::support::*;
 
-#[tokio::test]
-async fn nothing_that_a_user_made_or_set_is_lost() {
-    let (cluster, _controller) = start().await;
-    disable_copies(&cluster).await;
-    share_cluster(scenarios![
-        &cluster,
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
         a_subscription_that_would_prune_a_value_waits_for_approval,
         an_install_that_would_prune_a_value_stops,
         a_rollback_prunes_nothing,
@@ -25,10 +23,8 @@ async fn nothing_that_a_user_made_or_set_is_lost() {
         another_packages_version_does_not_decide_on_a_crd,
         a_config_outlives_its_subscription,
         dependencies_wait_with_a_manual_subscription,
-        a_pin_admits_no_pre_release_of_its_bound,
-    ])
-    .await;
-    cluster.quiet_for(Duration::from_secs(3)).await.unwrap();
+        a_pin_admits_no_pre_release_of_its_bound
+    ]
 }
 
 async fn a_subscription_that_would_prune_a_value_waits_for_approval(cluster: &Cluster) {

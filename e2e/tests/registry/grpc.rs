@@ -41,7 +41,7 @@ fn from_files(sample: &SampleCatalog) -> Catalog {
 }
 
 fn stored(catalog: &Catalog, stored: Option<Stored>) -> Value {
-    serde_json::from_slice(&catalog.shelf().read(stored.unwrap()).unwrap()).unwrap()
+    serde_json::from_slice(&catalog.spill_file().read(stored.unwrap()).unwrap()).unwrap()
 }
 
 /// All that resolving and installing depend on.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bundle_schema::Reading;
-use marline_plan::validate;
+use marline_render::validate;
 use marline_subscription::{BundleId, Fetched};
 use tokio::task::spawn_blocking;
 

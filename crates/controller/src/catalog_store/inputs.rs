@@ -3,15 +3,14 @@
 use futures::stream::{BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt};
 use kube::runtime::watcher::Event;
-use marline_plan::model::Kind;
+use marline_client::Api;
+use marline_client::watch::Source;
+use marline_model::Kind;
 use marline_subscription::origin::{Origin, Place};
-
-use crate::api::Api;
-use crate::watch::Source;
 
 pub struct Inputs {
     events: SelectAll<BoxStream<'static, (usize, u128)>>,
-    /// Each object's revision: 0 if it is absent, and `None` until it has been listed.
+    /// Each object's resourceVersion: 0 if it is absent, and `None` until it has been listed.
     revisions: Vec<Option<u128>>,
     reported: Option<Vec<Option<u128>>>,
 }
@@ -25,7 +24,7 @@ impl Inputs {
         let follow = |(index, (kind, name)): (usize, &(Kind, &String))| {
             let mut listed = 0;
             let events = Source::named(&kind.key(namespace, name)).follow(api);
-            let revision = move |event: Event<marline_plan::model::Object>| match event {
+            let revision = move |event: Event<marline_model::Object>| match event {
                 Event::Init => None,
                 Event::InitApply(object) => {
                     listed = object.revision();

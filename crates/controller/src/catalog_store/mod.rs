@@ -15,17 +15,18 @@ use bundle_schema::catalog::Catalog;
 use futures::StreamExt;
 use kube::runtime::watcher::Event;
 use marline_catalog::{Access, Registries};
-use marline_plan::model::{Key, Kind, Object};
+use marline_client::Api;
+use marline_client::watch::Source;
+use marline_model::typed::CatalogSource;
+use marline_model::{Key, Kind, Object, Reason};
 use marline_subscription::origin::Origin;
-pub use marline_subscription::{Catalogs, Health, LoadedCatalog};
+use marline_subscription::{Catalogs, LoadState, LoadedCatalog};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::{info, warn};
 
 use self::inputs::Inputs;
 use self::reader::Reader;
-use crate::api::Api;
-use crate::watch::Source;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(60);
@@ -96,13 +97,13 @@ impl CatalogStore {
         inputs.changed().await;
         loop {
             let Some(mut loaded) = self.loaded(&key).map(Arc::unwrap_or_clone) else { return };
-            let said = (loaded.health.clone(), loaded.revision.clone());
+            let said = (loaded.state.clone(), loaded.revision.clone());
             reader.refresh(&mut loaded).await;
             self.equip(&key, reader.access());
-            let is_failing = loaded.health != Health::Ready;
-            if said != (loaded.health.clone(), loaded.revision.clone()) {
-                match &loaded.health {
-                    Health::Failing { message, .. } => warn!("{key} cannot be read: {message}"),
+            let is_failing = loaded.state != LoadState::Ready;
+            if said != (loaded.state.clone(), loaded.revision.clone()) {
+                match &loaded.state {
+                    LoadState::Failing { message, .. } => warn!("{key} cannot be read: {message}"),
                     _ => info!("{key} read at {}", loaded.revision),
                 }
                 self.catalogs.send_modify(|catalogs| {
@@ -144,6 +145,7 @@ struct Pollers {
 
 impl Pollers {
     fn update(&mut self, source: Object) {
+        let source = CatalogSource::from(source);
         let key = source.key.clone();
         let identity = (source.uid().to_owned(), Origin::of(&source));
         let held = self.catalog_store.loaded(&key).filter(|held| held.source.uid() == source.uid());
@@ -153,9 +155,9 @@ impl Pollers {
         };
         if self.running.get(&key).is_none_or(|(known, _)| *known != identity) {
             self.stop(&key);
-            loaded.health = match &identity.1 {
-                Ok(_) => Health::Loading,
-                Err(why) => Health::Failing { reason: "SpecInvalidError", message: why.clone() },
+            loaded.state = match &identity.1 {
+                Ok(_) => LoadState::Loading,
+                Err(why) => LoadState::Failing { reason: Reason::SpecInvalidError, message: why.clone() },
             };
             let keep =
                 |origin| self.tasks.spawn(self.catalog_store.clone().keep(self.api.clone(), key.clone(), origin));
@@ -179,11 +181,11 @@ impl Pollers {
 }
 
 /// A CatalogSource's content, for a command.
-pub async fn load_once(api: &Api, registries: &Registries, source: &Object) -> Result<Arc<Catalog>, String> {
+pub async fn load_once(api: &Api, registries: &Registries, source: &CatalogSource) -> Result<Arc<Catalog>, String> {
     let (origin, mut loaded) = (Origin::of(source)?, LoadedCatalog::loading(source.clone()));
     Reader::new(registries, api, source.namespace(), &origin).refresh(&mut loaded).await;
-    match (loaded.content, loaded.health) {
-        (_, Health::Failing { message, .. }) => Err(message),
+    match (loaded.content, loaded.state) {
+        (_, LoadState::Failing { message, .. }) => Err(message),
         (content, _) => Ok(content.unwrap_or_default()),
     }
 }

@@ -6,18 +6,16 @@ use std::time::Duration;
 use bundle_schema::Finding;
 use bundle_schema::catalog::{self, Catalog, CatalogReading};
 use marline_catalog::{Access, Loaded, Registries, grpc};
-use marline_plan::json::Json;
-use marline_plan::model::Kind;
-use marline_plan::{secret, status};
+use marline_client::Api;
+use marline_model::json::Json;
+use marline_model::{Kind, Reason, secret, status};
 use marline_subscription::origin::{Origin, Place};
-use marline_subscription::{Health, LoadedCatalog};
+use marline_subscription::{LoadState, LoadedCatalog};
 use tokio::time::sleep;
-
-use crate::api::Api;
 
 /// A registry server announces no change, though it seldom makes one without a restart.
 const ADDRESS_INTERVAL: Duration = Duration::from_secs(5 * 60);
-/// Against a server that accepts connections only to drop them.
+/// The least time between two attempts, in case a server accepts connections only to drop them.
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 const MAX_FLAW: usize = 1024;
 
@@ -29,7 +27,7 @@ pub struct Reader<'a> {
     /// With what is wrong with any of the Secrets. `None` until they have been read.
     access: Option<(Access, Vec<String>)>,
     /// The revision that was read last, and what came of it.
-    last: Option<(String, Health)>,
+    last: Option<(String, LoadState)>,
     /// The ConfigMap has been read, or found missing, since it last changed.
     is_config_map_known: bool,
 }
@@ -62,11 +60,11 @@ impl<'a> Reader<'a> {
                     self.take(cached, held);
                 }
                 let faults = self.access.iter().flat_map(|(_, faults)| faults.iter().cloned());
-                held.health = self.failing([why].into_iter().chain(faults).collect::<Vec<_>>().join("; "));
+                held.state = self.failing([why].into_iter().chain(faults).collect::<Vec<_>>().join("; "));
                 return;
             }
         }
-        held.health = self.last.as_ref().map_or(Health::Ready, |(_, health)| health.clone());
+        held.state = self.last.as_ref().map_or(LoadState::Ready, |(_, health)| health.clone());
     }
 
     /// `retry` is the delay after a failure.
@@ -85,18 +83,21 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn failing(&self, message: String) -> Health {
+    fn failing(&self, message: String) -> LoadState {
         let is_config_map = matches!(self.origin.place, Place::ConfigMap(_));
-        Health::Failing { reason: if is_config_map { "ConfigMapError" } else { "RegistryServerError" }, message }
+        LoadState::Failing {
+            reason: if is_config_map { Reason::ConfigMapError } else { Reason::RegistryServerError },
+            message,
+        }
     }
 
-    fn take(&self, Loaded { digest, reading }: Loaded, held: &mut LoadedCatalog) -> Health {
+    fn take(&self, Loaded { digest, reading }: Loaded, held: &mut LoadedCatalog) -> LoadState {
         let flaw = first_error(&reading.findings);
         if loses_packages(&reading, held.content.as_deref()) {
             return self.failing(flaw.unwrap_or_else(|| "a part of it cannot be read".into()));
         }
         (held.content, held.revision, held.flaw) = (Some(Arc::new(reading.catalog)), digest, flaw);
-        Health::Ready
+        LoadState::Ready
     }
 
     /// As for a kubelet, a Secret that is missing is no error until a pull fails.

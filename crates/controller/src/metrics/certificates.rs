@@ -4,10 +4,9 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use k8s_openapi::jiff::Timestamp;
-use marline_pki::store::HASH_ANNOTATION;
+use marline_model::typed::{Deployment, Secret, Typed};
+use marline_model::{Cache, Index, Kind, Object, names, secret};
 use marline_pki::{Authority, Policy, Step, Store};
-use marline_plan::model::{Cache, Index, Kind, Object};
-use marline_plan::names;
 
 use super::page::Page;
 
@@ -59,18 +58,19 @@ fn start_of(step: Step, store: &Store, policy: &Policy) -> Option<Timestamp> {
 
 fn find(cache: &Cache) -> Vec<Certificate> {
     let pod_hash = |live: Cow<Object>| {
-        let hash = live["spec"]["template"]["metadata"]["annotations"][HASH_ANNOTATION].as_str()?;
-        Some(((live.namespace().to_owned(), names::service(live.name())), hash.to_owned()))
+        (
+            (live.namespace().to_owned(), names::service(live.name())),
+            Deployment::of(&live).template().ca_hash().to_owned(),
+        )
     };
-    let pod_hashes: HashMap<_, _> = cache.scan(Kind::DEPLOYMENT, Index::All).filter_map(pod_hash).collect();
+    let pod_hashes: HashMap<_, _> = cache.scan(Kind::DEPLOYMENT, Index::All).map(pod_hash).collect();
     let certificates = cache.scan(Kind::SECRET, Index::All).filter_map(|found| {
         let key = &found.key;
         let service = names::service_of_secret(&key.name)?;
         let pod_hash = pod_hashes.get(&(key.namespace.clone(), service.to_owned())).map(String::as_str);
-        // A bundle may ship a TLS Secret with such a name.
-        pod_hash.or(found.annotation(HASH_ANNOTATION))?;
+
         let store = cache.store(key)?;
-        let step = store.step(pod_hash == found.annotation(HASH_ANNOTATION));
+        let step = secret::rotation_step(&store, Secret::of(&found).ca_hash(), pod_hash)?;
         Some(Certificate { namespace: key.namespace.clone(), service: service.into(), store, step })
     });
     certificates.collect()

@@ -12,30 +12,30 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 pub use self::page::CONTENT_TYPE;
 use self::page::Page;
 pub use self::tally::Tally;
-use crate::engine::Engine;
+use crate::state::Shared;
 
 /// A standby has no engine, and serves only that it does not lead. So a sum over replicas counts nothing twice.
 #[derive(Clone, Default)]
 pub struct Metrics {
-    engine: Arc<Mutex<Weak<Engine>>>,
+    shared: Arc<Mutex<Weak<Shared>>>,
 }
 
 impl Metrics {
     /// For as long as the engine runs. It must have seen the whole cluster.
-    pub fn follow(&self, engine: &Arc<Engine>) {
-        *self.engine.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(engine);
+    pub fn follow(&self, shared: &Arc<Shared>) {
+        *self.shared.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(shared);
     }
 
     pub fn scrape(&self) -> String {
-        let engine = self.engine.lock().unwrap_or_else(PoisonError::into_inner).upgrade();
+        let shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner).upgrade();
         let mut page = Page::default();
         page.gauge("marline_build_info", "Always 1.").add(&[("version", env!("CARGO_PKG_VERSION"))], 1.0);
         page.gauge("marline_leader", "Whether this replica is the one that writes, and has seen the whole cluster.")
-            .add(&[], engine.is_some().into());
-        if let Some(engine) = engine {
-            let state = engine.state();
+            .add(&[], shared.is_some().into());
+        if let Some(shared) = shared {
+            let state = shared.state();
             objects::describe(&state.cache.objects, &mut page);
-            certificates::describe(&state.cache.objects, &engine.policy, &mut page);
+            certificates::describe(&state.cache.objects, &shared.settings.certificates, &mut page);
             state.tally.describe(&state.cache.objects, &mut page);
         }
         page.text

@@ -1,7 +1,7 @@
 //! OLM's gauges, under its names and labels.
 
-use marline_plan::json::Json;
-use marline_plan::model::{Cache, Index, Kind, Object};
+use marline_model::typed::{CatalogSource, Csv, Typed};
+use marline_model::{Cache, Index, Kind, Phase};
 
 use super::page::Page;
 
@@ -19,17 +19,18 @@ pub fn describe(cache: &Cache, page: &mut Page) {
 
     let mut ready = page.gauge("catalogsource_ready", "Whether the catalog's state is READY.");
     for catalog in all(Kind::CATALOG_SOURCE) {
-        let is_ready = catalog["status"]["connectionState"]["lastObservedState"] == "READY";
+        let is_ready = CatalogSource::of(&catalog).state() == CatalogSource::READY;
         ready.add(&[("name", catalog.name()), ("namespace", catalog.namespace())], is_ready.into());
     }
 
     let mut others = Vec::new();
     let mut succeeded = page.gauge("csv_succeeded", "Whether the CSV's phase is Succeeded.");
     for csv in all(Kind::CSV) {
-        let has_succeeded = csv["status"]["phase"] == "Succeeded";
-        succeeded.add(&identity(&csv), has_succeeded.into());
-        let ([name, namespace, version], status) = (identity(&csv), |field| (field, csv["status"][field].text()));
-        let labels = [name, namespace, status("phase"), status("reason"), version];
+        let csv = Csv::of(&csv);
+        let has_succeeded = csv.is_in(Phase::Succeeded);
+        succeeded.add(&identity(csv), has_succeeded.into());
+        let [name, namespace, version] = identity(csv);
+        let labels = [name, namespace, ("phase", csv.phase_text()), ("reason", csv.reason_text()), version];
         others.extend((!has_succeeded).then(|| labels.map(|(label, value)| (label, value.to_owned()))));
     }
     let mut abnormal = page.gauge("csv_abnormal", "1 for each CSV in another phase than Succeeded.");
@@ -38,6 +39,6 @@ pub fn describe(cache: &Cache, page: &mut Page) {
     }
 }
 
-fn identity(csv: &Object) -> [(&'static str, &str); 3] {
-    [("name", csv.name()), ("namespace", csv.namespace()), ("version", csv["spec"]["version"].text())]
+fn identity(csv: &Csv) -> [(&'static str, &str); 3] {
+    [("name", csv.name()), ("namespace", csv.namespace()), ("version", csv.version_text())]
 }

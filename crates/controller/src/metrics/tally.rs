@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use marline_client::Error;
+use marline_model::typed::{Subscription, Typed};
+use marline_model::{Action, Cache, Index, Key, Kind, Write};
 use marline_plan::Subject;
-use marline_plan::json::Json;
-use marline_plan::model::{Action, Cache, Index, Key, Kind, Write};
 use marline_subscription::{Catalogs, Task};
 
 use super::page::Page;
 use super::timings::Timings;
-use crate::api::Error;
 use crate::job::Job;
 
 #[derive(Default)]
@@ -104,13 +104,13 @@ impl Tally {
     fn describe_syncs(&self, cache: &Cache, page: &mut Page) {
         let mut series = BTreeMap::<_, u64>::new();
         for subscription in cache.scan(Kind::SUBSCRIPTION, Index::All) {
-            let spec = &subscription["spec"];
+            let subscription = Subscription::of(&subscription);
             let labels = [
-                ("approval", spec["installPlanApproval"].text()),
-                ("channel", spec["channel"].text()),
-                ("installed", subscription["status"]["installedCSV"].text()),
+                ("approval", subscription.approval().unwrap_or_default()),
+                ("channel", subscription.channel().unwrap_or_default()),
+                ("installed", subscription.installed_csv().unwrap_or_default()),
                 ("name", subscription.name()),
-                ("package", spec["name"].text()),
+                ("package", subscription.package()),
             ];
             let count = self.syncs.get(subscription.namespace()).and_then(|counts| counts.get(subscription.name()));
             *series.entry(labels.map(|(label, value)| (label, value.to_owned()))).or_default() += count.unwrap_or(&0);

@@ -1,10 +1,10 @@
-use marline_model::text;
 use std::io::{IsTerminal, stdin};
 
 use anyhow::{Context, Result, bail};
-use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object, View, Write};
-use marline_subscription::install_plan::{COMPLETE, InstallPlan};
+use marline_client::writer;
+use marline_model::typed::{Condition, Csv, InstallPlan, Subscription, Typed};
+use marline_model::{ConditionType, Kind, View, Write, text};
+use marline_subscription::ParsedPlan;
 use serde_json::json;
 
 use crate::cluster::{Connection, namespace_name};
@@ -33,7 +33,7 @@ pub struct Args {
 
 enum Found {
     /// With the Subscriptions that it is for.
-    Plan(Object, Vec<Object>),
+    Plan(InstallPlan, Vec<Subscription>),
     NotYet(String),
 }
 
@@ -51,10 +51,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     drop(progress);
 
     output::say(&plan.key.to_string());
-    plan["status"]["message"].text().lines().for_each(output::say);
-    let step =
-        |step: &serde_json::Value| format!("{} {}", step["resource"]["kind"].text(), step["resource"]["name"].text());
-    output::section("Objects", &plan["status"]["plan"].items().iter().map(step).collect::<Vec<_>>());
+    plan.message().lines().for_each(output::say);
+    output::section(
+        "Objects",
+        &plan.steps().map(|step| format!("{} {}", step.kind(), step.name())).collect::<Vec<_>>(),
+    );
     if args.dry_run {
         output::say("Nothing was approved.");
         return Ok(());
@@ -62,8 +63,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     if !args.yes && stdin().is_terminal() && !output::confirm("Approve? [y/N]")? {
         bail!("not confirmed, so nothing was approved");
     }
-    // Pinned to the version that was shown.
-    match cluster.api.write(&Write::merge(&plan, json!({ "spec": { "approved": true } }))).await {
+    // With the resourceVersion of the InstallPlan that was shown, so that a changed one is not approved.
+    match writer::write(&cluster.api, &Write::merge(&plan, json!({ "spec": { "approved": true } }))).await {
         Err(error) if matches!(error.code(), Some(404 | 409)) => {
             bail!("{} has changed meanwhile; run this again", plan.key)
         }
@@ -73,21 +74,22 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let mut progress = Progress::start(args.timeout);
     progress.done(&format!("{} approved", plan.key));
     if args.wait {
-        while let Some(live) = cluster.api.get(&plan.key).await?.filter(|live| live["status"]["phase"] != COMPLETE) {
-            if !InstallPlan::of(&live, &[]).is_approved() {
+        while let Some(live) =
+            cluster.api.get(&plan.key).await?.map(InstallPlan::from).filter(|live| !live.is_complete())
+        {
+            if !live.is_approved() {
                 bail!("{} would drop values that were not shown, and waits again; run this again", plan.key);
             }
-            let obstacle =
-                InstallPlan::of(&live, &[]).obstacle().map_or("installing", |(_, message)| message).to_owned();
+            let obstacle = live.obstacle().map_or("installing", Condition::message).to_owned();
             progress.wait(obstacle).await?;
         }
-        for item in InstallPlan::of(&plan, &subscriptions.iter().collect::<Vec<_>>()).items {
+        for item in ParsedPlan::of(&plan, &subscriptions.iter().collect::<Vec<_>>()).items {
             let csv = match progress.until_succeeded(&cluster.api, &Kind::CSV.key(namespace, &item.csv)).await {
                 Ok(csv) => csv,
                 Err(error) => {
-                    // An Automatic neighbour may have taken its next step already.
+                    // An Automatic Subscription of the same InstallPlan may be on a later version already.
                     let csvs = cluster.api.list(Kind::CSV, namespace, Default::default()).await?;
-                    if csvs.iter().any(|csv| csv["spec"]["replaces"] == item.csv) {
+                    if csvs.iter().any(|csv| Csv::of(csv).replaces() == Some(&item.csv)) {
                         continue;
                     }
                     return Err(error);
@@ -100,28 +102,26 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 }
 
 fn find(name: &str, namespace: &str, view: &View) -> Result<Found> {
-    let answers = |subscription: &&Object| {
-        subscription.name() == name
-            || subscription["spec"]["name"] == name
-            || subscription["status"]["currentCSV"] == name
+    let answers = |subscription: &&Subscription| {
+        subscription.name() == name || subscription.package() == name || subscription.current_csv() == Some(name)
     };
-    let subscriptions = view.within(Kind::SUBSCRIPTION, namespace);
+    let subscriptions = view.list(namespace);
     let subscription = subscriptions.iter().copied().find(answers);
-    let referred_to = subscription.map(|found| found["status"]["installPlanRef"]["name"].text());
-    let plan = view.get(&Kind::INSTALL_PLAN.key(namespace, referred_to.unwrap_or(name)));
+    let referred_to = subscription.map(|found| found.install_plan_name().unwrap_or_default());
+    let plan = view.find(&Kind::INSTALL_PLAN.key(namespace, referred_to.unwrap_or(name)));
 
-    let Some(plan) = plan.map(|plan| InstallPlan::of(plan, &subscriptions)).filter(|plan| !plan.is_approved()) else {
+    let Some(plan) = plan.map(|plan| ParsedPlan::of(plan, &subscriptions)).filter(|plan| !plan.is_approved()) else {
         return match (subscription, plan) {
-            (Some(new), None) if new["status"].is_null() || new.holds("InstallPlanPending") => {
+            (Some(new), None) if new.status().is_null() || new.holds(ConditionType::InstallPlanPending) => {
                 Ok(Found::NotYet(format!("{} has no InstallPlan yet; marline controller must be running", new.key)))
             }
             (Some(found), _) => {
-                bail!("{} has nothing to approve: {}", found.key, found.condition("Ready")["message"].text())
+                bail!("{} has nothing to approve: {}", found.key, found.condition(ConditionType::Ready).message())
             }
             (None, Some(plan)) => bail!("{} is approved already", plan.key),
             (None, None) => {
                 let elsewhere: Vec<_> =
-                    view.all(Kind::SUBSCRIPTION).into_iter().filter(answers).map(Object::namespace).collect();
+                    view.list("").into_iter().filter(answers).map(|found| found.namespace()).collect();
                 let hint = if elsewhere.is_empty() {
                     "marline status -A lists them".into()
                 } else {
@@ -132,7 +132,7 @@ fn find(name: &str, namespace: &str, view: &View) -> Result<Found> {
         };
     };
     if !plan.has_summary() {
-        let why = plan.obstacle().map_or("its bundles are being fetched", |(_, message)| message);
+        let why = plan.obstacle().map_or("its bundles are being fetched", Condition::message);
         return Ok(Found::NotYet(format!("{} cannot say yet what it changes: {why}", plan.object.key)));
     }
     let involved =

@@ -1,13 +1,12 @@
 use anyhow::{Context, Result, bail};
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
-use marline_controller::api::{self, Api};
-use marline_model::text;
-use marline_pki::store::{HASH_ANNOTATION, ROTATE_REQUEST};
+use marline_client::{Api, paths};
+use marline_model::json::{self, Json};
+use marline_model::typed::{Csv, Deployment, Secret, Typed};
+use marline_model::{Key, Kind, Object, names, secret, text};
+use marline_pki::store::ROTATE_REQUEST;
 use marline_pki::{Step, Store};
-use marline_plan::json::{self, Json};
-use marline_plan::model::{Key, Kind, Object};
-use marline_plan::{names, secret};
 use serde_json::{Value, json};
 
 use crate::cluster::{self, Connection, namespace_name};
@@ -40,7 +39,7 @@ enum Command {
 struct Certificate {
     secret: Key,
     service: String,
-    csv: Object,
+    csv: Csv,
     deployment: Option<String>,
     store: Store,
     step: Step,
@@ -70,31 +69,24 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     Ok(())
 }
 
-async fn find(api: &Api, namespace: &str) -> Result<Vec<Certificate>, api::Error> {
+async fn find(api: &Api, namespace: &str) -> Result<Vec<Certificate>, marline_client::Error> {
     let csvs = api.list(Kind::CSV, namespace, cluster::original_csvs()).await?;
     let deployments = api.list(Kind::DEPLOYMENT, namespace, cluster::managed()).await?;
     let secrets = api.list(Kind::SECRET, namespace, cluster::certificate_secrets()).await?;
 
     let certificate = |secret: &Object| {
         let (store, service) = (secret::read(secret)?, names::service_of_secret(secret.name())?);
-        let csv = secret
-            .owner_references()
-            .iter()
-            .rev()
-            .find_map(|owner| csvs.iter().find(|csv| owner["uid"] == csv.uid()))?;
+        let csv = secret.owners().rev().find_map(|owner| csvs.iter().find(|csv| owner.uid() == csv.uid()))?;
         let deployment = deployments
             .iter()
             .find(|live| live.namespace() == secret.namespace() && names::service(live.name()) == service);
-        let pod_hash =
-            deployment.and_then(|live| live["spec"]["template"]["metadata"]["annotations"][HASH_ANNOTATION].as_str());
-        // A bundle may ship a TLS Secret with such a name.
-        pod_hash.or(secret.annotation(HASH_ANNOTATION))?;
-        let step = store.step(pod_hash == secret.annotation(HASH_ANNOTATION));
+        let pod_hash = deployment.map(|live| Deployment::of(live).template().ca_hash());
+        let step = secret::rotation_step(&store, Secret::of(secret).ca_hash(), pod_hash)?;
         let deployment = deployment.map(|live| live.name().to_owned());
         Some(Certificate {
             secret: secret.key.clone(),
             service: service.into(),
-            csv: csv.clone(),
+            csv: csv.clone().into(),
             deployment,
             store,
             step,
@@ -129,7 +121,7 @@ async fn rotate(api: &Api, name: &str, mut certificates: Vec<Certificate>) -> Re
     }
     for found in certificates {
         let request = json!({ "metadata": { "annotations": { ROTATE_REQUEST: json::time(Timestamp::now()).text() } } });
-        api.call(Method::PATCH, &api::path(&found.secret), Some(&request))
+        api.call(Method::PATCH, &paths::path(&found.secret), Some(&request))
             .await
             .with_context(|| format!("cannot update {}", found.secret))?;
         output::say(&format!("rotation requested for {}; marline certs shows its step", found.secret));

@@ -8,9 +8,9 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(Args { shell }: Args) -> anyhow::Result<()> {
+pub fn run(Args { shell }: Args, mut command: clap::Command) -> anyhow::Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut crate::command(), "marline", &mut script);
+    clap_complete::generate(shell, &mut command, "marline", &mut script);
     output::data(str::from_utf8(&script)?);
     Ok(())
 }

@@ -4,9 +4,10 @@ use std::{env, io};
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use k8s_openapi::jiff::SignedDuration;
-use marline_controller::{Options, Services};
+use marline_controller::Options;
+use marline_model::names;
 use marline_pki::Policy;
-use marline_plan::names;
+use marline_plan::Settings;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -58,29 +59,28 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             _ = interrupt.recv() => {}
         }
     };
-    let mut services = Services::default();
-    services.registries = Some(args.registries.registries()?);
-    services.catalog_namespace = Some(args.catalog_namespace);
+    let mut options = Options {
+        settings: Settings { certificates: policy, proxy_variables: Vec::new() },
+        leader_elect: args.leader_elect,
+        registries: args.registries.registries()?,
+        catalog_namespace: args.catalog_namespace,
+        metrics: None,
+        packages: None,
+    };
     if let Some(address) = args.metrics_address {
         let refusal = || format!("cannot listen on {address}; choose another --metrics-address");
-        services.metrics = Some(listen(address).await.with_context(refusal)?);
+        options.metrics = Some(listen(address).await.with_context(refusal)?);
     }
     if let Some(address) = args.packages_address {
         let listener = listen(address).await;
-        services.packages = Some(listener.with_context(|| format!("cannot listen on --packages-address {address}"))?);
+        options.packages = Some(listener.with_context(|| format!("cannot listen on --packages-address {address}"))?);
     }
     if args.proxy_operators {
         let read = |name: &str| env::var(name).or_else(|_| env::var(name.to_lowercase())).ok();
-        services.proxy_variables =
+        options.settings.proxy_variables =
             names::PROXY_VARIABLES.iter().filter_map(|name| Some(((*name).into(), read(name)?))).collect();
     }
-    Ok(marline_controller::run_with(
-        connection.client().await?,
-        Options { policy, leader_elect: args.leader_elect },
-        services,
-        shutdown,
-    )
-    .await?)
+    Ok(marline_controller::run(connection.client().await?, options, shutdown).await?)
 }
 
 /// `[::]` takes both IPv6 and IPv4, and IPv4 alone on a node whose kernel has no IPv6.

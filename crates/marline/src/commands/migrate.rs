@@ -1,6 +1,6 @@
 use anyhow::{Context, Result};
-use marline_compat::storage_version;
-use marline_plan::model::Kind;
+use marline_model::Kind;
+use marline_model::typed::Crd;
 
 use crate::cluster::Connection;
 use crate::instances::Instances;
@@ -17,7 +17,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let key = Kind::CRD.named(&args.crd);
     let crd =
         cluster.api.get(&key).await?.with_context(|| format!("{key} does not exist; kubectl get crd lists them"))?;
+    let crd = Crd::from(crd);
     let count = Instances::of(&cluster.api, &crd).migrate().await?;
-    output::say(&format!("{key} now stores only {} ({count} objects rewritten)", storage_version(&crd["spec"])));
+    output::say(&format!("{key} now stores only {} ({count} objects rewritten)", crd.spec().storage_version()));
     Ok(())
 }

@@ -66,7 +66,8 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, connection: &Connection) -> Result<ExitCode> {
+    /// `definition` makes that of the whole command line.
+    pub fn run(self, connection: &Connection, definition: fn() -> clap::Command) -> Result<ExitCode> {
         match self {
             Self::Setup(args) => block_on(setup::run(args, connection)),
             Self::Validate(args) => validate::run(args),
@@ -85,7 +86,7 @@ impl Command {
             Self::Migrate(args) => block_on(migrate::run(args, connection)),
             Self::Takeover(args) => block_on(takeover::run(args, connection)),
             Self::Controller(args) => block_on(controller::run(args, connection)),
-            Self::Completions(args) => completions::run(args).map(|()| ExitCode::SUCCESS),
+            Self::Completions(args) => completions::run(args, definition()).map(|()| ExitCode::SUCCESS),
         }
     }
 }

@@ -2,9 +2,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use bundle_schema::yaml::to_yaml;
+use marline_model::{Kind, Object, secret};
 use marline_plan::install::{self, Request};
-use marline_plan::model::{Kind, Object};
-use marline_plan::secret;
 use serde_json::{Value, json};
 
 use crate::cluster::namespace_name;

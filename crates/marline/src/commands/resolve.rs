@@ -6,8 +6,8 @@ use bundle_schema::{Range, Version, parse_version};
 use marline_resolve::{Choice, Installed, Problem, Source, SourceId, Want};
 use serde_json::json;
 
-use crate::diagnostics::{shown, write_findings};
-use crate::output;
+use crate::diagnostics::write_findings;
+use crate::output::{self, shown};
 use crate::sources::RegistryArgs;
 
 #[derive(clap::Args)]
@@ -84,7 +84,7 @@ fn print(choices: &[Choice], format: Format) -> Result<()> {
     Ok(())
 }
 
-/// An answer from a part of a catalog could be wrong with no sign of it.
+/// A catalog with errors is refused: what is resolved from the rest could be wrong, with no sign of it.
 fn load(path: &Path, sources: &RegistryArgs) -> Result<Catalog> {
     let reading = sources.catalog(path)?;
     if !reading.is_whole() {

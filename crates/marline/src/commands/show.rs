@@ -1,15 +1,14 @@
-use marline_model::text;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use marline_controller::packages::FAULT_ANNOTATION;
-use marline_plan::json::Json;
-use marline_plan::names;
-use serde_json::Value;
+use marline_model::json::Json;
+use marline_model::text;
+use marline_model::typed::{ChannelEntry, CsvDescription, PackageChannel, PackageManifest};
+use marline_packages::FAULT_ANNOTATION;
 
 use crate::cluster::Connection;
 use crate::output::{self, Format};
-use crate::packages::{Scope, catalog_of, default_channel, name_of};
+use crate::packages::Scope;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,86 +23,75 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
-    let mut offers = args.scope.find(connection, Some(&args.package)).await?;
-    let is_chosen = |offer: &Value| {
-        args.source
-            .as_ref()
-            .is_none_or(|source| offer["status"]["catalogSource"] == *source || catalog_of(offer) == *source)
+    let found = args.scope.find(connection, Some(&args.package)).await?;
+    let mut offers: Vec<_> = found.iter().map(PackageManifest::of).collect();
+    let is_chosen = |offer: &&PackageManifest| {
+        args.source.as_ref().is_none_or(|source| offer.source() == source || offer.catalog() == *source)
     };
     let chosen = offers.iter().position(is_chosen).with_context(|| {
-        format!(
-            "that source does not offer {}; it is in {}",
-            args.package,
-            text::listing(offers.iter().map(catalog_of))
-        )
+        let catalogs = text::listing(offers.iter().map(|offer| offer.catalog()));
+        format!("that source does not offer {}; it is in {catalogs}", args.package)
     })?;
     let manifest = offers.remove(chosen);
     if let Some(Format::Json) = args.output {
-        output::json(&manifest);
+        output::json(manifest.json());
         return Ok(());
     }
 
-    output::table(&facts(&manifest, &offers))?;
+    output::table(&facts(manifest, &offers))?;
     output::say("");
-    let csv = &default_channel(&manifest)["currentCSVDesc"];
-    let description = csv["description"].text().trim().lines().map(|line| line.replace('\t', "    "));
+    let csv = manifest.default_csv();
+    let description = csv.description().trim().lines().map(|line| line.replace('\t', "    "));
     output::section("Description", &description.collect::<Vec<_>>());
     output::section("Provided APIs", &provided_apis(csv));
-    output::section("Deprecations", &deprecations(&manifest["status"]));
-    for (index, channel) in manifest["status"]["channels"].items().iter().enumerate() {
-        let name = channel["name"].text();
-        let default = if manifest["status"]["defaultChannel"] == name { " (default)" } else { "" };
-        let head = match channel["currentCSV"].text() {
+    output::section("Deprecations", &deprecations(manifest));
+    for (index, channel) in manifest.channels().enumerate() {
+        let default = if channel.name() == manifest.default_channel() { " (default)" } else { "" };
+        let head = match channel.current_csv() {
             "" => "which has no single head".to_owned(),
             head => format!("head {head}"),
         };
         if index > 0 {
             output::say("");
         }
-        output::say(&format!("Channel {name}{default}, {head}:"));
+        output::say(&format!("Channel {}{default}, {head}:", channel.name()));
         output::table(&graph(channel))?;
     }
     Ok(())
 }
 
-fn facts(manifest: &Value, others: &[Value]) -> Vec<Vec<String>> {
-    let (status, csv) = (&manifest["status"], &default_channel(manifest)["currentCSVDesc"]);
-    let modes = csv["installModes"].items().iter().filter(|mode| mode["supported"] == true);
+fn facts(manifest: &PackageManifest, others: &[&PackageManifest]) -> Vec<Vec<String>> {
+    let csv = manifest.default_csv();
     let facts = [
-        ("Package", name_of(manifest).to_owned()),
-        ("Display name", csv["displayName"].text().to_owned()),
-        ("Provider", status["provider"]["name"].text().to_owned()),
-        ("Catalog", catalog_of(manifest)),
-        ("Also in", others.iter().map(catalog_of).collect::<Vec<_>>().join(", ")),
-        ("Default channel", status["defaultChannel"].text().to_owned()),
-        ("Version", csv["version"].text().to_owned()),
-        ("Install modes", modes.map(|mode| mode["type"].text()).collect::<Vec<_>>().join(", ")),
-        ("Not installable", manifest["metadata"]["annotations"][FAULT_ANNOTATION].text().to_owned()),
+        ("Package", manifest.name().to_owned()),
+        ("Display name", csv.display_name().to_owned()),
+        ("Provider", manifest.provider().to_owned()),
+        ("Catalog", manifest.catalog()),
+        ("Also in", others.iter().map(|other| other.catalog()).collect::<Vec<_>>().join(", ")),
+        ("Default channel", manifest.default_channel().to_owned()),
+        ("Version", csv.version().to_owned()),
+        ("Install modes", csv.install_modes().supported().collect::<Vec<_>>().join(", ")),
+        ("Not installable", manifest.annotations()[FAULT_ANNOTATION].text().to_owned()),
     ];
     facts.into_iter().filter(|(_, fact)| !fact.is_empty()).map(|(name, fact)| vec![format!("{name}:"), fact]).collect()
 }
 
-/// OLM's server has no `providedAPIs`, and a catalog may have no descriptions.
-fn provided_apis(csv: &Value) -> Vec<String> {
-    let lists =
-        [&csv["providedAPIs"], &csv["customresourcedefinitions"]["owned"], &csv["apiservicedefinitions"]["owned"]];
-    let apis = lists.into_iter().flat_map(Json::items).map(|api| {
-        let group = api["group"].as_str().unwrap_or(names::group_of_crd(api["name"].text()));
-        format!("{}.{group}/{}", api["kind"].text(), api["version"].text())
-    });
-    apis.collect::<BTreeSet<_>>().into_iter().collect()
+fn provided_apis(csv: &CsvDescription) -> Vec<String> {
+    let with_groups = csv.provided_apis().chain(csv.owned_api_services()).map(|api| api.of_api_service());
+    let apis = with_groups.chain(csv.owned_crds().map(|crd| crd.of_crd()));
+    let lines: BTreeSet<_> = apis.map(|api| format!("{}.{}/{}", api.kind, api.group, api.version)).collect();
+    lines.into_iter().collect()
 }
 
-fn deprecations(status: &Value) -> Vec<String> {
-    let channels = status["channels"].items();
-    let entries = channels.iter().flat_map(|channel| channel["entries"].items());
-    let parts = [("the package".to_owned(), status)]
+fn deprecations(manifest: &PackageManifest) -> Vec<String> {
+    let entries = manifest.channels().flat_map(PackageChannel::entries);
+    let parts = [("the package".to_owned(), manifest.deprecation())]
         .into_iter()
-        .chain(channels.iter().map(|channel| (format!("channel {}", channel["name"].text()), channel)))
-        .chain(entries.map(|entry| (entry["name"].text().to_owned(), entry)));
+        .chain(manifest.channels().map(|channel| (format!("channel {}", channel.name()), channel.deprecation())))
+        .chain(entries.map(|entry| (entry.name().to_owned(), entry.deprecation())));
     let mut lines = Vec::new();
-    for (name, part) in parts.filter(|(_, part)| !part["deprecation"].is_null()) {
-        let words: Vec<_> = part["deprecation"]["message"].text().split_whitespace().collect();
+    for (name, deprecation) in parts.filter(|(_, deprecation)| deprecation.exists()) {
+        let words: Vec<_> = deprecation.message().split_whitespace().collect();
         let line = format!("{name}: {}", words.join(" "));
         if !lines.contains(&line) {
             lines.push(line);
@@ -113,19 +101,18 @@ fn deprecations(status: &Value) -> Vec<String> {
 }
 
 /// A row for each release, with the edges that lead to it.
-fn graph(channel: &Value) -> Vec<Vec<String>> {
-    let row = |entry: &Value| {
+fn graph(channel: &PackageChannel) -> Vec<Vec<String>> {
+    let row = |entry: &ChannelEntry| {
         let edges = [
-            ("", entry["replaces"].text().to_owned()),
-            ("skipping ", entry["skips"].texts().collect::<Vec<_>>().join(", ")),
-            ("any version in ", entry["skipRange"].text().to_owned()),
+            ("", entry.replaces().to_owned()),
+            ("skipping ", entry.skips().collect::<Vec<_>>().join(", ")),
+            ("any version in ", entry.skip_range().to_owned()),
         ];
         let edges = edges.into_iter().filter(|(_, from)| !from.is_empty()).map(|(how, from)| format!("{how}{from}"));
         let edges = Some(edges.collect::<Vec<_>>().join("; ")).filter(|edges| !edges.is_empty());
-        let mark = if entry["deprecation"].is_null() { "" } else { " (deprecated)" };
-        let (version, name) = (entry["version"].text(), entry["name"].text());
-        vec![format!("  {version}"), format!("{name}{mark}"), edges.unwrap_or_else(|| "-".into())]
+        let mark = if entry.deprecation().exists() { " (deprecated)" } else { "" };
+        vec![format!("  {}", entry.version()), format!("{}{mark}", entry.name()), edges.unwrap_or_else(|| "-".into())]
     };
     let heading = ["  VERSION", "RELEASE", "UPGRADES FROM"].map(String::from).to_vec();
-    [heading].into_iter().chain(channel["entries"].items().iter().map(row)).collect()
+    [heading].into_iter().chain(channel.entries().map(row)).collect()
 }

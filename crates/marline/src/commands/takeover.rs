@@ -2,13 +2,12 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use k8s_openapi::jiff::Timestamp;
-use marline_controller::olm;
-use marline_controller::snapshot::Snapshot;
-use marline_pki::Policy;
-use marline_plan::json::Json;
-use marline_plan::model::{Action, Kind, Object, View, Write};
-use marline_plan::status::{Phase, Report};
-use marline_plan::{Subject, drift};
+use marline_client::{Snapshot, olm};
+use marline_model::json::Json;
+use marline_model::status::Report;
+use marline_model::typed::{Csv, Deployment, Typed};
+use marline_model::{Action, Kind, Object, Phase, View, Write, drift};
+use marline_plan::{Settings, Subject};
 use serde_json::{Value, json};
 
 use crate::cluster::{self, Connection};
@@ -24,7 +23,7 @@ pub struct Args {
 pub async fn run(_: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
     let mut snapshot = Snapshot::whole(&cluster.api).await.map_err(cluster::explain)?;
-    // Taking OLM's fields over is the first write to each object, and says nothing. What comes after it does.
+    // The first write to each object only makes marline the manager of OLM's fields. The report is of what follows it.
     let unmerged: Vec<Object> = snapshot.cache.objects().filter(|object| object.managers.unmerged).cloned().collect();
     for mut object in unmerged {
         object.managers.unmerged = false;
@@ -37,7 +36,7 @@ pub async fn run(_: Args, connection: &Connection) -> Result<()> {
         let (lines, report) = snapshot.plan(|view| preview(&subject, view)).await?;
         changes += lines.len();
         output::section(&subject.to_string(), &lines);
-        let is_healthy = snapshot.cache.get(subject.key()).is_some_and(|csv| csv["status"]["phase"] == "Succeeded");
+        let is_healthy = snapshot.cache.get(subject.key()).is_some_and(|csv| Csv::of(csv).is_in(Phase::Succeeded));
         let worse =
             report.filter(|report| is_healthy && matches!(report.phase_status.phase, Phase::Failed | Phase::Pending));
         failing.extend(worse.map(|report| {
@@ -64,7 +63,7 @@ pub async fn run(_: Args, connection: &Connection) -> Result<()> {
 }
 
 fn preview(subject: &Subject, view: &View) -> (Vec<String>, Option<Report>) {
-    let plan = marline_plan::plan(subject, view, &Policy::default(), Timestamp::now());
+    let plan = marline_plan::plan(subject, view, &Settings::default(), Timestamp::now());
     (plan.writes.iter().map(|write| describe(write, view.get(&write.key))).collect(), plan.report)
 }
 
@@ -94,12 +93,10 @@ fn describe(write: &Write, live: Option<&Object>) -> String {
 fn template_change(wanted: &Value, live: &Object) -> Option<String> {
     let wanted = Object::at(live.key.clone(), json!({ "spec": wanted["spec"] }));
     drift::difference(&wanted, live).filter(|field| field.starts_with("spec.template")).or_else(|| {
-        let containers = |deployment: &Value| deployment["spec"]["template"]["spec"]["containers"].items().to_vec();
-        containers(live).iter().zip(containers(&wanted)).find_map(|(live, wanted)| {
-            let mut variables = live["env"].items().iter().map(|variable| variable["name"].text());
-            variables
-                .find(|name| wanted["env"].find("name", name).is_null())
-                .map(|name| format!("if OLM set the variable {name}"))
+        let containers = |deployment| Deployment::of(deployment).template().containers();
+        containers(live).zip(containers(&wanted)).find_map(|(live, wanted)| {
+            let lost = live.env().find(|variable| wanted.env().all(|kept| kept.name() != variable.name()))?;
+            Some(format!("if OLM set the variable {}", lost.name()))
         })
     })
 }

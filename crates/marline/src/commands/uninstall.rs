@@ -1,11 +1,10 @@
 use anyhow::{Context, Result, bail};
 use http::Method;
 use kube::core::params::ListParams;
-use marline_controller::api::{self, Api};
-use marline_plan::json::Json;
-use marline_plan::model::{Key, Kind, Object, View};
-use marline_plan::names;
-use marline_plan::package;
+use marline_client::{Api, Snapshot, paths};
+use marline_model::typed::Crd;
+use marline_model::{Cache, Key, Kind, names};
+use marline_plan::uninstall::{self, Uninstall, needs_migration};
 
 use crate::cluster::Connection;
 use crate::instances::Instances;
@@ -28,29 +27,22 @@ pub struct Args {
     dry_run: bool,
 }
 
-/// What an uninstall touches.
-struct Removal {
-    /// Subscriptions first, or they would bring the operator back. Then the CSVs, oldest first.
-    doomed: Vec<Key>,
-    crds: Vec<Key>,
-    /// Another operator that owns or requires one of the CRDs.
-    shared: Option<String>,
-}
-
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let cluster = connection.open().await?;
     let (api, namespace) = (&cluster.api, args.operator.namespace.as_ref().unwrap_or(&cluster.namespace));
     let removal = cluster
         .snapshot(&[Kind::CSV, Kind::SUBSCRIPTION])
         .await?
-        .plan(|view| Removal::of(&args.operator.name, namespace, view))
+        .plan(|view| {
+            operators::find(&args.operator.name, namespace, view).map(|lineage| uninstall::plan(&lineage, view))
+        })
         .await??;
-    if let Some(shared) = removal.shared.as_ref().filter(|_| args.delete_crds) {
-        bail!("{shared}; uninstall that first, or leave out --delete-crds");
+    if let Some((other, crd)) = removal.shared.as_ref().filter(|_| args.delete_crds) {
+        bail!("{other} uses {crd} too; uninstall that first, or leave out --delete-crds");
     }
     let mut crds = Vec::new();
     for key in &removal.crds {
-        crds.extend(api.get(key).await?);
+        crds.extend(api.get(key).await?.map(Crd::from));
     }
 
     let total = describe(api, &removal, &crds, args.delete_crds).await?;
@@ -78,47 +70,20 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             progress.done(&format!("{count} objects of {} rewritten in the storage version", crd.key));
         }
     }
-    for key in &removal.doomed {
+    for key in &removal.objects {
         delete(api, key).await?;
     }
-    for key in &removal.doomed {
+    for key in &removal.objects {
         progress.until_gone(api, key).await?;
         progress.done(&format!("{key} deleted"));
     }
     remove_own_group(api, namespace, &progress).await
 }
 
-impl Removal {
-    fn of(name: &str, namespace: &str, view: &View) -> Result<Self> {
-        let csvs = operators::find(name, namespace, view)?;
-        // One that has no status yet would adopt the CSV, and then restore it.
-        let follows = |subscription: &&Object| {
-            csvs.iter().any(|csv| {
-                subscription.follows(csv)
-                    || package::stated(csv).is_some_and(|package| subscription["spec"]["name"] == package)
-            })
-        };
-        let subscriptions = view.within(Kind::SUBSCRIPTION, namespace).into_iter().filter(follows);
-        let doomed: Vec<Key> = subscriptions.chain(&csvs).map(|object| object.key.clone()).collect();
-
-        let crds = operators::crds(&csvs, &["owned"]);
-        let shared = view.all(Kind::CSV).into_iter().filter(|other| !doomed.contains(&other.key)).find_map(|other| {
-            let crd = operators::crds([other], &["owned", "required"]).into_iter().find(|crd| crds.contains(crd))?;
-            Some(format!("{} uses {crd} too", other.key))
-        });
-        Ok(Self { doomed, crds, shared })
-    }
-}
-
-/// Objects stored in several versions can be read only while the operator converts them.
-fn needs_migration(crd: &Object) -> bool {
-    crd.annotation(names::CONVERSION).is_some() && crd["status"]["storedVersions"].items().len() > 1
-}
-
 /// Says what goes and what stays, and returns how many of the users' objects go.
-async fn describe(api: &Api, removal: &Removal, crds: &[Object], delete_crds: bool) -> Result<usize> {
-    let mut going: Vec<String> = removal.doomed.iter().map(ToString::to_string).collect();
-    going.push("their webhooks, Deployments, certificates, accounts and RBAC".into());
+async fn describe(api: &Api, removal: &Uninstall, crds: &[Crd], delete_crds: bool) -> Result<usize> {
+    let mut going: Vec<String> = removal.objects.iter().map(ToString::to_string).collect();
+    going.push("their webhooks, Deployments, certificates, ServiceAccounts and RBAC".into());
     let (mut staying, mut total) = (Vec::new(), 0);
     for crd in crds {
         if delete_crds {
@@ -139,9 +104,9 @@ async fn describe(api: &Api, removal: &Removal, crds: &[Object], delete_crds: bo
     Ok(total)
 }
 
-/// Every object goes before any CRD, and all while the operator runs: it may need each of its APIs to serve a
+/// Every object goes before any CRD, and all while the operator runs: it may need each of its APIs in order to remove a
 /// finalizer.
-async fn delete_crds(api: &Api, crds: &[Object], progress: &mut Progress) -> Result<()> {
+async fn delete_crds(api: &Api, crds: &[Crd], progress: &mut Progress) -> Result<()> {
     for crd in crds {
         Instances::of(api, crd).delete().await?;
     }
@@ -161,25 +126,23 @@ async fn delete_crds(api: &Api, crds: &[Object], progress: &mut Progress) -> Res
 }
 
 async fn delete(api: &Api, key: &Key) -> Result<()> {
-    match api.call(Method::DELETE, &api::path(key), None).await {
+    match api.call(Method::DELETE, &paths::path(key), None).await {
         Err(error) if error.code() != Some(404) => bail!("cannot delete {key}: {error}"),
         _ => Ok(()),
     }
 }
 
 async fn remove_own_group(api: &Api, namespace: &str, progress: &Progress) -> Result<()> {
-    let list = async |kind| api.list(kind, namespace, ListParams::default()).await;
-    if list(Kind::CSV).await?.iter().any(|csv| csv.key.kind == Kind::CSV) || !list(Kind::SUBSCRIPTION).await?.is_empty()
-    {
-        return Ok(());
+    let mut cache = Cache::default();
+    for kind in [Kind::CSV, Kind::SUBSCRIPTION, Kind::OPERATOR_GROUP] {
+        api.list(kind, namespace, ListParams::default())
+            .await?
+            .into_iter()
+            .for_each(|object| drop(cache.insert(object)));
     }
-    // One that an admin has since scoped to an account is the admin's.
-    let is_ours = |group: &&Object| {
-        group.annotation(names::MADE_BY_INSTALL).is_some() && group["spec"]["serviceAccountName"].is_zero()
-    };
-    for group in list(Kind::OPERATOR_GROUP).await?.iter().filter(is_ours) {
-        delete(api, &group.key).await?;
-        progress.done(&format!("{} deleted", group.key));
+    for group in Snapshot::new(api, cache).plan(|view| uninstall::unused_groups(namespace, view)).await? {
+        delete(api, &group).await?;
+        progress.done(&format!("{group} deleted"));
     }
     Ok(())
 }

@@ -12,7 +12,8 @@ use anyhow::Context;
 use bundle_schema::Finding;
 use serde_json::{Value, json};
 
-use crate::diagnostics::{shown, tally, write_findings};
+use crate::diagnostics::{tally, write_findings};
+use crate::output::shown;
 use crate::sources::RegistryArgs;
 
 #[derive(clap::Args)]

@@ -2,10 +2,11 @@
 
 mod observed;
 
-use marline_model::text::printable;
 use std::io::{self, Write};
 
 use clap::builder::styling::AnsiColor;
+use marline_model::text::printable;
+use marline_model::{Problem, Reason};
 use serde::Serialize;
 
 pub use self::observed::Observed;
@@ -39,26 +40,27 @@ impl Health {
     }
 }
 
+/// A [`Problem`] with how bad it is, as it is printed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Problem {
+pub struct Diagnosis {
     pub severity: Health,
-    /// A code that `docs/troubleshooting.md` lists.
+    /// Text, since it may be quoted from a status that OLM wrote.
     pub reason: String,
     pub message: String,
     pub fix: String,
 }
 
-impl Problem {
-    pub fn new(severity: Health, reason: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity, reason: reason.into(), message: message.into(), fix: fix.into() }
+impl Diagnosis {
+    pub fn new(severity: Health, problem: Problem) -> Self {
+        Self { severity, reason: problem.reason.to_string(), message: problem.statement(), fix: problem.fix }
     }
 
-    pub fn fault(reason: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self::new(Health::Fault, reason, message, fix)
+    pub fn fault(reason: Reason, object: impl ToString, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Health::Fault, Problem::new(reason, object, cause, fix))
     }
 
-    pub fn warning(reason: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self::new(Health::Warning, reason, message, fix)
+    pub fn warning(reason: Reason, object: impl ToString, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Health::Warning, Problem::new(reason, object, cause, fix))
     }
 
     /// Two entries, safe to print. A message of several lines keeps them.

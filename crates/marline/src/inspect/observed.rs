@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::core::params::ListParams;
-use marline_controller::api::{Api, Error};
-use marline_plan::model::{Answers, Cache, Index, Key, Kind, Object, View};
+use marline_client::{Api, Error, Snapshot};
+use marline_model::typed::Typed;
+use marline_model::{Answers, Cache, Index, Key, Kind, Object, View};
 
 use crate::cluster;
 
 pub struct Observed {
     cache: Cache,
+    answers: Answers,
     pub now: Timestamp,
     /// A kind, and the namespace in which it was refused: empty for all.
     hidden: BTreeSet<(Kind, String)>,
@@ -18,7 +20,7 @@ pub struct Observed {
 
 impl Observed {
     pub fn at(now: Timestamp) -> Self {
-        Self { cache: Cache::default(), now, hidden: BTreeSet::new() }
+        Self { cache: Cache::default(), answers: Answers::new(), now, hidden: BTreeSet::new() }
     }
 
     pub async fn list(&mut self, api: &Api, kind: Kind, namespace: &str, params: ListParams) -> Result<(), Error> {
@@ -71,8 +73,24 @@ impl Observed {
 
     /// For the planners' own functions.
     pub fn view(&self) -> View<'_> {
-        static NONE: Answers = Answers::new();
-        View::new(&self.cache, &NONE)
+        View::new(&self.cache, &self.answers)
+    }
+
+    /// Finds the answers to what `planner` asks, so that it has them when it is called on [`Self::view`].
+    pub async fn ask(&mut self, api: &Api, planner: impl Fn(&View)) -> Result<(), Error> {
+        let mut snapshot = Snapshot::new(api, std::mem::take(&mut self.cache));
+        let asked = snapshot.plan(planner).await;
+        (self.cache, self.answers) = (snapshot.cache, snapshot.answers);
+        asked
+    }
+
+    pub fn find<T: Typed>(&self, key: &Key) -> Option<&T> {
+        self.view().find(key)
+    }
+
+    /// Those of a namespace or, if that is empty, of all.
+    pub fn objects<T: Typed>(&self, namespace: &str) -> Vec<&T> {
+        self.view().list(namespace)
     }
 
     pub fn get(&self, key: &Key) -> Option<&Object> {
@@ -81,10 +99,6 @@ impl Observed {
 
     pub fn all(&self, kind: Kind) -> Vec<&Object> {
         self.cache.by_index(kind, Index::All)
-    }
-
-    pub fn within(&self, kind: Kind, namespace: &str) -> Vec<&Object> {
-        self.cache.by_index(kind, Index::In(namespace.into()))
     }
 
     pub fn sees(&self, kind: Kind, namespace: &str) -> bool {

@@ -1,268 +1,216 @@
-//! Joins the rotation to objects: the Secret, everything that holds its `caBundle`, and the pod template.
+//! Joins the rotation of `marline-pki` to objects. This step writes the Secrets, and tells the steps after it what each
+//! `caBundle` and pod template must hold.
 //!
 //! It works from what is live and not from the CSV's spec, so certificates go on rotating whatever else is wrong.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use marline_model::json::{self, Json};
+use marline_model::typed::{Caller, ClientConfig, Secret};
+use marline_model::{Action, Key, Kind, Object, Problem, Reason, Write, names, secret, status};
 use marline_pki::store::HASH_ANNOTATION;
 use marline_pki::{Authority, Change, Published, Seen, ServiceName, Store};
+use marline_render::backend;
 use serde_json::{Value, json};
 
-use super::callers::ClientConfig;
-use super::{Pass, ownership, pods};
-use crate::json::{self, Json};
-use crate::model::{Action, Kind, Object, Write};
-use crate::render::backend;
-use crate::{names, record, secret, status};
+use super::observed::Observed;
+use super::step::Step;
+use super::{narrowing, ownership};
 
 /// By the name of their Service.
-pub type Certificates = BTreeMap<String, Certificate>;
+pub struct Certificates(pub BTreeMap<String, Certificate>);
 
 pub struct Certificate {
     pub store: Store,
-    pub published: Option<Published>,
+    published: Option<Published>,
     /// Why the rotation is not getting on.
-    pub stall: Option<String>,
+    pub stall: Option<Problem>,
 }
 
-impl Certificate {
-    pub fn ca_bundle(&self) -> Option<Value> {
-        self.published.as_ref().map(|published| secret::ca_bundle(&published.authorities))
-    }
-}
-
-impl<'a> Pass<'a, '_> {
-    /// The Services that the lineage has a certificate for, or pods or a Role that expect one.
-    pub(super) fn live_services(&self) -> BTreeSet<String> {
-        let secrets = self
-            .lineage
-            .objects(Kind::SECRET, self.view)
-            .into_iter()
-            .filter(|secret| secret.annotation(HASH_ANNOTATION).is_some());
-        let deployments = self.lineage.objects(Kind::DEPLOYMENT, self.view).into_iter();
-        let mounted = deployments
-            .filter_map(|deployment| pods::certificate_of(&deployment["spec"]["template"]))
-            .filter(|(_, hash)| !hash.is_empty());
-        let mut secrets: BTreeSet<_> = secrets.map(Object::name).chain(mounted.map(|(secret, _)| secret)).collect();
-        // The Role that reads a Secret has its name, and tells of the other parts if someone deletes the Secret. It is
-        // made on a CSV's word, so it gives no claim to a Secret that is there.
-        let is_users = |name| {
-            self.view.get(&Kind::SECRET.key(self.namespace(), name)).is_some_and(|secret| !self.lineage.owns(secret))
-        };
-        let is_bundled = |role: &Object| {
-            self.lineage
-                .members
-                .iter()
-                .any(|csv| record::objects(csv, self.view).is_some_and(|listed| listed.contains(&role.key)))
-        };
-        for role in self.lineage.objects(Kind::ROLE, self.view) {
-            let is_reader = role["rules"][0]["resourceNames"][0] == role.name();
-            if is_reader
-                && !secrets.contains(role.name())
-                && role.annotation(names::INTENT).is_some()
-                && !is_bundled(role)
-                && !is_users(role.name())
-            {
-                secrets.insert(role.name());
+/// Takes the next step of each Service's rotation that changes its Secret.
+pub fn step(observed: &Observed, services: BTreeSet<String>) -> (Step, Certificates) {
+    let (mut writes, mut certificates) = (Vec::new(), BTreeMap::new());
+    for service in services {
+        let live = observed.local::<Secret>(&names::secret(&service));
+        match live {
+            Some(live)
+                if live.is_deleting() || ownership::foreign_owner(live, &observed.lineage, observed.view).is_some() => {
+            }
+            // Neither field can be changed, so the Secret is made again.
+            Some(live) if live.type_() != secret::TYPE || live.is_immutable() => writes.extend(Write::delete(live)),
+            _ => {
+                let (write, certificate) = rotate(observed, &service, live);
+                writes.extend(write);
+                certificates.insert(service, certificate);
             }
         }
-        secrets.into_iter().filter_map(names::service_of_secret).map(String::from).collect()
+    }
+    (Step::of(writes), Certificates(certificates))
+}
+
+impl Certificates {
+    pub fn ca_bundle(&self, service: &str) -> Option<Value> {
+        Some(secret::ca_bundle(&self.0.get(service)?.published.as_ref()?.authorities))
     }
 
-    /// The lineage's Deployments and orphaned ReplicaSets whose pods mount a Service's certificate.
-    pub(super) fn mounting_workloads(&self, service: &str) -> Vec<&'a Object> {
-        let mut workloads = Kind::WORKLOADS.map(|kind| self.lineage.objects(kind, self.view)).concat();
-        workloads.retain(|workload| pods::serves(&workload["spec"]["template"], service));
-        workloads
+    /// The CA hash for the pod template.
+    pub fn pod_hash(&self, service: &str) -> Option<&str> {
+        Some(&self.0.get(service)?.published.as_ref()?.pod_hash)
     }
 
-    fn mounting_deployment(&self, service: &str) -> Option<&'a Object> {
-        self.lineage
-            .objects(Kind::DEPLOYMENT, self.view)
-            .into_iter()
-            .find(|live| pods::serves(&live["spec"]["template"], service))
+    /// The `caBundle` for a new registration. `None` while a pod may serve a certificate whose CA is not in it.
+    pub fn covering_ca_bundle(&self, observed: &Observed, service: &str) -> Option<Value> {
+        let store = &self.0.get(service)?.store;
+        let knows_template =
+            observed.deployment_behind(service).is_none_or(|live| store.knows(live.template().ca_hash()));
+        let knows_pods =
+            || observed.pod_hashes(service).is_some_and(|hashes| hashes.iter().all(|hash| store.knows(hash)));
+        self.ca_bundle(service).filter(|_| knows_template && (store.served_since.is_none() || knows_pods()))
     }
 
-    /// The CA hash of each pod behind a Service.
-    pub(super) fn pod_hashes(&self, service: &str) -> Option<Vec<String>> {
-        let pods = pods::running(self.namespace(), self.view)?.into_iter().filter(|pod| pods::serves(pod, service));
-        let hashes = pods.filter_map(|pod| pods::certificate_of(pod)).map(|(_, hash)| hash.to_owned());
-        Some(hashes.filter(|hash| !hash.is_empty()).collect())
-    }
-
-    /// Takes the next step of each Service's rotation that changes its Secret.
-    pub(super) fn rotate(&mut self, services: BTreeSet<String>) -> Certificates {
-        services
-            .into_iter()
-            .filter_map(|service| self.rotate_one(&service).map(|certificate| (service, certificate)))
+    /// Trust and Retire: for each object of these kinds whose `caBundle` is out of date, a patch of that alone.
+    pub fn ca_bundle_patches(&self, observed: &Observed, kinds: &[Kind]) -> Vec<Write> {
+        let mut patches = BTreeMap::<&Key, (&Object, Vec<Value>)>::new();
+        for (service, ca_bundle) in self.0.keys().filter_map(|service| Some((service, self.ca_bundle(service)?))) {
+            for Caller { object, pointer, config, .. } in observed.callers(service) {
+                if kinds.contains(&object.key.kind) && *config.ca_bundle() != ca_bundle {
+                    let (_, operations) = patches.entry(&object.key).or_insert((object, Vec::new()));
+                    operations.push(Action::set(&format!("{pointer}/caBundle"), ca_bundle.clone()));
+                }
+            }
+        }
+        patches
+            .into_values()
+            .map(|(object, operations)| Write::to(object, Action::Patch(operations)).about("caBundle"))
             .collect()
     }
 
-    fn rotate_one(&mut self, service: &str) -> Option<Certificate> {
-        let key = Kind::SECRET.key(self.namespace(), &names::secret(service));
-        let live = self.view.get(&key);
-        if let Some(live) = live {
-            if live.is_deleting() || ownership::foreign_owner(live, &self.lineage, self.view).is_some() {
-                return None;
-            }
-            if live["type"] != secret::TYPE || live["immutable"] == true {
-                self.write(Write::delete(live));
-                return None;
-            }
-        }
-
-        let store = live.and_then(|live| self.view.store(live)).unwrap_or_default();
-        let client_configs = self.client_configs(service);
-        // Nearly always a caBundle holds just what the Secret does, and need not be parsed.
-        let known = store.authorities();
-        let as_known = secret::ca_bundle(&known);
-        let read = |bundle: &Value| if *bundle == as_known { known.clone() } else { secret::authorities(bundle) };
-        let bundles: Vec<_> =
-            client_configs.iter().map(|client_config| read(&client_config.config["caBundle"])).collect();
-        let deployment = self.mounting_deployment(service);
-        let seen = Seen {
-            service: ServiceName { name: service, namespace: &key.namespace },
-            bundles: &bundles,
-            template: deployment.and_then(|live| pods::certificate_of(&live["spec"]["template"])).map(|(_, hash)| hash),
-            pods: &|| self.pod_hashes(service),
-            remembered: self.view.remembered(&key),
+    /// Roll: for each Deployment whose pod template has another CA's hash, a patch of that alone.
+    pub fn template_patches(&self, observed: &Observed) -> Vec<Write> {
+        let patch = |service: &String| {
+            let hash = self.pod_hash(service)?;
+            let live = observed
+                .deployment_behind(service)
+                .filter(|live| !live.is_deleting() && live.template().ca_hash() != hash)?;
+            let metadata =
+                json!({ "labels": { names::SERVICE_LABEL: service }, "annotations": { HASH_ANNOTATION: hash } });
+            Some(Write::merge(live, json!({ "spec": { "template": { "metadata": metadata } } })).about(HASH_ANNOTATION))
         };
-        let mut next = match marline_pki::advance(&store, &seen, self.policy, self.now) {
-            Ok(next) => next,
-            Err(error) => return Some(Certificate { store, published: None, stall: Some(error.to_string()) }),
-        };
-
-        // A roll may take a pinned Service's pods away a moment before it can follow them, so it waits. But not for
-        // ever: a certificate that expires fails every request.
-        let last_moment = store.previous.iter().map(|old| old.not_after() - self.policy.validity() / 12).min();
-        if let (Some(published), Some(hash)) = (&mut next.published, seen.template)
-            && self.is_pinned(service)
-            && last_moment.is_none_or(|at| self.now < at)
-        {
-            next.wake_at = next.wake_at.into_iter().chain(last_moment).min();
-            published.pod_hash = hash.into();
-        }
-        if next.confirm {
-            let objects = client_configs.iter().map(|client_config| client_config.object).chain(live).chain(deployment);
-            objects.for_each(|object| self.view.confirm(&object.key));
-            if !matches!(next.write, Some((Change::Serve, _))) {
-                self.confirm_pods();
-            }
-        }
-        next.wake_at.into_iter().for_each(|at| self.plan.wake(at));
-        let write = match (live, next.write) {
-            (None, Some((_, store))) => {
-                let mut secret = self.owner.refer(key, backend::secret_body());
-                let content = secret::patch(&store);
-                secret.value["data"].extend(&content["data"]);
-                secret.value["metadata"]["annotations"] = content["metadata"]["annotations"].clone();
-                json::drop_nulls(&mut secret.value);
-                Some(Write::create(secret))
-            }
-            (Some(live), Some((change, store))) => Some(self.change_secret(live, change, &store)),
-            (Some(live), None) => self.repair_secret(live, &store),
-            (None, None) => None,
-        };
-        self.write(write);
-        let stall = self.stall(service, &store, &client_configs, &bundles);
-        Some(Certificate { store, published: next.published, stall })
+        self.0.keys().filter_map(patch).collect()
     }
+}
 
-    fn change_secret(&self, live: &Object, change: Change, store: &Store) -> Write {
-        let mut patch = secret::patch(store);
-        patch["metadata"].extend(&ownership::claim(live, &self.owner).unwrap_or_default());
-        let news = match change {
-            Change::Recover => Some((
-                true,
-                "CertificateRecovered",
-                "had lost a certificate that pods depend on, and is being restored",
-            )),
-            Change::Retire => Some((false, "CertificateRotated", "holds a new certificate, and the old CA is retired")),
-            _ => None,
-        };
-        let event = news.map(|(is_warning, reason, what)| {
-            status::event(self.csv, is_warning, reason, &format!("{} {what}", live.key), self.now)
-        });
-        Write::merge(live, patch).with_events(event)
-    }
-
-    fn repair_secret(&self, live: &Object, store: &Store) -> Option<Write> {
-        let mut metadata = ownership::claim(live, &self.owner).unwrap_or_default();
-        let hash = store.serving.as_ref().map(|serving| serving.authority.hash());
-        if hash.is_some() && live.annotation(HASH_ANNOTATION) != hash {
-            metadata["annotations"] = json!({ HASH_ANNOTATION: hash });
+fn rotate(observed: &Observed, service: &str, live: Option<&Secret>) -> (Option<Write>, Certificate) {
+    let Observed { view, clock, policy, .. } = observed;
+    let key = Kind::SECRET.key(observed.namespace(), &names::secret(service));
+    let store = live.and_then(|live| view.store(live)).unwrap_or_default();
+    let callers = observed.callers(service);
+    // Nearly always a caBundle holds just what the Secret does, and need not be parsed.
+    let known = store.authorities();
+    let as_known = secret::ca_bundle(&known);
+    let read =
+        |config: &ClientConfig| if *config.ca_bundle() == as_known { known.clone() } else { config.authorities() };
+    let bundles: Vec<_> = callers.iter().map(|caller| read(caller.config)).collect();
+    let deployment = observed.deployment_behind(service);
+    let seen = Seen {
+        service: ServiceName { name: service, namespace: observed.namespace() },
+        bundles: &bundles,
+        template: deployment.map(|live| live.template().ca_hash()),
+        pods: &|| observed.pod_hashes(service),
+        remembered: view.remembered(&key),
+    };
+    let mut next = match marline_pki::advance(&store, &seen, policy, clock.now()) {
+        Ok(next) => next,
+        Err(error) => {
+            let stall = Some(Problem::new(Reason::NeedsCertRotation, "", error.to_string(), ""));
+            return (None, Certificate { store, published: None, stall });
         }
-        (!metadata.is_null()).then(|| Write::merge(live, json!({ "metadata": metadata })).about("metadata"))
-    }
+    };
+    next.wake_at.into_iter().for_each(|at| clock.wake_at(at));
 
-    fn stall(
-        &mut self,
-        service: &str,
-        store: &Store,
-        client_configs: &[ClientConfig],
-        bundles: &[Vec<Authority>],
-    ) -> Option<String> {
-        if let Some(staged) = store.staged.as_ref().filter(|_| store.trusted_since.is_none())
-            && let Some((client_config, _)) =
-                client_configs.iter().zip(bundles).find(|(_, held)| !held.contains(&staged.authority))
-        {
-            return Some(format!(
-                "the rotation for Service {service} waits until {} trusts the new CA",
-                client_config.object.key
-            ));
-        }
-        let oldest = store.previous.iter().map(Authority::not_after).min()?;
-        let current = store.serving.as_ref()?.authority.hash();
-        // A rollout that outlasts a whole rotation stays stalled.
-        if store.previous.len() == 1 && !self.plan.has_come(self.policy.stalled_at(store.served_since?), self.now) {
-            return None;
-        }
-        let is_older = |pod: &&Object| {
-            pods::serves(pod, service) && pods::certificate_of(pod).is_some_and(|(_, hash)| hash != current)
-        };
-        let old = pods::running(self.namespace(), self.view)?.into_iter().find(is_older)?;
-        Some(format!(
-            "the certificate rotation for Service {service} has stalled: pod {} may serve a \
-             certificate that expires at {oldest:.0}; \
-             make its rollout finish before then",
-            old.name(),
-        ))
+    // While a Service selects one ReplicaSet, rolling the pods would scale that ReplicaSet down before the selector
+    // could follow. So the roll waits, but not until the old certificate expires, which would fail every request.
+    let last_moment = store.previous.iter().map(|old| old.not_after() - policy.validity() / 12).min();
+    if let (Some(published), Some(hash)) = (&mut next.published, seen.template)
+        && narrowing::is_pinned(observed, service)
+        && last_moment.is_none_or(|at| !clock.has_passed(at))
+    {
+        published.pod_hash = hash.into();
     }
-
-    /// Trust and Roll, for whatever no other write of this plan brings up to date.
-    pub(super) fn publish(&mut self, certificates: &Certificates) {
-        for (service, certificate) in certificates {
-            let (Some(published), Some(ca_bundle)) = (&certificate.published, certificate.ca_bundle()) else {
-                continue;
-            };
-            for client_config in self.client_configs(service) {
-                if client_config.config["caBundle"] != ca_bundle {
-                    let operation = Action::set(&format!("{}/caBundle", client_config.pointer), ca_bundle.clone());
-                    self.plan
-                        .back_up(Write::to(client_config.object, Action::Patch(vec![operation])).about("caBundle"));
-                }
-            }
-            if let Some(live) = self.mounting_deployment(service).filter(|live| !live.is_deleting())
-                && live["spec"]["template"]["metadata"]["annotations"][HASH_ANNOTATION] != published.pod_hash
-            {
-                let template = json!({ "metadata": {
-                    "labels": { names::SERVICE_LABEL: service }, "annotations": { HASH_ANNOTATION: published.pod_hash },
-                } });
-                self.plan
-                    .back_up(Write::merge(live, json!({ "spec": { "template": template } })).about(HASH_ANNOTATION));
-            }
+    if next.confirm {
+        let keys = callers.iter().map(|caller| &caller.object.key).chain(live.map(|live| &live.key));
+        keys.chain(deployment.map(|live| &live.key)).for_each(|key| view.confirm(key));
+        if !matches!(next.write, Some((Change::Serve, _))) {
+            view.confirm_pods(observed.namespace());
         }
     }
+    let write = match (live, next.write) {
+        (None, Some((_, store))) => Some(create_secret(observed, key, &store)),
+        (Some(live), Some((change, store))) => Some(change_secret(observed, live, change, &store)),
+        (Some(live), None) => repair_secret(observed, live, &store),
+        (None, None) => None,
+    };
+    let stall =
+        untrusting_caller(service, &store, &callers, &bundles).or_else(|| stalled_roll(observed, service, &store));
+    (write, Certificate { store, published: next.published, stall })
+}
 
-    /// The `caBundle` for a new registration, which must hold the CA of all that a pod may serve.
-    pub(super) fn covering_bundle(&self, service: &str, certificates: &Certificates) -> Option<Value> {
-        let certificate = certificates.get(service)?;
-        let template =
-            self.mounting_deployment(service).and_then(|live| pods::certificate_of(&live["spec"]["template"]));
-        let knows_template = template.is_none_or(|(_, hash)| certificate.store.knows(hash));
-        let is_settled = certificate.store.served_since.is_none();
-        let knows_pods =
-            || self.pod_hashes(service).is_some_and(|hashes| hashes.iter().all(|hash| certificate.store.knows(hash)));
-        certificate.ca_bundle().filter(|_| knows_template && (is_settled || knows_pods()))
+fn create_secret(observed: &Observed, key: Key, store: &Store) -> Write {
+    let (mut secret, content) = (observed.owner.refer(key, backend::secret_body()), secret::patch(store));
+    secret.value["data"].extend(&content["data"]);
+    secret.value["metadata"]["annotations"] = content["metadata"]["annotations"].clone();
+    json::drop_nulls(&mut secret.value);
+    Write::create(secret)
+}
+
+fn change_secret(observed: &Observed, live: &Secret, change: Change, store: &Store) -> Write {
+    let mut patch = secret::patch(store);
+    patch["metadata"].extend(&ownership::claim(live, &observed.owner).unwrap_or_default());
+    let event = |is_warning, reason, what| {
+        status::event(observed.csv, is_warning, reason, &format!("{} {what}", live.key), observed.now())
+    };
+    Write::merge(live, patch).with_events(match change {
+        Change::Recover => Some(event(
+            true,
+            Reason::CertificateRecovered,
+            "had lost a certificate that pods depend on, and is being restored",
+        )),
+        Change::Retire => {
+            Some(event(false, Reason::CertificateRotated, "holds a new certificate, and the old CA is retired"))
+        }
+        _ => None,
+    })
+}
+
+fn repair_secret(observed: &Observed, live: &Secret, store: &Store) -> Option<Write> {
+    let mut metadata = ownership::claim(live, &observed.owner).unwrap_or_default();
+    let hash = store.serving.as_ref().map(|serving| serving.authority.hash());
+    if hash.is_some() && live.ca_hash() != hash {
+        metadata["annotations"] = json!({ HASH_ANNOTATION: hash });
     }
+    (!metadata.is_null()).then(|| Write::merge(live, json!({ "metadata": metadata })).about("metadata"))
+}
+
+fn untrusting_caller(service: &str, store: &Store, callers: &[Caller], bundles: &[Vec<Authority>]) -> Option<Problem> {
+    let staged = store.staged.as_ref().filter(|_| store.trusted_since.is_none())?;
+    let (caller, _) = callers.iter().zip(bundles).find(|(_, held)| !held.contains(&staged.authority))?;
+    let cause = format!("waits until {} trusts the new CA", caller.object.key);
+    Some(Problem::new(Reason::NeedsCertRotation, format!("the rotation for Service {service}"), cause, ""))
+}
+
+fn stalled_roll(observed: &Observed, service: &str, store: &Store) -> Option<Problem> {
+    let oldest = store.previous.iter().map(Authority::not_after).min()?;
+    let current = store.serving.as_ref()?.authority.hash();
+    // With several old CAs, the rollout has outlasted a whole rotation, and stays stalled.
+    if store.previous.len() == 1 && !observed.clock.has_passed(observed.policy.stalled_at(store.served_since?)) {
+        return None;
+    }
+    let old = observed.pods()?.into_iter().find(|pod| pod.serves(service) && pod.template().ca_hash() != current)?;
+    let cause = format!("has stalled: pod {} may serve a certificate that expires at {oldest:.0}", old.name());
+    Some(Problem::new(
+        Reason::NeedsCertRotation,
+        format!("the certificate rotation for Service {service}"),
+        cause,
+        "make its rollout finish before then",
+    ))
 }

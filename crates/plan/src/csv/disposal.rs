@@ -1,72 +1,65 @@
 //! What becomes of a deleted CSV's objects that no other release of its operator takes.
 
+use marline_model::json::Json;
+use marline_model::typed::Csv;
+use marline_model::{Index, Key, Kind, Object, Write, names, status};
+use marline_render::Owner;
 use serde_json::{Value, json};
 
-use super::lineage::{self, is_owned_by};
-use super::{Pass, ownership};
+use super::observed::Observed;
+use super::ownership;
+use super::step::Step;
 use crate::install::values;
-use crate::json::Json;
-use crate::model::{Index, Key, Kind, Object, Write};
-use crate::render::Owner;
-use crate::{group, names, record, status};
+use crate::lineage::{self, is_owned_by};
+use crate::{group, record};
 
-impl<'a> Pass<'a, '_> {
-    /// All that is cached of what this CSV owns.
-    pub(super) fn owned_objects(&self) -> Vec<&'a Object> {
-        let local =
-            [Kind::SERVICE, Kind::SECRET, Kind::CONFIG_MAP, Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING];
-        let mut objects: Vec<_> =
-            Kind::WORKLOADS.iter().chain(&local).flat_map(|kind| self.view.within(*kind, self.namespace())).collect();
-        objects.retain(|object| is_owned_by(object, self.csv));
-        let elsewhere =
-            Kind::REGISTRATIONS.iter().chain(&Kind::RBAC).flat_map(|kind| self.view.labelled(*kind, &self.csv.key));
-        objects.extend(elsewhere.filter(|object| object.namespace() != self.namespace()));
-        objects
-    }
+/// All that is cached of what this CSV owns.
+pub fn owned_objects<'a>(observed: &Observed<'a>) -> Vec<&'a Object> {
+    let Observed { view, csv, .. } = observed;
+    let local = [Kind::SERVICE, Kind::SECRET, Kind::CONFIG_MAP, Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING];
+    let here = Kind::WORKLOADS.iter().chain(&local).flat_map(|kind| view.within(*kind, csv.namespace()));
+    let elsewhere = Kind::REGISTRATIONS.iter().chain(&Kind::RBAC).flat_map(|kind| view.labelled(*kind, &csv.key));
+    here.filter(|object| is_owned_by(object, csv))
+        .chain(elsewhere.filter(|object| object.namespace() != csv.namespace()))
+        .collect()
+}
 
-    /// Deletes objects, and those of the record that no cache holds and no garbage collector would remove. One that
-    /// another operator uses too becomes that one's.
-    pub(super) fn dispose(&mut self, objects: &[&Object]) {
-        let unwatched = record::objects(self.csv, self.view)
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|key| !key.kind.namespaced && !key.kind.is_watched());
-        let read = unwatched.filter_map(|key| self.view.whole(&key));
-        let read: Vec<_> = read.filter(|live| is_owned_by(live, self.csv)).collect();
+/// Deletes `objects`, and the bundle's cluster-wide objects that no cache holds and no garbage collector would remove.
+/// One that another operator uses too becomes that one's.
+pub fn step(observed: &Observed, objects: &[&Object]) -> Step {
+    let Observed { view, csv, .. } = observed;
+    let unwatched =
+        record::objects(csv, view).into_iter().flatten().filter(|key| !key.kind.namespaced && !key.kind.is_watched());
+    let read: Vec<_> = unwatched.filter_map(|key| view.whole(&key)).filter(|live| is_owned_by(live, csv)).collect();
+    let all = || objects.iter().copied().chain(&read);
+    let used_by = |other: &Csv| -> Vec<&Key> {
+        let listed = record::objects(other, view).unwrap_or_default();
+        all()
+            .filter(|object| listed.contains(&object.key) || is_owned_by(object, other))
+            .map(|object| &object.key)
+            .collect()
+    };
+    // A tenant can list any object on a CSV of their own, and must not come to own it that way.
+    let is_trusted = |other: &&Csv| {
+        other.namespace() == csv.namespace()
+            || group::scoped_user(other.namespace(), view).is_none() && lineage::has_started(other, view)
+    };
+    let others = view.matching(Index::All, |other: &Csv| !other.is_deleting() && !used_by(other).is_empty());
+    let others: Vec<_> = others.into_iter().filter(is_trusted).map(|other| (other, used_by(other))).collect();
+    Step::of(all().filter_map(|object| match others.iter().find(|(_, used)| used.contains(&&object.key)) {
+        Some((other, _)) => ownership::hand_over(object, &Owner::of(other)),
+        None => remove(object),
+    }))
+}
 
-        // A tenant's list is only its word, and would be a way to claim what is another's.
-        let is_trusted = |other: &&Object| {
-            other.namespace() == self.namespace()
-                || group::scoped_user(other.namespace(), self.view).is_none() && lineage::has_started(other, self.view)
-        };
-        let all = || objects.iter().copied().chain(&read);
-        let used_by = |other: &Object| -> Vec<&Key> {
-            let listed = record::objects(other, self.view).unwrap_or_default();
-            let used = all().filter(|object| listed.contains(&object.key) || is_owned_by(object, other));
-            used.map(|object| &object.key).collect()
-        };
-        let others =
-            self.view.matching(Kind::CSV, Index::All, |other| !other.is_deleting() && !used_by(other).is_empty());
-        let others: Vec<_> = others.into_iter().filter(is_trusted).map(|other| (other, used_by(other))).collect();
-        for object in all() {
-            let user = others.iter().find(|(_, used)| used.contains(&&object.key));
-            self.write(match user {
-                Some((other, _)) => ownership::hand_over(object, &Owner::of(other)),
-                None => remove(object),
-            });
-        }
-    }
-
-    /// As [`Self::dispose`], after an upgrade or a rollback. A Secret or ConfigMap that someone has filled in stays.
-    pub(super) fn dispose_of_dropped(&mut self, objects: Vec<&Object>) {
-        let (kept, others): (Vec<_>, Vec<_>) =
-            objects.into_iter().partition(|object| values::is_filled_in(&object.key, self.view));
-        for object in kept {
-            let events = status::finding_events(object, &[values::left_behind(&object.key)], "", self.now);
-            self.write([disown(object).with_events(events)]);
-        }
-        self.dispose(&others);
-    }
+/// As [`step`], after an upgrade or a rollback. A Secret or ConfigMap that someone has filled in stays.
+pub fn of_dropped(observed: &Observed, objects: Vec<&Object>) -> Step {
+    let (kept, others): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|object| values::is_filled_in(&object.key, observed.view));
+    let keep = |object: &Object| {
+        disown(object).with_events([status::warning(object, &values::left_behind(&object.key), observed.now())])
+    };
+    Step::of(kept.into_iter().map(keep)).and(step(observed, &others))
 }
 
 /// Deletes an object, unless a user made it.
@@ -82,7 +75,7 @@ fn disown(object: &Object) -> Write {
         object.labels().entries().map(|(key, _)| key).filter(is_owners).map(|key| (key, Value::Null)).collect();
     let annotations: Value =
         [names::INTENT, names::ADOPTED_SPEC, names::USERS_OWN].map(|key| (key, Value::Null)).into_iter().collect();
-    let references: Vec<_> = object.owner_references().iter().filter(|owner| owner["kind"] != Kind::CSV.name).collect();
+    let references: Vec<_> = object.owners().filter(|owner| owner.kind() != Kind::CSV.name).collect();
     let metadata = json!({ "labels": labels, "annotations": annotations, "ownerReferences": references });
     Write::merge(object, json!({ "metadata": metadata })).about("metadata")
 }

@@ -1,103 +1,127 @@
 //! Removes what only another release wanted, once nothing depends on it.
 
-use k8s_openapi::jiff::Timestamp;
+use std::collections::BTreeSet;
+
+use marline_model::json::Json;
+use marline_model::typed::{Service, Workload};
+use marline_model::{Kind, Object, Phase, Write, names};
+use marline_render::Owner;
+use marline_render::backend::Parts;
 use serde_json::{Value, json};
 
-use super::rollout::{self, Rollout};
-use super::{Pass, disposal, narrowing, pods};
-use crate::json::Json;
-use crate::model::{Kind, Object, Write};
-use crate::render::backend::Parts;
-use crate::render::{Owner, Release};
-use crate::{names, record};
+use super::certificates::Certificates;
+use super::observed::Observed;
+use super::rollout::{Progress, Rollout};
+use super::services::final_service;
+use super::step::Step;
+use super::wanted::Wanted;
+use super::{disposal, narrowing};
+use crate::install::rollback;
+use crate::record::Record;
 
-impl<'a> Pass<'a, '_> {
-    /// Old pods go `--settle` after the last request could have been routed to them.
-    pub(super) fn retire_workloads(&mut self, release: &Release, rollout: &Rollout) {
-        for old in &rollout.outgoing {
-            let since = old
-                .annotation(names::UNUSED_SINCE)
-                .and_then(|time| time.parse::<Timestamp>().ok())
-                .filter(|since| *since <= self.now);
-            let may_go = rollout.can_switch || rollout.obstacles.iter().any(|obstacle| obstacle.key == old.key);
-            let is_needed = !may_go || rollout::is_serving(old) && self.is_routed_to(old, release);
-            let write = match since {
-                Some(_) if is_needed => Some(Write::annotate(old, names::UNUSED_SINCE, Value::Null)),
-                None if is_needed => None,
-                _ if !rollout::is_serving(old) => Write::delete(old),
-                None => Some(Write::annotate(old, names::UNUSED_SINCE, self.now.to_string())),
-                Some(since) => {
-                    self.plan.has_come(since + self.policy.settle(), self.now).then(|| Write::delete(old)).flatten()
-                }
-            };
-            self.write(write);
-        }
+/// Deletes the Services that the release does not have and nothing uses. Also returns those that are still in use.
+pub fn services(observed: &Observed, wanted: &Wanted) -> (Step, BTreeSet<String>) {
+    let is_in_use = |service: &String| {
+        !observed.callers(service).is_empty()
+            || !observed.workloads_behind(service).is_empty()
+            || observed.pod_hashes(service).is_none_or(|pods| !pods.is_empty())
+    };
+    let unwanted = observed.services().into_iter().filter(|service| wanted.backend(service).is_none());
+    let (in_use, unused): (BTreeSet<_>, BTreeSet<_>) = unwanted.partition(is_in_use);
+    (Step::of(unused.iter().flat_map(|service| remove_service(observed, service))), in_use)
+}
 
-        for live in rollout.workloads.iter().filter_map(|workload| workload.live) {
-            if live.annotation(names::UNUSED_SINCE).is_some() && !self.plan.touches(&live.key) {
-                self.write([Write::annotate(live, names::UNUSED_SINCE, Value::Null)]);
-            }
-        }
+/// The Secret goes last, since it is how the other parts are found.
+fn remove_service(observed: &Observed, name: &str) -> Vec<Write> {
+    let Parts { service, secret, role, role_binding, delegator, reader } = Parts::of(observed.namespace(), name);
+    let owned = |key| observed.view.get(key).filter(|live| observed.lineage.owns(live));
+    let mut parts: Vec<_> =
+        [&service, &role, &role_binding, &delegator, &reader].into_iter().filter_map(owned).collect();
+    parts.extend(observed.olm_bindings(name).into_iter().map(|binding| &**binding));
+    parts.retain(|part| !part.is_deleting() && !observed.is_bundled(&part.key));
+    if parts.is_empty() {
+        parts.extend(owned(&secret));
+    }
+    parts.into_iter().filter_map(disposal::remove).collect()
+}
 
-        // After a rollback, a Deployment adopts the ReplicaSet that was orphaned from its namesake.
-        let is_adopted = |set: &&Object| {
-            let mut current =
-                rollout.workloads.iter().filter(|workload| workload.is_current).filter_map(|workload| workload.live);
-            set.controller().is_some_and(|owner| current.any(|live| owner["uid"] == live.uid()))
-        };
-        for set in self.lineage.objects(Kind::REPLICA_SET, self.view).into_iter().filter(is_adopted) {
-            let mut labels = Owner::labels_naming(&self.csv.key);
-            labels.extend(&self.owner.operator_labels());
-            let labels: serde_json::Map<_, _> =
-                labels.entries().map(|(key, _)| (key.to_owned(), Value::Null)).collect();
-            let metadata = json!({
-                "labels": labels, "annotations": { names::UNUSED_SINCE: null }, "ownerReferences": [set.controller()],
-            });
-            self.write([Write::merge(set, json!({ "metadata": metadata }))]);
+/// The outgoing Deployments and ReplicaSets. Their certificates go on rotating until they are deleted.
+pub fn workloads(observed: &Observed, wanted: &Wanted, rollout: &Rollout, certificates: &Certificates) -> Step {
+    let outgoing =
+        rollout.outgoing.iter().filter_map(|old| hide(old, rollout).or_else(|| retire(observed, wanted, rollout, old)));
+    // After a rollback, a Deployment adopts the ReplicaSet that was orphaned from the one before it.
+    let current =
+        || rollout.deployments.iter().filter(|own| own.progress != Progress::Outdated).filter_map(|own| own.live);
+    let sets = observed.lineage.objects(Kind::REPLICA_SET, observed.view).into_iter();
+    let adopted = sets.filter(|set| current().any(|live| set.is_controlled_by(live))).map(|set| disown(observed, set));
+    let is_outgoing = |patch: &Write| rollout.outgoing.iter().any(|old| old.key == patch.key);
+    Step::of(outgoing.chain(adopted))
+        .with_rotation(certificates.template_patches(observed).into_iter().filter(is_outgoing))
+}
+
+/// Takes its pods' labels off an orphaned ReplicaSet that a new Deployment would adopt.
+fn hide(old: &Workload, rollout: &Rollout) -> Option<Write> {
+    let keys = old.template().labels().entries().map(|(key, _)| key).filter(|key| !key.starts_with("olm."));
+    let is_exposed = old.key.kind == Kind::REPLICA_SET && rollout.deployments.iter().any(|own| own.would_adopt(old));
+    is_exposed.then(|| {
+        Write::merge(old, json!({ "metadata": { "labels": keys.map(|key| (key, Value::Null)).collect::<Value>() } }))
+    })
+}
+
+/// Old pods go `--settle` after the last request could have been routed to them.
+fn retire(observed: &Observed, wanted: &Wanted, rollout: &Rollout, old: &Workload) -> Option<Write> {
+    let since = old.time_annotation(names::UNUSED_SINCE).filter(|since| *since <= observed.now());
+    let may_go = rollout.traffic.may_reach_new_pods() || rollout.adopters.iter().any(|adopter| adopter.key == old.key);
+    let is_needed = !may_go || old.is_serving() && is_routed_to(observed, wanted, old);
+    match since {
+        Some(_) if is_needed => Some(Write::annotate(old, names::UNUSED_SINCE, Value::Null)),
+        None if is_needed => None,
+        _ if !old.is_serving() => Write::delete(old),
+        None => Some(Write::annotate(old, names::UNUSED_SINCE, observed.now().to_string())),
+        Some(since) => {
+            observed.clock.has_passed(since + observed.policy.settle()).then(|| Write::delete(old)).flatten()
         }
     }
+}
 
-    fn is_routed_to(&self, old: &Object, release: &Release) -> bool {
-        let Some(service) = pods::service_of(&old["spec"]["template"]) else { return false };
-        match release.backends().iter().find(|backend| backend.service_name == service) {
-            Some(backend) => {
-                let wanted = self.final_service(backend);
-                self.view.get(&wanted.key).is_none_or(|live| {
-                    let (selector, narrowed) = narrowing::split(&live["spec"]["selector"]);
-                    let labels = &old["spec"]["template"]["metadata"]["labels"];
-                    selector != wanted["spec"]["selector"] || self.is_pinned(service) && labels.includes(&narrowed)
-                })
-            }
-            // A conversion that the release drops waits for the old pods to go, so it cannot keep them.
-            None => self.client_configs(service).iter().any(|client_config| {
-                client_config.object.key.kind != Kind::CRD
-                    || release.conversions().iter().any(|(crd, _)| *crd == client_config.object.name())
-            }),
-        }
-    }
+fn is_routed_to(observed: &Observed, wanted: &Wanted, old: &Workload) -> bool {
+    let Some(service) = old.template().service() else { return false };
+    let Some(backend) = wanted.backend(service) else {
+        // A conversion that the release drops waits for the old pods to go, so it is no reason to keep them.
+        let is_kept = |crd: &Object| wanted.release.conversions().iter().any(|(name, _)| *name == crd.name());
+        return observed
+            .callers(service)
+            .iter()
+            .any(|caller| caller.object.key.kind != Kind::CRD || is_kept(caller.object));
+    };
+    observed.local::<Service>(service).is_none_or(|live| {
+        let (selector, narrowed) = narrowing::split(live.selector());
+        selector != *final_service(observed, backend).selector()
+            || narrowing::is_pinned(observed, service) && old.template().labels().includes(&narrowed)
+    })
+}
 
-    /// Whether anything calls a Service that the release does not have, or mounts its certificate.
-    pub(super) fn is_in_use(&self, service: &str) -> bool {
-        !self.client_configs(service).is_empty()
-            || !self.mounting_workloads(service).is_empty()
-            || self.pod_hashes(service).is_none_or(|pods| !pods.is_empty())
-    }
+/// Leaves a ReplicaSet to its Deployment alone.
+fn disown(observed: &Observed, set: &Object) -> Write {
+    let mut labels = Owner::labels_naming(&observed.csv.key);
+    labels.extend(&observed.owner.operator_labels());
+    let labels: Value = labels.entries().map(|(key, _)| (key, Value::Null)).collect();
+    let metadata = json!({
+        "labels": labels, "annotations": { names::UNUSED_SINCE: null }, "ownerReferences": [set.controller()],
+    });
+    Write::merge(set, json!({ "metadata": metadata }))
+}
 
-    /// The Secret goes last, since it is how the other parts are found.
-    pub(super) fn remove_backend(&mut self, service: &str) {
-        let Parts { service: service_key, secret, role, role_binding, delegator, reader } =
-            Parts::of(self.namespace(), service);
-        let owned = |key| self.view.get(key).filter(|live| self.lineage.owns(live));
-        let mut parts: Vec<_> =
-            [&service_key, &role, &role_binding, &delegator, &reader].into_iter().filter_map(owned).collect();
-        parts.extend(self.olm_bindings(service));
-        parts.retain(|part| {
-            !part.is_deleting()
-                && !record::objects(self.csv, self.view).is_some_and(|listed| listed.contains(&part.key))
-        });
-        if parts.is_empty() {
-            parts.extend(owned(&secret));
-        }
-        self.write(parts.into_iter().filter_map(disposal::remove));
+/// The old CSVs go, oldest first, only after this one's success is in its status. After them go the backups of what the
+/// upgrade overwrote.
+pub fn older_csvs(observed: &Observed, record: &Record) -> Step {
+    let Observed { view, csv, lineage, .. } = observed;
+    if !csv.is_in(Phase::Succeeded) {
+        return Step::default();
     }
+    if let Some(oldest) = lineage.members.first().filter(|oldest| oldest.key != csv.key) {
+        return Step::of(Write::delete(oldest));
+    }
+    let backups = record.backups.iter().filter_map(|backup| view.get(&rollback::secret_key(&csv.key, backup)));
+    Step::of(backups.filter(|secret| lineage.owns(secret)).filter_map(Write::delete))
 }

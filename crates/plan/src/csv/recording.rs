@@ -1,87 +1,44 @@
 //! Keeps a CSV's release record for as long as it may be needed.
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_model::{Problem, Reason, Write, names};
 use serde_json::json;
 
-use super::Pass;
+use super::observed::Observed;
 use super::preconditions::Preconditions;
-use crate::model::{Key, Kind, Object, Plan, View, Write};
-use crate::names;
+use super::step::Step;
 use crate::record::{self, Record};
 
-/// An installer writes the record before the CSV, and a restore from backup may too.
-const ARRIVAL_PATIENCE: SignedDuration = SignedDuration::from_hours(1);
-/// How long a record whose CSV went without an uninstall waits for a restore from backup.
-const RETENTION: SignedDuration = SignedDuration::from_hours(30 * 24);
-
-impl Pass<'_, '_> {
-    pub(super) fn keep_record(&mut self, preconditions: &Preconditions) -> Record {
-        let key = record::key(&self.csv.key);
-        let has_place = self.view.is_open(&key.namespace);
-        // An installer's record may be behind its CSV on the way through the watches.
-        if has_place && self.view.get(&key).is_none() && self.csv.annotation(names::PROPERTIES).is_some() {
-            self.view.confirm(&key);
-        }
-        let mut record = Record::of(self.csv, self.view);
-        if !record.config.is_null() || preconditions.config != json!({}) {
-            record.config = preconditions.config.clone();
-        }
-        let undone =
-            self.lineage.members.iter().filter(|csv| csv.is_deleting() && self.lineage.is_newer(csv, self.csv));
-        record.rolled_back.extend(undone.map(|csv| csv.name().to_owned()));
-
-        if has_place && preconditions.release.is_some() {
-            self.write(record.write(&self.csv.key, self.view).map(Write::optional));
-        } else if !has_place {
-            self.notices.push(format!(
-                "there is no release record, since namespace {} does not exist; create it",
-                key.namespace
-            ));
-        }
-        record
+/// Also returns the record, which the steps for RBAC read.
+pub fn step(observed: &Observed, preconditions: &Preconditions) -> (Step, Record) {
+    let Observed { view, csv, lineage, .. } = observed;
+    let key = record::key(&csv.key);
+    let can_be_stored = view.is_open(&key.namespace);
+    // An installer writes the record before the CSV, but the watch on CSVs may be the quicker one.
+    if can_be_stored && view.get(&key).is_none() && csv.annotation(names::PROPERTIES).is_some() {
+        view.confirm(&key);
     }
-
-    /// An uninstall or an upgrade ends what was approved. The deletion of a namespace may be undone from a backup.
-    pub(super) fn end_record(&mut self) {
-        let key = record::key(&self.csv.key);
-        self.view.confirm(&key);
-        let is_kept = self.is_namespace_terminating();
-        self.write(match self.view.get(&key) {
-            Some(live) if is_kept => Vec::from_iter(mark_unused(live, self.now)),
-            _ => deletions(&self.csv.key, self.view),
-        });
+    let mut record = record::of(csv, view);
+    if !record.config.is_null() || preconditions.config != json!({}) {
+        record.config = preconditions.config.clone();
     }
-}
-
-/// Deletes, in the end, a record whose CSV does not exist.
-pub fn plan_expiry(key: &Key, view: &View, now: Timestamp) -> Plan {
-    let mut plan = Plan::default();
-    let Some(live) = view.get(key) else { return plan };
-    let Some(csv) = live.labelled_owner().filter(|csv| view.outline(csv).is_none()) else { return plan };
-    plan.writes = match live.annotation(names::UNUSED_SINCE).and_then(|since| since.parse::<Timestamp>().ok()) {
-        Some(since) if plan.has_come(since + RETENTION, now) => deletions(&csv, view),
-        None if plan.has_come(live.created() + ARRIVAL_PATIENCE, now) => Vec::from_iter(mark_unused(live, now)),
-        _ => return plan,
+    let undone = lineage.members.iter().filter(|other| other.is_deleting() && lineage.is_newer(other, csv));
+    record.rolled_back.extend(undone.map(|other| other.name().to_owned()));
+    let step = if can_be_stored {
+        Step::of(preconditions.release.as_ref().and_then(|_| record.write(&csv.key, view)).map(Write::optional))
+    } else {
+        let cause = format!("there is no release record, since namespace {} does not exist", key.namespace);
+        Step::noting([Problem::new(Reason::RequirementsNotMet, "", cause, "create it")])
     };
-    view.confirm(&csv);
-    plan
+    (step, record)
 }
 
-fn mark_unused(record: &Object, now: Timestamp) -> Option<Write> {
-    record
-        .annotation(names::UNUSED_SINCE)
-        .is_none()
-        .then(|| Write::annotate(record, names::UNUSED_SINCE, now.to_string()))
-}
-
-/// The record goes last, since the backups beside it are looked for only while it or its CSV exists.
-fn deletions(csv: &Key, view: &View) -> Vec<Write> {
-    let mut doomed = view.labelled(Kind::SECRET, csv);
-    doomed.retain(|secret| {
-        secret.namespace() == names::SYSTEM_NAMESPACE && secret.name().starts_with(names::BACKUP_PREFIX)
-    });
-    if doomed.is_empty() {
-        doomed.extend(view.get(&record::key(csv)));
+/// An uninstall or an upgrade ends what was approved. The deletion of a namespace may be undone from a backup, so then
+/// the record stays for a while.
+pub fn end(observed: &Observed) -> Step {
+    let key = record::key(&observed.csv.key);
+    observed.view.confirm(&key);
+    match observed.view.get(&key) {
+        Some(live) if observed.is_namespace_terminating() => Step::of(record::mark_unused(live, observed.now())),
+        _ => Step::of(record::deletions(&observed.csv.key, observed.view)),
     }
-    doomed.into_iter().filter_map(Write::delete).collect()
 }

@@ -1,193 +1,259 @@
-//! How far the active release has come in taking the place of any other.
+//! How far the active release's pods have come, and so where traffic may go. Every step reads this one answer.
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use k8s_openapi::jiff::SignedDuration;
+use marline_model::json::Json;
+use marline_model::typed::{Deployment, OwnerReference, Pod, PodTemplate, Workload};
+use marline_model::{Kind, Object, Problem, drift, names};
+use marline_render::{Release, deployment};
+use serde_json::json;
 
-use super::{Pass, pods};
-use crate::json::Json;
-use crate::model::{Kind, Object};
-use crate::names;
-use crate::render::{Release, deployment};
+use super::observed::Observed;
+use crate::pods::{self, Fault};
 
 /// OLM's limit, which is shorter than a Deployment's default progress deadline.
 pub const INSTALL_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
-
 /// Most first pods are up within this time. To look at them sooner would cost each install a list and a watch.
 const QUIET_START: SignedDuration = SignedDuration::from_secs(3);
 
-pub struct Workload<'a> {
-    pub wanted: Object,
-    pub live: Option<&'a Object>,
-    /// The live Deployment was written for this release.
-    pub is_current: bool,
+/// Which pods the operator's Services may select.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traffic {
+    /// There is one release, and its pods are not all up yet.
+    Starting,
+    /// There is one release, and it has come up.
+    Settled,
+    /// An upgrade or a rollback, whose new pods are not up, or not known to every API server yet. Services and webhooks
+    /// stay with the old pods.
+    Hold,
+    /// Services and webhooks move to the new pods. Some old pod may still be selected.
+    Switch,
+    /// No old pod is selected, but one may still run.
+    Release,
+    /// No old pod is left, terminating ones included. Only the old CSV is.
+    Done,
+}
+
+impl Traffic {
+    pub fn is_between_releases(self) -> bool {
+        !matches!(self, Self::Starting | Self::Settled)
+    }
+
+    pub fn may_reach_new_pods(self) -> bool {
+        !matches!(self, Self::Starting | Self::Hold)
+    }
+
+    pub fn reaches_only_new_pods(self) -> bool {
+        matches!(self, Self::Settled | Self::Release | Self::Done)
+    }
+
+    pub fn are_old_pods_gone(self) -> bool {
+        matches!(self, Self::Settled | Self::Done)
+    }
+}
+
+/// How far one Deployment has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It does not exist, or was written for another release.
+    Outdated,
+    /// It is a first install's, and so new that its pods are not looked at yet.
+    JustCreated,
+    RollingOut,
+    /// It has had no ready pod of this release for `--settle`, and has one that cannot start.
+    CannotStart,
+    /// It has timed out, with no ready pod of this release.
+    TimedOut,
+    /// It has timed out, though some pod of this release is ready.
+    PartlyTimedOut,
     /// This release has come up on it. That stays so when pods are lost, or roll for a new certificate.
-    pub is_established: bool,
-    /// It has given up, or has no ready pod of this release and one that cannot start.
-    pub is_stalled: bool,
-    pub has_timed_out: bool,
-    pub trouble: Option<String>,
+    Established,
+}
+
+pub struct DeploymentRollout<'a> {
+    pub wanted: Deployment,
+    pub live: Option<&'a Deployment>,
+    pub progress: Progress,
+    pub problem: Option<Problem>,
 }
 
 pub struct Rollout<'a> {
-    pub workloads: Vec<Workload<'a>>,
-    /// Deployments that only another release wanted, and ReplicaSets orphaned by a change of selector.
-    pub outgoing: Vec<&'a Object>,
-    /// Outgoing Deployments that would adopt, and scale down, serving pods which a change of selector has to orphan.
-    pub obstacles: Vec<&'a Object>,
-    /// Another release is, or may be, still running.
-    pub is_changing_release: bool,
-    /// Services may point at this release's pods: they are up, and every API server has had time to learn so.
-    pub can_switch: bool,
-    /// No pod of another release is behind this one's Services.
-    pub is_cut_over: bool,
-    /// No pod of another release is left at all, terminating ones included.
-    pub are_old_pods_gone: bool,
+    pub deployments: Vec<DeploymentRollout<'a>>,
+    /// Deployments that only another release wanted, and ReplicaSets that were orphaned by a change of selector.
+    pub outgoing: Vec<&'a Workload>,
+    /// Outgoing Deployments that must go first: see [`DeploymentRollout::adopters`].
+    pub adopters: Vec<&'a Workload>,
+    pub traffic: Traffic,
 }
 
-impl Rollout<'_> {
+impl<'a> Rollout<'a> {
+    pub fn of(observed: &Observed<'a>, release: &Release) -> Self {
+        let render = |spec| DeploymentRollout::of(observed, deployment::render(release, spec).into());
+        let deployments: Vec<_> = release.deployments().iter().map(render).collect();
+        let (mut outgoing, sets): (Vec<&Workload>, Vec<_>) =
+            observed.owned::<Workload>().into_iter().partition(|live| live.key.kind == Kind::DEPLOYMENT);
+        outgoing.retain(|live| deployments.iter().all(|own| own.wanted.key != live.key));
+        let adopters = deployments.iter().flat_map(|own| own.adopters(observed, &outgoing)).collect();
+        // The watch on Deployments may tell of an orphaning before the one on ReplicaSets does.
+        let is_gone = |owner: &OwnerReference| {
+            observed.local::<Deployment>(owner.name()).is_none_or(|live| owner.uid() != live.uid())
+        };
+        outgoing.extend(sets.into_iter().filter(|set| set.controller().is_none_or(is_gone)));
+        let traffic = traffic(observed, &deployments, &outgoing);
+        Self { deployments, outgoing, adopters, traffic }
+    }
+
+    pub fn has(&self, progress: Progress) -> bool {
+        self.deployments.iter().any(|own| own.progress == progress)
+    }
+
     pub fn is_established(&self) -> bool {
-        self.workloads.iter().all(|workload| workload.is_established)
+        self.deployments.iter().all(DeploymentRollout::is_established)
+    }
+
+    /// Whether some Deployment's new pods are not coming, so that the old ones carry on.
+    pub fn is_stalled(&self) -> bool {
+        self.has(Progress::CannotStart) || self.has(Progress::TimedOut)
     }
 
     pub fn has_service(&self, service: &str) -> bool {
-        self.workloads.iter().any(|workload| pods::serves(&workload.wanted["spec"]["template"], service))
+        self.deployments.iter().any(|own| own.wanted.template().serves(service))
     }
 
-    pub fn is_stalled(&self) -> bool {
-        self.workloads.iter().any(|workload| workload.is_stalled)
+    /// Whether a webhook must go on calling the Service that answers it, since `next` cannot answer yet. In a rollback
+    /// or a further upgrade, the pods behind `next` may be gone already.
+    pub fn must_stay_with(&self, observed: &Observed, called: &str, next: &str) -> bool {
+        let answers = |service| !observed.ready_pods(service).is_empty();
+        let is_called = |old: &&Workload| old.template().serves(next) && !observed.callers(next).is_empty();
+        let may_move = self.traffic.may_reach_new_pods() || self.adopters.iter().any(is_called);
+        called != next && self.traffic.is_between_releases() && answers(called) && !(may_move && answers(next))
     }
 }
 
-impl<'a> Pass<'a, '_> {
-    pub(super) fn rollout(&mut self, release: &Release) -> Rollout<'a> {
-        let workloads: Vec<_> =
-            release.deployments().iter().map(|spec| self.workload(deployment::render(release, spec))).collect();
-        let mut outgoing = self.lineage.objects(Kind::DEPLOYMENT, self.view);
-        outgoing.retain(|live| workloads.iter().all(|workload| workload.wanted.key != live.key));
-        let obstacles = workloads.iter().flat_map(|workload| self.obstacles(workload, &outgoing)).collect();
-        // The watch on Deployments may tell of an orphaning before the one on ReplicaSets does.
-        let is_gone = |owner: &Value| {
-            let live = self.view.get(&Kind::DEPLOYMENT.key(self.namespace(), owner["name"].text()));
-            live.is_none_or(|live| owner["uid"] != live.uid())
-        };
-        let sets = self.lineage.objects(Kind::REPLICA_SET, self.view).into_iter();
-        outgoing.extend(sets.filter(|set| set.controller().is_none_or(is_gone)));
-
-        let is_changing_release = self.lineage.members.len() > 1 || !outgoing.is_empty();
-        let is_up = workloads.iter().all(|workload| {
-            workload.is_established && (!is_changing_release || workload.live.is_some_and(is_available))
-        });
-        let hands_over_traffic = outgoing.iter().any(|old| is_serving(old));
-        let up_since = workloads.iter().filter_map(|workload| progressed_at(workload.live?)).max().unwrap_or_default();
-        // The condition's time is cut to whole seconds.
-        let known_at = up_since + SignedDuration::from_secs(1) + self.policy.settle();
-        let can_switch = is_up && (!hands_over_traffic || self.plan.has_come(known_at, self.now));
-
-        let (mut is_cut_over, mut are_old_pods_gone) = (can_switch, can_switch);
-        if is_changing_release && can_switch {
-            let services: Vec<_> = release.backends().into_iter().map(|backend| backend.service_name).collect();
-            let is_behind_us = |pod: &&Object| {
-                services.iter().any(|service| pods::serves(pod, service))
-                    || workloads.iter().any(|workload| pods::belongs_to(pod, &workload.wanted))
-            };
-            let is_of_lineage =
-                |pod: &&Object| self.lineage.members.iter().any(|member| member.name() == pods::release_of(pod));
-            let others = pods::running(self.namespace(), self.view).map(|mut pods| {
-                pods.retain(|pod| pods::release_of(pod) != self.csv.name() && pod.controller().is_some());
-                pods
-            });
-            is_cut_over = others.as_ref().is_some_and(|others| !others.iter().any(is_behind_us));
-            are_old_pods_gone =
-                is_cut_over && outgoing.is_empty() && others.is_some_and(|others| !others.iter().any(is_of_lineage));
-        }
-        Rollout { workloads, outgoing, obstacles, is_changing_release, can_switch, is_cut_over, are_old_pods_gone }
+fn traffic(observed: &Observed, deployments: &[DeploymentRollout], outgoing: &[&Workload]) -> Traffic {
+    let is_established = deployments.iter().all(DeploymentRollout::is_established);
+    if observed.lineage.members.len() == 1 && outgoing.is_empty() {
+        return if is_established { Traffic::Settled } else { Traffic::Starting };
     }
-
-    /// Whether a Deployment's pods are being replaced, by a rollout that may still end.
-    pub(super) fn is_about_to_roll(&mut self, live: &Object) -> bool {
-        let count = |field: &str| live["status"][field].number();
-        let is_recent = |since: Timestamp| !self.plan.has_come(since + INSTALL_TIMEOUT, self.now);
-        live.key.kind == Kind::DEPLOYMENT
-            && (count("observedGeneration") < live.generation()
-                || count("replicas") > count("updatedReplicas") && progressed_at(live).is_some_and(is_recent))
+    let live = || deployments.iter().filter_map(|own| own.live);
+    if !is_established || !live().all(Deployment::is_available) {
+        return Traffic::Hold;
     }
+    // Every API server gets `--settle` to learn of the new endpoints. The condition's time is cut to whole seconds.
+    let up_since = live().filter_map(|live| live.progressing().last_update_time()).max().unwrap_or_default();
+    let known_at = up_since + SignedDuration::from_secs(1) + observed.policy.settle();
+    if outgoing.iter().any(|old| old.is_serving()) && !observed.clock.has_passed(known_at) {
+        return Traffic::Hold;
+    }
+    let Some(mut others) = observed.pods() else { return Traffic::Switch };
+    others.retain(|pod| pod.csv_name() != observed.csv.name() && pod.controller().is_some());
+    let may_be_selected = |pod: &&Pod| {
+        deployments.iter().any(|own| {
+            own.wanted.has_pod(pod) || own.wanted.template().service().is_some_and(|service| pod.serves(service))
+        })
+    };
+    let is_of_lineage = |pod: &&Pod| observed.lineage.members.iter().any(|member| member.name() == pod.csv_name());
+    if others.iter().any(may_be_selected) {
+        Traffic::Switch
+    } else if !outgoing.is_empty() || others.iter().any(is_of_lineage) {
+        Traffic::Release
+    } else {
+        Traffic::Done
+    }
+}
 
-    fn workload(&mut self, wanted: Object) -> Workload<'a> {
-        let live = self.view.get(&wanted.key);
+impl<'a> DeploymentRollout<'a> {
+    fn of(observed: &Observed<'a>, wanted: Deployment) -> Self {
+        let live = observed.view.find::<Deployment>(&wanted.key);
         let current = live
             .filter(|live| !live.is_deleting() && live.annotation(names::RELEASE) == wanted.annotation(names::RELEASE));
-        let mut workload = Workload {
-            wanted,
-            live,
-            is_current: current.is_some(),
-            is_established: false,
-            is_stalled: false,
-            has_timed_out: false,
-            trouble: None,
+        let (progress, problem) = current.map_or((Progress::Outdated, None), |live| progress(observed, &wanted, live));
+        Self { wanted, live, progress, problem }
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.progress == Progress::Established
+    }
+
+    /// The live Deployment, if its selector is not the wanted one. A selector is immutable.
+    pub fn with_other_selector(&self) -> Option<&'a Deployment> {
+        let alone = |of: &Deployment| Object::at(of.key.clone(), json!({ "selector": of.spec().selector() }));
+        let differs = |live: &&Deployment| {
+            live.spec().selector() != self.wanted.spec().selector()
+                && drift::difference(&alone(&self.wanted), &alone(live)).is_some()
         };
-        let Some(live) = current else { return workload };
+        self.live.filter(differs)
+    }
 
-        let count = |field: &str| live["status"][field].number();
-        let is_observed = count("observedGeneration") >= live.generation();
-        let has_only_new_pods = is_observed && count("replicas") <= count("updatedReplicas");
-        let progress = live.condition("Progressing")["reason"].text();
-        let is_finished =
-            has_only_new_pods && count("updatedReplicas") >= live["spec"]["replicas"].number() && is_available(live);
-        // With Recreate, the condition is still the old release's while its pods terminate.
-        let is_between_releases = live["spec"]["strategy"]["type"] == "Recreate" && count("updatedReplicas") == 0;
-        workload.is_established =
-            is_finished || has_only_new_pods && progress == "NewReplicaSetAvailable" && !is_between_releases;
-        if is_finished {
-            return workload;
-        }
-        let is_first = live.generation() == 1 && self.lineage.members.len() == 1;
-        if is_first && self.now.duration_since(live.created()).abs() < QUIET_START {
-            self.plan.wake(live.created() + QUIET_START);
-            self.is_starting = true;
-            return workload;
-        }
+    /// Whether creating this Deployment would have it adopt, and scale down, pods that serve another Service: those of
+    /// an orphaned ReplicaSet, or of a Deployment that is orphaning its own.
+    pub fn would_adopt(&self, old: &Workload) -> bool {
+        let labels = old.template().labels();
+        let is_exposed =
+            if old.key.kind == Kind::REPLICA_SET { old.labels().includes(labels) } else { old.is_deleting() };
+        self.live.is_none()
+            && is_exposed
+            && old.template().service().is_some_and(|service| !self.wanted.template().serves(service))
+            && self.wanted.spec().selector().selects(labels)
+    }
 
-        let mut own = pods::running(self.namespace(), self.view).unwrap_or_default();
-        own.retain(|pod| !pod.is_deleting() && pods::belongs_to(pod, live));
-        let template = &workload.wanted["spec"]["template"];
-        let has_ready_pod = own.iter().any(|pod| pods::is_ready(pod) && pods::runs(pod, template));
-        workload.is_established |=
-            live.generation() > 1 && has_ready_pod && own.iter().all(|pod| pods::runs(pod, template));
-
-        own.retain(|pod| pods::release_of(pod) == self.csv.name());
-        let refusal = live
-            .holds("ReplicaFailure")
-            .then(|| format!("its pods cannot be created: {}", live.condition("ReplicaFailure")["message"].text()));
-        let cannot_start = refusal.is_some() || own.iter().any(|pod| pods::fault(pod).is_some());
-        let paused = (live["spec"]["paused"] == true).then(|| "it is paused; resume it".to_owned());
-        workload.trouble = refusal.or_else(|| self.trouble(&own)).or(paused);
-
-        if let Some(since) = progressed_at(live).filter(|_| is_observed && progress != "NewReplicaSetAvailable") {
-            workload.has_timed_out =
-                progress == "ProgressDeadlineExceeded" || self.plan.has_come(since + INSTALL_TIMEOUT, self.now);
-            workload.is_stalled = !has_ready_pod
-                && (workload.has_timed_out
-                    || cannot_start && self.plan.has_come(since + self.policy.settle(), self.now));
-        }
-        workload
+    /// A change of selector orphans this Deployment's ReplicaSets. Those of `others` whose selector matches would adopt
+    /// them and scale them down, while the API server still calls their pods.
+    pub fn adopters(&self, observed: &Observed, others: &[&'a Workload]) -> Vec<&'a Workload> {
+        let Some(live) = self.with_other_selector().filter(|_| self.progress == Progress::Outdated) else {
+            return Vec::new();
+        };
+        let is_called = || live.template().service().is_some_and(|service| !observed.callers(service).is_empty());
+        others
+            .iter()
+            .copied()
+            .filter(|other| other.spec().selector().selects(live.template().labels()) && is_called())
+            .collect()
     }
 }
 
-/// A Deployment that may lose its one pod is "Available" with none.
-pub fn is_available(deployment: &Object) -> bool {
-    deployment.holds("Available") && has_pods(deployment)
+/// For a Deployment that was written for this release.
+fn progress(observed: &Observed, wanted: &Deployment, live: &Deployment) -> (Progress, Option<Problem>) {
+    let has_only_new_pods = live.is_observed() && !live.has_old_pods();
+    if has_only_new_pods && live.updated_replicas() >= live.spec().replicas().unwrap_or_default() && live.is_available()
+    {
+        return (Progress::Established, None);
+    }
+    let is_complete = live.progressing().reason() == "NewReplicaSetAvailable";
+    // With Recreate, the condition is still the old release's while its pods terminate.
+    let was_complete = has_only_new_pods && is_complete && !(live.spec().is_recreate() && live.updated_replicas() == 0);
+    let is_first = live.generation() == 1 && observed.lineage.members.len() == 1;
+    if !was_complete && is_first && observed.now().duration_since(live.created()).abs() < QUIET_START {
+        observed.clock.wake_at(live.created() + QUIET_START);
+        return (Progress::JustCreated, None);
+    }
+
+    let mut pods = observed.pods().unwrap_or_default();
+    pods.retain(|pod| !pod.is_deleting() && live.has_pod(pod));
+    let is_new = |pod: &&Pod| runs(pod, wanted.template());
+    let has_ready_pod = pods.iter().any(|pod| pod.is_ready() && is_new(pod));
+    let is_established = was_complete || live.generation() > 1 && has_ready_pod && pods.iter().all(is_new);
+    pods.retain(|pod| pod.csv_name() == observed.csv.name());
+    let problem = pods::problem(live, &pods, observed.view, observed.clock);
+
+    let since = live.progressing().last_update_time().filter(|_| live.is_observed() && !is_complete);
+    let has_lasted = |time| since.is_some_and(|since| observed.clock.has_passed(since + time));
+    let has_timed_out =
+        || since.is_some() && live.progressing().reason() == "ProgressDeadlineExceeded" || has_lasted(INSTALL_TIMEOUT);
+    let cannot_start = live.replica_failure().is_some() || pods.iter().any(|pod| Fault::of(pod).is_some());
+    let progress = if is_established {
+        Progress::Established
+    } else if has_timed_out() {
+        if has_ready_pod { Progress::PartlyTimedOut } else { Progress::TimedOut }
+    } else if !has_ready_pod && cannot_start && has_lasted(observed.policy.settle()) {
+        Progress::CannotStart
+    } else {
+        Progress::RollingOut
+    };
+    (progress, problem)
 }
 
-/// Fewer pods than wanted, as while an autoscaler adds one, is no failure.
-pub fn has_pods(deployment: &Object) -> bool {
-    deployment["status"]["availableReplicas"].number() > 0 || deployment["spec"]["replicas"] == 0
-}
-
-/// Whether a Deployment or ReplicaSet has pods that could answer the API server.
-pub fn is_serving(workload: &Object) -> bool {
-    workload["status"]["readyReplicas"].number() > 0 && pods::certificate_of(&workload["spec"]["template"]).is_some()
-}
-
-fn progressed_at(deployment: &Object) -> Option<Timestamp> {
-    deployment.condition("Progressing")["lastUpdateTime"].time()
+/// Whether a pod runs what `template` asks for, apart from its certificate.
+fn runs(pod: &Pod, template: &PodTemplate) -> bool {
+    let has = |name, image| pod.template().containers().any(|own| own.name() == name && own.image() == image);
+    pod.csv_name() == template.csv_name() && template.containers().all(|wanted| has(wanted.name(), wanted.image()))
 }

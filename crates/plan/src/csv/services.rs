@@ -1,207 +1,187 @@
-//! The Service in front of a webhook, and the bindings that come with its certificate.
+//! The Service in front of a webhook, and the RBAC that comes with its certificate.
 
+use std::collections::BTreeSet;
+
+use marline_model::json::Json;
+use marline_model::typed::{Csv, Pod, Service, ServicePort, Typed, Workload};
+use marline_model::{Action, Object, Write, drift, names};
+use marline_render::Backend;
 use serde_json::{Value, json};
 
-use super::rollout::{self, Rollout};
-use super::{Pass, lineage, narrowing, ownership, pods};
-use crate::json::Json;
-use crate::model::{Action, Key, Object, Write};
-use crate::render::backend::Parts;
-use crate::render::{Backend, Release, deployment};
-use crate::{drift, names};
+use super::narrowing;
+use super::observed::Observed;
+use super::rollout::{Progress, Rollout};
+use super::step::Step;
+use super::wanted::Wanted;
+use crate::lineage;
 
-impl<'a> Pass<'a, '_> {
-    /// True once every part exists, and no outgoing Service would select the new pods.
-    pub(super) fn ensure_backend(&mut self, backend: &Backend, older: Option<&Release>, rollout: &Rollout) -> bool {
-        let mut exists = self.ensure_service(backend, older, rollout);
-        let olms = self.olm_bindings(&backend.service_name);
-        for mut wanted in backend.bindings() {
-            if let Some(adopted) = olms.iter().find(|live| live["roleRef"] == wanted["roleRef"]) {
-                wanted = Object::at(adopted.key.clone(), wanted.value);
-            }
-            for account in self.other_accounts(backend).into_iter().filter(|_| !rollout.are_old_pods_gone) {
-                let subject = json!({ "kind": "ServiceAccount", "name": account, "namespace": self.namespace() });
-                if let Some(Value::Array(subjects)) = wanted.value.get_mut("subjects")
-                    && !subjects.contains(&subject)
-                {
-                    subjects.push(subject);
-                }
-            }
-            let live = self.view.get(&wanted.key);
-            exists &= live.is_some();
-            self.write(drift::ensure(wanted, live));
+/// Waits until every part exists, and no outgoing Service would select the new pods. `outgoing` are the Services that
+/// the release does not have and that are still in use, such as that of a renamed Deployment.
+pub fn step(observed: &Observed, wanted: &Wanted, rollout: &Rollout, outgoing: &BTreeSet<String>) -> Step {
+    let older = wanted.older_backends();
+    let backend_step = |backend: &Backend, older: Option<&Backend>| {
+        service(observed, backend, older, rollout).and(rbac(observed, backend, rollout))
+    };
+    let old: Vec<_> = older.iter().filter(|old| outgoing.contains(&old.service_name)).collect();
+    let own = wanted
+        .backends
+        .iter()
+        .map(|backend| backend_step(backend, older.iter().find(|old| old.service_name == backend.service_name)));
+    // The new pods do not wait for the parts of an outgoing Service.
+    let mut step = Step::of(old.iter().flat_map(|backend| backend_step(backend, None).writes)).and(Step::all(own));
+    for backend in old {
+        step = step.or(narrowing::outgoing_services(observed, backend, rollout).writes);
+    }
+    for backend in &wanted.backends {
+        let narrowed = narrowing::outgoing_services(observed, backend, rollout);
+        step = step.or(narrowed.writes).waiting_for(narrowed.waits_for.as_ref());
+    }
+    step
+}
+
+fn rbac(observed: &Observed, backend: &Backend, rollout: &Rollout) -> Step {
+    let olms = observed.olm_bindings(&backend.service_name);
+    let accounts =
+        if rollout.traffic.are_old_pods_gone() { Vec::new() } else { accounts_of_all_releases(observed, backend) };
+    Step::all(backend.bindings().map(|mut wanted| {
+        if let Some(adopted) = olms.iter().find(|live| !drift::needs_new_binding(&wanted, live)) {
+            wanted = Object::at(adopted.key.clone(), wanted.value);
         }
-        self.narrow_outgoing_services(backend, rollout) && exists
-    }
-
-    /// The accounts that the same Deployment runs as in each release of the lineage. A newer one that never began is
-    /// only a CSV's word, and must not get the key.
-    fn other_accounts(&self, backend: &Backend) -> Vec<&'a str> {
-        let has_pods = |csv: &Object| {
-            pods::running(self.namespace(), self.view)
-                .is_some_and(|all| all.iter().any(|pod| pods::release_of(pod) == csv.name()))
-        };
-        let may_run = |csv: &&&Object| {
-            !self.lineage.is_newer(csv, self.csv) || lineage::has_started(csv, self.view) || has_pods(csv)
-        };
-        let members = self.lineage.members.iter().filter(may_run);
-        let entries =
-            members.map(|csv| csv["spec"]["install"]["spec"]["deployments"].find("name", &backend.deployment.name));
-        entries.filter(|entry| !entry.is_null()).map(|entry| deployment::account(&entry["spec"])).collect()
-    }
-
-    /// The bindings under OLM's names, which another install of the same operator may have taken.
-    pub(super) fn olm_bindings(&self, service: &str) -> Vec<&'a Object> {
-        let is_ours = |live: &&Object| {
-            let subjects = live["subjects"].items();
-            live.label(names::MANAGED).is_some()
-                && !subjects.is_empty()
-                && subjects.iter().all(|subject| subject["namespace"] == self.namespace())
-                && ownership::foreign_owner(live, &self.lineage, self.view).is_none()
-        };
-        Parts::olm_bindings(service).iter().filter_map(|key| self.view.get(key)).filter(is_ours).collect()
-    }
-
-    /// The Service as this release wants it in the end.
-    pub(super) fn final_service(&self, backend: &Backend) -> Object {
-        let key: Key = backend.parts().service;
-        let plain = backend.service(&Value::Null);
-        let adopted = match self.view.get(&key) {
-            Some(live) if live.annotation(names::INTENT).is_none() => {
-                let ports = live["spec"]["ports"].items().iter().cloned().map(|mut port| {
-                    port.remove("nodePort");
-                    port
-                });
-                // A Service of ours that was stripped of its marks is drift; one that was there first is merged.
-                let was_first = self.mounting_workloads(live.name()).is_empty()
-                    || live.managers.unmerged
-                    || self.lineage.owns(live);
-                if was_first {
-                    let spec = &live["spec"];
-                    json!({ "ports": ports.collect::<Vec<_>>(), "selector": spec["selector"], "type": spec["type"] })
-                } else {
-                    Value::Null
-                }
-            }
-            Some(live) => live
-                .annotation(names::ADOPTED_SPEC)
-                .and_then(|spec| serde_json::from_str(spec).ok())
-                .unwrap_or_default(),
-            None => Value::Null,
-        };
-        let mut merged = backend.service(&adopted);
-        if merged["spec"] != plain["spec"] {
-            merged.value["metadata"]["annotations"][names::ADOPTED_SPEC] = adopted.to_string().into();
-        }
-        if self.view.get(&key).is_some_and(|live| self.is_users_own(live)) {
-            merged.value["metadata"]["annotations"][names::USERS_OWN] = "true".into();
-        }
-        merged
-    }
-
-    fn is_users_own(&self, service: &Object) -> bool {
-        let is_unmarked = service.annotation(names::INTENT).is_none() && service.label(names::MANAGED).is_none();
-        service.annotation(names::USERS_OWN).is_some()
-            || is_unmarked && !self.lineage.owns(service) && self.mounting_workloads(service.name()).is_empty()
-    }
-
-    fn ensure_service(&mut self, backend: &Backend, older: Option<&Release>, rollout: &Rollout) -> bool {
-        let mut wanted = self.final_service(backend);
-        let live = self.view.get(&wanted.key);
-        let live_spec = live.map_or(&Value::Null, |live| &live["spec"]);
-        let (live_selector, _) = narrowing::split(&live_spec["selector"]);
-        let selector = &mut wanted.value["spec"]["selector"];
-        if !rollout.can_switch {
-            if let Some(of_old_pods) = selector_of_old_pods(backend, selector, &live_selector, rollout) {
-                *selector = of_old_pods;
-            } else if rollout.is_changing_release
-                && self.would_lose_pods(&backend.service_name, &live_selector, selector)
+        for account in &accounts {
+            let subject = json!({ "kind": "ServiceAccount", "name": account, "namespace": observed.namespace() });
+            if let Some(Value::Array(subjects)) = wanted.value.get_mut("subjects")
+                && !subjects.contains(&subject)
             {
-                *selector = live_selector;
+                subjects.push(subject);
             }
         }
-        selector.extend(&self.narrowing(&backend.service_name, selector, &live_spec["selector"], rollout));
+        let live = observed.view.get(&wanted.key);
+        let missing = live.is_none().then(|| wanted.key.clone());
+        Step::of(drift::ensure(wanted, live)).waiting_for(missing.as_ref())
+    }))
+}
 
-        if rollout.is_changing_release {
-            self.keep_old_ports(&backend.service_name, older, live_spec, wanted.value["spec"]["ports"].list());
-        }
+/// The ServiceAccounts that the same Deployment runs as in each release. A newer CSV that never started is left out:
+/// anyone who may write a CSV could otherwise name a ServiceAccount and have it read the private key.
+fn accounts_of_all_releases<'a>(observed: &Observed<'a>, backend: &Backend) -> Vec<&'a str> {
+    let has_pods = |csv: &Csv| observed.pods().is_some_and(|all| all.iter().any(|pod| pod.csv_name() == csv.name()));
+    let may_run = |csv: &&&Csv| {
+        !observed.lineage.is_newer(csv, observed.csv) || lineage::has_started(csv, observed.view) || has_pods(csv)
+    };
+    let deployments =
+        observed.lineage.members.iter().filter(may_run).filter_map(|csv| csv.deployment(&backend.deployment.name));
+    deployments.map(|deployment| deployment.spec().template().service_account()).collect()
+}
 
-        if live_spec["clusterIP"] == "None" {
-            // The field is immutable, and the API server cannot call a headless Service.
-            self.write(live.and_then(Write::delete));
-            return false;
-        }
-        let overwrite = ["ports", "selector", "type"]
-            .map(|field| Action::set(&format!("/spec/{field}"), wanted["spec"][field].clone()));
-        let fallback = live.map(|_| Action::Patch(overwrite.into()));
-        self.write(drift::ensure(wanted, live).map(|write| Write { fallback, ..write }));
-        live.is_some()
+/// The Service as this release wants it once any upgrade is over.
+pub fn final_service(observed: &Observed, backend: &Backend) -> Service {
+    let live = observed.local::<Service>(&backend.service_name);
+    let adopted = live.map(|live| adopted_spec(observed, live)).unwrap_or_default();
+    let mut merged = backend.service(&adopted);
+    if merged["spec"] != backend.service(&Value::Null)["spec"] {
+        merged.value["metadata"]["annotations"][names::ADOPTED_SPEC] = adopted.to_string().into();
     }
+    if live.is_some_and(|live| is_users_own(observed, live)) {
+        merged.value["metadata"]["annotations"][names::USERS_OWN] = "true".into();
+    }
+    merged.into()
+}
 
-    /// A port stays while it is called. So does one of a dropped webhook, which comes back if the rollout stalls.
-    fn keep_old_ports(&self, service: &str, older: Option<&Release>, live_spec: &Value, ports: &mut Vec<Value>) {
-        let client_configs = self.client_configs(service);
-        let is_called = |port: &&Value| {
-            client_configs.iter().any(|client_config| client_config.config["service"]["port"] == port["port"])
-        };
-        for port in live_spec["ports"].items().iter().filter(is_called) {
-            match ports.iter_mut().find(|wanted| wanted["port"] == port["port"]) {
-                None => ports.push(port.clone()),
-                Some(wanted) if wanted["targetPort"] != port["targetPort"] && !self.has_ready_pod(service) => {
-                    wanted["targetPort"] = port["targetPort"].clone();
+/// What is kept of a Service that was there before marline's, or null.
+fn adopted_spec(observed: &Observed, live: &Service) -> Value {
+    if live.annotation(names::INTENT).is_some() {
+        return live.json_annotation(names::ADOPTED_SPEC);
+    }
+    // Otherwise it is marline's own, which someone has stripped of its labels and annotations. That is drift.
+    let was_first =
+        observed.workloads_behind(live.name()).is_empty() || live.managers.unmerged || observed.lineage.owns(live);
+    if !was_first {
+        return Value::Null;
+    }
+    let mut ports: Vec<_> = live.ports().map(|port| port.json().clone()).collect();
+    ports.iter_mut().for_each(|port| drop(port.remove("nodePort")));
+    json!({ "ports": ports, "selector": live.selector(), "type": live.type_() })
+}
+
+fn is_users_own(observed: &Observed, service: &Service) -> bool {
+    let is_unmarked = service.annotation(names::INTENT).is_none() && service.label(names::MANAGED).is_none();
+    service.annotation(names::USERS_OWN).is_some()
+        || is_unmarked && !observed.lineage.owns(service) && observed.workloads_behind(service.name()).is_empty()
+}
+
+/// `older` is the same Service in the release that is being replaced.
+fn service(observed: &Observed, backend: &Backend, older: Option<&Backend>, rollout: &Rollout) -> Step {
+    let last = final_service(observed, backend);
+    let live = observed.view.find::<Service>(&last.key);
+    if let Some(live) = live.filter(|live| live.is_headless()) {
+        // The field is immutable, and the API server cannot call a headless Service.
+        return Step::of(Write::delete(live)).waiting_for(Some(&last.key));
+    }
+    let mut wanted = Object::clone(&last);
+    let spec = &mut wanted.value["spec"];
+    spec["selector"] = selector(observed, &last, live.map_or(&Value::Null, Service::selector), rollout);
+    if rollout.traffic.is_between_releases() {
+        keep_old_ports(observed, live, older, spec["ports"].list());
+    }
+    let overwrite =
+        ["ports", "selector", "type"].map(|field| Action::set(&format!("/spec/{field}"), spec[field].clone()));
+    let fallback = live.map(|_| Action::Patch(overwrite.into()));
+    let write = drift::ensure(wanted, live.map(|live| &**live)).map(|write| Write { fallback, ..write });
+    Step::of(write).waiting_for(live.is_none().then_some(&last.key))
+}
+
+/// The selector for now: the old pods' until traffic may reach the new ones, and then that of the `last` Service.
+fn selector(observed: &Observed, last: &Service, live: &Value, rollout: &Rollout) -> Value {
+    let (plain, _) = narrowing::split(live);
+    let is_held = !rollout.traffic.may_reach_new_pods() && plain != *last.selector();
+    let held = is_held.then(|| selector_of_old_pods(observed, last, &plain, rollout)).flatten();
+    let mut selector = held.unwrap_or_else(|| last.selector().clone());
+    selector.extend(&narrowing::extra_selector(observed, last.name(), &selector, live, rollout));
+    selector
+}
+
+/// Where the selector of the `last` Service would miss the pods that serve now, one that finds them.
+fn selector_of_old_pods(observed: &Observed, last: &Service, live: &Value, rollout: &Rollout) -> Option<Value> {
+    let outdated =
+        rollout.deployments.iter().filter(|own| own.progress == Progress::Outdated).filter_map(|own| own.live);
+    let is_missed = |old: &&Workload| {
+        old.is_serving() && old.template().serves(last.name()) && !old.template().labels().includes(last.selector())
+    };
+    let missed: Vec<_> =
+        outdated.map(|live| Workload::of(live)).chain(rollout.outgoing.iter().copied()).filter(is_missed).collect();
+    let is_live_right = match missed[..] {
+        _ if live.is_zero() => false,
+        // The pods tell this even while the cache lacks the ReplicaSet that was orphaned with them.
+        [] => {
+            let is_lost = |pod: &&Pod| pod.labels().includes(live) && !pod.labels().includes(last.selector());
+            rollout.traffic.is_between_releases() && observed.ready_pods(last.name()).iter().any(is_lost)
+        }
+        _ => missed.iter().any(|old| old.template().labels().includes(live)),
+    };
+    if is_live_right { Some(live.clone()) } else { missed.first().map(|old| old.spec().match_labels().clone()) }
+}
+
+/// A port stays while it is called. So does that of a dropped webhook, which comes back if the rollout stalls.
+fn keep_old_ports(observed: &Observed, live: Option<&Service>, older: Option<&Backend>, ports: &mut Vec<Value>) {
+    if let Some(live) = live {
+        let callers = observed.callers(live.name());
+        let has_new_pod = || observed.ready_pods(live.name()).iter().any(|pod| pod.csv_name() == observed.csv.name());
+        for port in live.ports().filter(|port| callers.iter().any(|caller| caller.config.port() == Some(port.number())))
+        {
+            match ports.iter_mut().find(|wanted| ServicePort::of(wanted).number() == port.number()) {
+                None => ports.push(port.json().clone()),
+                Some(wanted) if ServicePort::of(wanted).target() != port.target() && !has_new_pod() => {
+                    wanted["targetPort"] = port.target().clone()
                 }
                 Some(_) => {}
             }
         }
-        for old in older.iter().flat_map(|older| older.backends()).filter(|old| old.service_name == service) {
-            for port in old.service(&Value::Null)["spec"]["ports"].items().iter().filter(|port| old.is_called_on(port))
-            {
-                if ports.iter().all(|other| other["port"] != port["port"] && other["name"] != port["name"]) {
-                    ports.push(port.clone());
-                }
-            }
+    }
+    let Some(older) = older else { return };
+    for port in Service::of(&older.service(&Value::Null)).ports().filter(|port| older.is_called_on(port)) {
+        if ports.iter().map(ServicePort::of).all(|other| other.number() != port.number() && other.name() != port.name())
+        {
+            ports.push(port.json().clone());
         }
     }
-
-    /// Whether calls must go on to the Service that answers them, since `next` cannot yet: a rollback, or a further
-    /// upgrade, may come when the oldest release's pods are gone already.
-    pub(super) fn must_stay_with(&self, called: &str, next: &str, rollout: &Rollout) -> bool {
-        let answers = |service| !self.ready_behind(service).is_empty();
-        let is_called =
-            |old: &&Object| pods::serves(&old["spec"]["template"], next) && !self.client_configs(next).is_empty();
-        let may_move = rollout.can_switch || rollout.obstacles.iter().any(is_called);
-        called != next && rollout.is_changing_release && answers(called) && !(may_move && answers(next))
-    }
-
-    /// Pods tell this even while the cache lacks the ReplicaSet that they were orphaned with.
-    fn would_lose_pods(&self, service: &str, live: &Value, wanted: &Value) -> bool {
-        let is_lost = |pod: &&Object| pod.labels().includes(live) && !pod.labels().includes(wanted);
-        !live.is_zero() && live != wanted && self.ready_behind(service).iter().any(is_lost)
-    }
-
-    fn has_ready_pod(&self, service: &str) -> bool {
-        self.ready_behind(service).iter().any(|pod| pods::release_of(pod) == self.csv.name())
-    }
-}
-
-/// Where the wanted selector would miss the pods that serve now, the one that finds them.
-fn selector_of_old_pods(backend: &Backend, wanted: &Value, live: &Value, rollout: &Rollout) -> Option<Value> {
-    if live == wanted {
-        return None;
-    }
-    let replaced =
-        rollout.workloads.iter().filter(|workload| !workload.is_current).filter_map(|workload| workload.live);
-    let labels = |old: &Object| old["spec"]["template"]["metadata"]["labels"].clone();
-    let serving: Vec<&Object> = replaced
-        .chain(rollout.outgoing.iter().copied())
-        .filter(|old| {
-            rollout::is_serving(old)
-                && pods::serves(&old["spec"]["template"], &backend.service_name)
-                && !labels(old).includes(wanted)
-        })
-        .collect();
-    if !live.is_zero() && serving.iter().any(|old| labels(old).includes(live)) {
-        return Some(live.clone());
-    }
-    serving.first().map(|old| old["spec"]["selector"]["matchLabels"].clone())
 }

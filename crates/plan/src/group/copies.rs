@@ -5,31 +5,35 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
+use marline_model::json::{self, Json};
+use marline_model::typed::{Csv, OlmConfig};
+use marline_model::{
+    Action, ConditionType, Index, Key, Kind, Object, Phase, Plan, Question, Reason, View, Write, names, status,
+};
+use marline_render::Targets;
 use serde_json::{Value, json};
 
-use super::{Membership, Targets, provided, scoped_user};
-use crate::json::{self, Json};
-use crate::model::{Action, Index, Key, Kind, Object, Plan, Question, View, Write};
-use crate::{names, status};
+use super::membership::{membership, scoped_user};
+use super::provided;
 
 /// Copies are written a few at a time, so that other work gets its turn.
 const BATCH: usize = 25;
 /// And fewer of a large CSV, since each write holds all of it.
 const BATCH_BYTES: usize = 1 << 20;
 const CONFIG: &str = "cluster";
-const DISABLED: &str = "DisabledCopiedCSVs";
+const DISABLED: ConditionType = ConditionType::DisabledCopiedCSVs;
 
 /// `source` is the CSV that is copied, which may be gone.
 pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
-    let csv = view.get(source).filter(|csv| !csv.is_deleting());
+    let csv = view.find::<Csv>(source).filter(|csv| !csv.is_deleting());
     let namespaces = match csv.map(|csv| wanted_in(csv, view)) {
         Some(Some(namespaces)) => namespaces,
         Some(None) => return plan,
         None => Vec::new(),
     };
 
-    // There may be thousands of both, so the two ordered lists are walked together, and few objects are opened.
+    // There may be thousands of both, so the two ordered lists are walked together, and few objects are parsed.
     let mut copies = view.outlines(Kind::COPIED_CSV, copy_of(source)).peekable();
     let (mut places, mut unwanted) = (Vec::new(), Vec::new());
     for namespace in namespaces {
@@ -46,7 +50,7 @@ pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
         plan.writes.last_mut().filter(|_| places.is_empty() && unwanted.len() <= BATCH && are_disabled(view))
     {
         let message = format!("copies of {source} are switched off by the OLMConfig");
-        last.events.push(status::event(csv, true, DISABLED, &message, now));
+        last.events.push(status::event(csv, true, Reason::DisabledCopiedCSVs, &message, now));
     }
     if places.is_empty() {
         return plan;
@@ -56,7 +60,7 @@ pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
     let (mut is_settled, mut bytes) = (BTreeMap::new(), 0);
     for (namespace, copy) in places {
         let settled = |key| view.get(key).is_some_and(|live| template.is_settled(live));
-        if copy.is_some_and(|copy| *is_settled.entry(copy.likeness).or_insert_with(|| settled(&copy.key))) {
+        if copy.is_some_and(|copy| *is_settled.entry(copy.copy_digest).or_insert_with(|| settled(&copy.key))) {
             continue;
         }
         let key = Kind::COPIED_CSV.key(namespace, &source.name);
@@ -83,14 +87,14 @@ fn copy_of(source: &Key) -> Index {
 }
 
 /// The namespaces that get a copy, in order. `None` while existing copies should stay as they are.
-fn wanted_in<'a>(csv: &Object, view: &View<'a>) -> Option<Vec<&'a str>> {
-    let membership = Membership::of(csv, view).ok()?;
+fn wanted_in<'a>(csv: &Csv, view: &View<'a>) -> Option<Vec<&'a str>> {
+    let membership = membership(csv, view).ok()?;
     if provided::conflict(csv, &membership, view).is_some() || membership.targets == Targets::All && are_disabled(view)
     {
         return Some(Vec::new());
     }
     // An install passes through its first phases within seconds, and each would be one more write per namespace.
-    if matches!(csv["status"]["phase"].text(), "" | "Pending" | "Installing") {
+    if matches!(csv.phase(), None | Some(Phase::Pending | Phase::Installing)) {
         return None;
     }
     let namespaces: Vec<_> = match &membership.targets {
@@ -102,12 +106,11 @@ fn wanted_in<'a>(csv: &Object, view: &View<'a>) -> Option<Vec<&'a str>> {
 }
 
 fn are_disabled(view: &View) -> bool {
-    view.get(&Kind::OLM_CONFIG.named(CONFIG))
-        .is_some_and(|config| config["spec"]["features"]["disableCopiedCSVs"] == true)
+    view.find(&Kind::OLM_CONFIG.named(CONFIG)).is_some_and(OlmConfig::disables_copied_csvs)
 }
 
 struct Template<'a> {
-    source: &'a Object,
+    source: &'a Csv,
     labels: Value,
     annotations: Value,
     annotations_digest: String,
@@ -116,21 +119,21 @@ struct Template<'a> {
 }
 
 impl<'a> Template<'a> {
-    fn of(source: &'a Object) -> Self {
+    fn of(source: &'a Csv) -> Self {
         let labels = source.labels().entries().filter(|(key, _)| !key.starts_with(names::OPERATOR_PREFIX));
         let mut labels = Value::Object(labels.map(|(key, value)| (key.to_owned(), value.clone())).collect());
         labels[names::COPIED_FROM] = source.namespace().into();
-        let mut annotations = names::without_own_keys(&source["metadata"]["annotations"]);
+        let mut annotations = names::without_own_keys(source.annotations());
         annotations.remove(names::TARGET_NAMESPACES);
         annotations.remove(names::LAST_APPLIED);
 
         // The rest of the status changes with each rotation, which would rewrite every copy.
-        let mut status = source["status"].clone();
+        let mut status = source.status().clone();
         status.keep(&["phase", "lastTransitionTime"]);
-        status["reason"] = "Copied".into();
+        status["reason"] = json!(Reason::Copied);
         status["message"] =
             format!("The operator is running in {} but is managing this namespace", source.namespace()).into();
-        let intent = names::digest(&json!([source.uid(), source.generation(), status["phase"]]));
+        let intent = names::digest(&json!([source.uid(), source.generation(), source.phase_text()]));
         Self { source, labels, annotations_digest: names::digest(&annotations), annotations, status, intent }
     }
 
@@ -171,19 +174,19 @@ impl<'a> Template<'a> {
 pub fn plan_config(key: &Key, view: &View, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let Some(config) = view.get(key).filter(|config| config.name() == CONFIG) else { return plan };
-    let has_copies = |csv: &Object| {
+    let has_copies = |csv: &Csv| {
         csv.annotation(names::TARGET_NAMESPACES) == Some("")
             && view.outlines(Kind::COPIED_CSV, copy_of(&csv.key)).next().is_some()
     };
     let (holds, reason, message) = if !are_disabled(view) {
-        (false, "CopiedCSVsEnabled", "Copied CSVs are enabled and present across the cluster")
-    } else if !view.matching(Kind::CSV, Index::All, has_copies).is_empty() {
-        (false, "CopiedCSVsDisabled", "Copied CSVs are disabled, and those of global operators are being removed")
+        (false, Reason::CopiedCSVsEnabled, "Copied CSVs are enabled and present across the cluster")
+    } else if !view.matching(Index::All, has_copies).is_empty() {
+        (false, Reason::CopiedCSVsDisabled, "Copied CSVs are disabled, and those of global operators are being removed")
     } else {
-        (true, "CopiedCSVsDisabled", "Copied CSVs are disabled, and no global operator has one")
+        (true, Reason::CopiedCSVsDisabled, "Copied CSVs are disabled, and no global operator has one")
     };
     let old = config.condition(DISABLED);
-    if old["reason"] != reason || config.holds(DISABLED) != holds {
+    if !old.has_reason(reason) || config.holds(DISABLED) != holds {
         let conditions = [status::condition(config, DISABLED, holds, reason, message, now)];
         plan.writes.push(Write::to(config, Action::Status(json!({ "conditions": conditions }))));
     }

@@ -1,14 +1,13 @@
 //! What an admin should weigh before an install or an upgrade: new permissions, and webhooks that come, go or change.
 
 use bundle_schema::api::{ClusterServiceVersion, StrategyDeploymentPermissions, WebhookDescription, WebhookType};
-use marline_model::text;
+use marline_model::json::Json;
+use marline_model::typed::{Binding, Crd, CrdSpec, CrdVersion, Role, Rule, Typed};
+use marline_model::{Kind, Object, names, text};
+use marline_render::permissions::grantee;
 use serde_json::{Value, json};
 
 use super::Step;
-use crate::json::Json;
-use crate::model::Kind;
-use crate::names;
-use crate::render::permissions::grantee;
 
 /// [`permissions`] and [`webhooks`], each with its heading.
 pub fn sections(
@@ -28,7 +27,7 @@ pub fn permissions(old: Option<&ClusterServiceVersion>, new: &ClusterServiceVers
         let install = &csv.spec.install.spec;
         let describe = |scope: &str, permissions: &[StrategyDeploymentPermissions]| -> Vec<String> {
             let of = |permission: &StrategyDeploymentPermissions| {
-                lines(&format!("ServiceAccount {}, {scope}", grantee(permission)), &json!(permission.rules))
+                lines(&format!("ServiceAccount {}, {scope}", grantee(permission)), json!(permission.rules).items())
             };
             permissions.iter().flat_map(of).collect()
         };
@@ -40,20 +39,14 @@ pub fn permissions(old: Option<&ClusterServiceVersion>, new: &ClusterServiceVers
         .iter()
         .filter(|step| Kind::RBAC.contains(&step.after.key.kind) && step.after.label(names::PERMISSIONS_HASH).is_none())
     {
-        let grants = |object: &Value| {
-            let subjects = object["subjects"].items().iter();
-            let bound = subjects.map(|subject| {
-                format!(
-                    "{}: gives {} to {} {}",
-                    step.after.key,
-                    object["roleRef"]["name"].text(),
-                    subject["kind"].text(),
-                    subject["name"].text()
-                )
+        let grants = |object: &Object| {
+            let binding = Binding::of(object);
+            let bound = binding.subjects().map(|subject| {
+                format!("{}: gives {} to {} {}", step.after.key, binding.role_name(), subject.kind(), subject.name())
             });
-            lines(&step.after.key.to_string(), &object["rules"]).into_iter().chain(bound).collect::<Vec<_>>()
+            lines(&step.after.key.to_string(), Role::of(object).rules()).into_iter().chain(bound).collect::<Vec<_>>()
         };
-        before.extend(step.before.iter().flat_map(|live| grants(live)));
+        before.extend(step.before.iter().flat_map(grants));
         after.extend(grants(&step.after));
     }
     after.retain(|line| !before.contains(line));
@@ -62,21 +55,19 @@ pub fn permissions(old: Option<&ClusterServiceVersion>, new: &ClusterServiceVers
 }
 
 /// One line for each resource, so that a rule that gains one shows only that.
-fn lines(holder: &str, rules: &Value) -> Vec<String> {
-    let of_rule = |rule: &Value| {
-        let verbs = rule["verbs"].texts().collect::<Vec<_>>().join(", ");
-        let named = if rule["resourceNames"].is_zero() {
-            String::new()
-        } else {
-            format!(" named {}", text::listing(rule["resourceNames"].texts()))
+fn lines(holder: &str, rules: &[Value]) -> Vec<String> {
+    let of_rule = |rule: &Rule| {
+        let verbs = rule.verbs().collect::<Vec<_>>().join(", ");
+        let named = match rule.resource_names().len() {
+            0 => String::new(),
+            _ => format!(" named {}", text::listing(rule.resource_names())),
         };
-        let resources = rule["apiGroups"]
-            .texts()
-            .flat_map(|group| rule["resources"].texts().map(move |resource| format!("{resource}.{group}")));
-        let targets = resources.chain(rule["nonResourceURLs"].texts().map(String::from));
+        let resources =
+            rule.api_groups().flat_map(|group| rule.resources().map(move |resource| format!("{resource}.{group}")));
+        let targets = resources.chain(rule.non_resource_urls().map(String::from));
         targets.map(|target| format!("{holder}: {verbs} {}{named}", target.trim_end_matches('.'))).collect::<Vec<_>>()
     };
-    rules.items().iter().flat_map(of_rule).collect()
+    rules.iter().map(Rule::of).flat_map(of_rule).collect()
 }
 
 /// A line for each webhook and CRD version that the two releases do not declare alike. An upgrade promises nothing
@@ -103,14 +94,14 @@ pub fn webhooks(old: Option<&ClusterServiceVersion>, new: &ClusterServiceVersion
 
     for step in steps.iter().filter(|step| step.after.key.kind == Kind::CRD) {
         let Some(live) = &step.before else { continue };
-        let form: Value = step.after.json_annotation(names::FINAL_FORM);
-        let (old, new) = (&live["spec"]["versions"], form.get("versions").unwrap_or(&step.after["spec"]["versions"]));
+        let form = step.after.json_annotation(names::FINAL_FORM);
+        let (old, new) =
+            (Crd::of(live).spec(), if form.is_object() { CrdSpec::of(&form) } else { Crd::of(&step.after).spec() });
         for (sign, these, those) in [('+', new, old), ('-', old, new)] {
-            let served =
-                these.items().iter().filter(|version| version["served"] == true).map(|version| version["name"].text());
+            let served = these.versions().filter(|version| version.is_served()).map(CrdVersion::name);
             found.extend(
                 served
-                    .filter(|name| those.find("name", name)["served"] != true)
+                    .filter(|name| !those.serves(name))
                     .map(|name| format!("{sign} version {name} of CRD {}", live.name())),
             );
         }

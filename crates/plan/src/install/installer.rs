@@ -5,37 +5,44 @@ use std::collections::BTreeSet;
 
 use bundle_schema::Bundle;
 use k8s_openapi::jiff::Timestamp;
-use marline_compat::{Finding, Reason};
+use marline_model::json::{self, Json};
+use marline_model::typed::{Crd, Csv, OperatorGroup, Role, Typed};
+use marline_model::{Action, Index, Key, Kind, Object, Problem, Question, Reason, View, Write, drift, names};
+use marline_render::permissions::Grant;
+use marline_render::{Membership, Owner, Release, Targets};
 use serde_json::json;
 
-use super::{Request, Step, crd, objects, placement, rollback, values};
-use crate::csv::lineage::is_owned_by;
-use crate::group::{self, Membership, Targets, provided};
-use crate::json::{self, Json};
-use crate::model::{Action, Index, Key, Kind, Object, Question, View, Write};
+use super::request::Request;
+use super::{crd, placement, rollback, values};
+use crate::group::{self, provided};
+use crate::lineage::is_owned_by;
+use crate::rbac;
 use crate::record::{self, Backup};
-use crate::render::permissions::Grant;
-use crate::render::{Owner, Release};
-use crate::{drift, names, rbac};
+
+pub struct Step {
+    pub write: Write,
+    pub before: Option<Object>,
+    pub after: Object,
+}
 
 pub struct Installer<'a, 'v> {
     pub view: &'v View<'a>,
-    pub relatives: Vec<&'a Object>,
+    /// The CSVs of the same operator in the namespace, oldest first.
+    pub relatives: Vec<&'a Csv>,
     pub leaving: BTreeSet<Key>,
-    /// An InstallPlan has written its CSV, and with it all else. Only the references to the CSV are left.
-    pub is_second_pass: bool,
+
     /// The user that writes, in place of marline or the caller.
     pub account: Option<String>,
     /// The release record can be written, and backups beside it.
     pub has_record: bool,
     pub steps: Vec<Step>,
     pub notes: Vec<String>,
-    pub refusals: Vec<String>,
-    pub findings: Vec<Finding>,
+    pub refusals: Vec<Problem>,
+    pub findings: Vec<Problem>,
     pub backups: Vec<Backup>,
 }
 
-impl<'a> Installer<'a, '_> {
+impl Installer<'_, '_> {
     fn create(&mut self, wanted: Object) {
         self.steps.push(Step { write: Write::create(wanted.clone()), before: None, after: wanted });
     }
@@ -56,12 +63,12 @@ impl<'a> Installer<'a, '_> {
         self.steps.push(Step { write, before: live, after: wanted });
     }
 
-    /// The namespaces and the group, which must be able to take the CSV.
-    pub fn place(&mut self, csv: &Object, request: &Request, now: Timestamp) -> Result<Membership, String> {
+    /// The namespaces and the OperatorGroup, which must be able to take the CSV.
+    pub fn place(&mut self, csv: &Csv, request: &Request, now: Timestamp) -> Result<Membership, Problem> {
         for key in request.namespaces().map(|name| Kind::NAMESPACE.named(name)) {
             match self.view.get(&key) {
                 Some(live) if live.is_deleting() => {
-                    return Err(format!("{key} is being deleted; wait until it is gone"));
+                    return Err(placement::being_deleted(&key));
                 }
                 Some(_) => {}
                 None => self.create(Object::at(key, json!({}))),
@@ -70,51 +77,43 @@ impl<'a> Installer<'a, '_> {
         let membership = if self.view.within(Kind::OPERATOR_GROUP, csv.namespace()).is_empty() {
             let (group, targets) = placement::new_group(csv, request)?;
             self.create(group.clone());
-            Membership::new(&group, targets)
+            Membership::new(OperatorGroup::of(&group), targets)
         } else {
-            Membership::of(csv, self.view)
-                .map_err(|fault| format!("{}: {}", json!(fault.reason).text(), fault.message))?
+            group::membership(csv, self.view)?
         };
         if !request.targets.is_empty() && membership.targets != Targets::Some(request.targets.clone()) {
             let group = Kind::OPERATOR_GROUP.key(csv.namespace(), &membership.group);
-            return Err(format!("{group} has other targets than --target-namespace; edit it, or leave the flag out"));
+            let cause = "has other targets than --target-namespace";
+            return Err(Problem::new(Reason::UnsupportedOperatorGroup, group, cause, "edit it, or leave the flag out"));
         }
 
         let mut newcomer = self.view.get(&csv.key).unwrap_or(csv).clone();
         if newcomer.uid().is_empty() {
             newcomer.value["metadata"]["creationTimestamp"] = json::time(now);
         }
-        match provided::conflict_without(&newcomer, &membership, &self.leaving, self.view) {
-            Some(conflict) => Err(format!("{}: {}", json!(conflict.reason).text(), conflict.message)),
-            None => Ok(membership),
-        }
+        provided::conflict_without(Csv::of(&newcomer), &membership, &self.leaving, self.view)
+            .map_or(Ok(membership), Err)
     }
 
-    pub fn crds(&mut self, bundle: &Bundle, csv: &Object, release: &Release, is_upgrade: bool) -> Vec<Key> {
+    pub fn crds(&mut self, bundle: &Bundle, csv: &Csv, release: &Release, is_upgrade: bool) -> Vec<Key> {
         let mut keys = Vec::new();
         for wanted in bundle.crds().map(|manifest| crd::render(manifest, release)) {
             keys.push(wanted.key.clone());
-            if let Some(live) = self.just_written(&wanted) {
-                if is_upgrade {
-                    self.keep_for_rollback(live, live, release);
-                }
-                continue;
-            }
+
             let Some(live) = self.view.whole(&wanted.key) else {
                 self.create(wanted);
                 continue;
             };
-            let owns_it =
-                |csv: &&Object| !csv["spec"]["customresourcedefinitions"]["owned"].find("name", live.name()).is_null();
+
             let others = self
                 .view
-                .by_index(Kind::CSV, Index::ApiGroup(names::group_of_crd(live.name()).into()))
+                .select::<Csv>(Index::ApiGroup(names::group_of_crd(live.name()).into()))
                 .into_iter()
-                .filter(|csv| owns_it(csv) && !self.leaving.contains(&csv.key))
+                .filter(|csv| csv.owns_crd(live.name()) && !self.leaving.contains(&csv.key))
                 .filter(|csv| self.relatives.iter().all(|member| member.key != csv.key));
             let account = self.account.as_deref();
             let users = crd::Users { csv, lineage: &self.relatives, is_upgrade, others: others.collect(), account };
-            let (next, findings) = crd::update(&wanted, &live, release, &users, self.view);
+            let (next, findings) = crd::update(&wanted, Crd::of(&live), release, &users, self.view);
             self.findings.extend(findings);
             if is_upgrade {
                 self.keep_for_rollback(next.as_ref().unwrap_or(&live), &live, release);
@@ -130,13 +129,6 @@ impl<'a> Installer<'a, '_> {
         keys
     }
 
-    /// A CRD refers to no CSV, so a second pass need not read its megabytes of schema again.
-    fn just_written(&self, crd: &Object) -> Option<&'a Object> {
-        let live = self.is_second_pass.then(|| self.view.get(&crd.key))??;
-        let is_same = live.annotation(names::INTENT) == crd.annotation(names::INTENT);
-        (is_same && live.labels().includes(crd.labels())).then_some(live)
-    }
-
     /// Returns the key, if the object is to be listed as the operator's.
     pub fn bundled(&mut self, shipped: &Object, release: &Release, is_upgrade: bool) -> Option<Key> {
         let mut wanted = release.owner.own(shipped.key.clone(), shipped.value.clone());
@@ -150,10 +142,9 @@ impl<'a> Installer<'a, '_> {
         let is_labelled = |csv: &Key| live.is_labelled_for(csv);
         let is_ours = is_labelled(&release.owner.csv) || self.relatives.iter().any(|member| is_owned_by(&live, member));
         if !is_ours {
-            let owner = self.view.matching(Kind::CSV, Index::All, |csv| is_owned_by(&live, csv)).into_iter().next();
-            // OLM leaves a bundle's accounts and RBAC with no owner.
-            let may_have_brought_it =
-                |csv: &&Object| record::objects(csv, self.view).is_none_or(|all| all.contains(&key));
+            let owner = self.view.matching(Index::All, |csv: &Csv| is_owned_by(&live, csv)).into_iter().next();
+            // OLM leaves a bundle's ServiceAccounts and RBAC with no owner.
+            let may_have_brought_it = |csv: &&Csv| record::objects(csv, self.view).is_none_or(|all| all.contains(&key));
             let was_bundled = match live.labelled_owner() {
                 Some(former) => former.kind == Kind::CSV,
                 None => {
@@ -169,16 +160,16 @@ impl<'a> Installer<'a, '_> {
         // What the old release has stays labelled as its own, and both own it, until the upgrade has succeeded.
         let older: Vec<_> =
             self.relatives.iter().filter(|member| member.key != release.owner.csv && !member.is_deleting()).collect();
-        let keeper = older
+        let old_owner = older
             .iter()
             .find(|member| is_labelled(&member.key))
             .or(older.first().filter(|_| live.labelled_owner().is_none()));
-        if let Some(keeper) = keeper {
-            wanted.value["metadata"]["labels"].extend(&Owner::labels_naming(&keeper.key));
+        if let Some(old_owner) = old_owner {
+            wanted.value["metadata"]["labels"].extend(&Owner::labels_naming(&old_owner.key));
             if key.kind.namespaced {
-                wanted.value["metadata"]["ownerReferences"].list().insert(0, Owner::reference(keeper));
+                wanted.value["metadata"]["ownerReferences"].list().insert(0, Owner::reference(old_owner));
             }
-            objects::keep_old_rules(&mut wanted, &live, release);
+            rbac::keep_old_rules(&mut wanted, Role::of(&live), release.name());
             self.keep_for_rollback(&wanted, &live, release);
         }
         self.apply(wanted, Some(live));
@@ -194,7 +185,7 @@ impl<'a> Installer<'a, '_> {
     }
 
     /// Tells that an object is someone else's. That matters to the operator only if its content differs.
-    fn leave(&mut self, shipped: &Object, live: &Object, owner: Option<&Object>, release: &Release) {
+    fn leave(&mut self, shipped: &Object, live: &Object, owner: Option<&Csv>, release: &Release) {
         let owner = owner.map(|owner| group::named_for(release.namespace(), &owner.key, self.view));
         let whose = owner.as_ref().map_or("was there before".into(), |owner| format!("belongs to {owner}"));
         let cause = format!("{whose}, and stays as it is");
@@ -208,7 +199,7 @@ impl<'a> Installer<'a, '_> {
             Some(_) => "check that both operators work with it",
             None => "if the operator needs the bundle's, delete it and install again",
         };
-        self.findings.push(Finding::new(Reason::NotApplied, &live.key, cause, fix));
+        self.findings.push(Problem::new(Reason::NotApplied, &live.key, cause, fix));
     }
 
     pub fn grant(&mut self, grant: &Grant, release: &Release, request: &Request) {
@@ -218,8 +209,9 @@ impl<'a> Installer<'a, '_> {
                 self.notes.extend((!self.notes.contains(&note)).then_some(note));
                 continue;
             }
-            let place =
-                rbac::place(grant, scope, &release.owner.csv, self.view, |key| self.view.whole(key).map(Cow::Owned));
+            let place = rbac::safe_name(grant, scope, &release.owner.csv, self.view, |key| {
+                self.view.whole(key).map(Cow::Owned)
+            });
             for (wanted, live) in
                 grant.objects(&release.owner, scope, &place.name).into_iter().zip([place.role, place.binding])
             {

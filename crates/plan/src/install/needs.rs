@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use bundle_schema::{Bundle, Constraint, Dependency, Range, parse_version};
+use bundle_schema::{Bundle, Constraint, Dependency, Range};
+use marline_model::typed::Csv;
+use marline_model::{Kind, Problem, Reason, View};
 
-use crate::csv::requirements::serves;
-use crate::json::Json;
-use crate::model::{Kind, Object, View};
 use crate::package::{self, properties};
+use crate::requirements::serves;
 
-/// A sentence for each dependency that is not installed.
-pub fn unmet_dependencies(bundle: &Bundle, view: &View) -> Vec<String> {
+/// The dependencies that are not installed.
+pub fn unmet_dependencies(bundle: &Bundle, view: &View) -> Vec<Problem> {
     let is_met = |dependency: &&Dependency| match dependency {
         Dependency::Package { name, range } => has_package(name, range, view),
         Dependency::Gvk(api) => serves(&api.group, &api.version, &api.kind, view),
         Dependency::Label(label) => view
-            .all(Kind::CSV)
+            .list::<Csv>("")
             .iter()
             .flat_map(|csv| properties(csv, "olm.label"))
             .any(|value| value["label"] == *label),
@@ -24,16 +24,19 @@ pub fn unmet_dependencies(bundle: &Bundle, view: &View) -> Vec<String> {
     let unmet = bundle.dependencies.iter().filter(|dependency| !is_met(dependency));
     unmet
         .map(|dependency| {
-            format!(
-                "the bundle depends on {dependency}, which is not installed; \
-                 install it first, or pass --ignore-dependencies"
+            let cause = format!("depends on {dependency}, which is not installed");
+            Problem::new(
+                Reason::RequirementsNotMet,
+                "the bundle",
+                cause,
+                "install it first, or pass --ignore-dependencies",
             )
         })
         .collect()
 }
 
-/// A sentence for each kind of the bundle's objects that the cluster does not serve.
-pub fn unserved_kinds(bundle: &Bundle, coming_crds: Option<&BTreeSet<String>>, view: &View) -> Vec<String> {
+/// The kinds of the bundle's objects that the cluster does not serve.
+pub fn unserved_kinds(bundle: &Bundle, coming_crds: Option<&BTreeSet<String>>, view: &View) -> Vec<Problem> {
     let mut kinds: Vec<_> =
         bundle.manifests.iter().filter_map(|manifest| Some((Kind::bundled(manifest.kind())?, manifest))).collect();
     kinds.sort_by_key(|(kind, _)| *kind);
@@ -44,21 +47,16 @@ pub fn unserved_kinds(bundle: &Bundle, coming_crds: Option<&BTreeSet<String>>, v
     };
     let is_served = |kind: Kind| serves(kind.group(), kind.version(), kind.name, view);
     kinds.retain(|(kind, _)| !kind.is_watched() && !is_bundled(*kind) && !is_served(*kind));
-    let sentence = |(kind, manifest): (Kind, &bundle_schema::Manifest)| {
-        format!(
-            "{} is a {}, and the cluster does not serve that in {}; install its CRD first",
-            manifest.file().display(),
-            kind.name,
-            kind.api_version
-        )
+    let problem = |(kind, manifest): (Kind, &bundle_schema::Manifest)| {
+        let cause = format!("is a {}, and the cluster does not serve that in {}", kind.name, kind.api_version);
+        Problem::new(Reason::RequirementsNotMet, manifest.file().display(), cause, "install its CRD first")
     };
-    kinds.into_iter().map(sentence).collect()
+    kinds.into_iter().map(problem).collect()
 }
 
 fn has_package(name: &str, range: &Range, view: &View) -> bool {
-    let is_in_range =
-        |csv: &Object| parse_version(csv["spec"]["version"].text()).is_ok_and(|version| range.contains(&version));
-    view.all(Kind::CSV).iter().any(|csv| package::of(csv) == name && is_in_range(csv))
+    let is_in_range = |csv: &Csv| csv.version().is_some_and(|version| range.contains(&version));
+    view.list::<Csv>("").iter().any(|csv| package::of(csv) == name && is_in_range(csv))
 }
 
 /// CEL and `not` choose among a catalog's bundles, so without one they rule nothing out.

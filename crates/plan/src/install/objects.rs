@@ -1,13 +1,13 @@
 //! A bundle's CSV and other objects, as they are written to a namespace.
 
 use bundle_schema::{Bundle, Manifest};
+use marline_model::json::{self, Json};
+use marline_model::{Kind, Object, drift, names, secret};
+use marline_render::{Release, permissions};
 use serde_json::{Value, json};
 
 use super::Listed;
-use crate::json::{self, Json};
-use crate::model::{Kind, Object};
-use crate::render::{Release, permissions};
-use crate::{drift, names, package, secret};
+use crate::package;
 
 /// A manifest without what belongs to the cluster that it was exported from.
 pub(super) fn content(manifest: &Manifest) -> Value {
@@ -111,7 +111,8 @@ fn is_controllers(manifest: &Manifest, bundle: &Bundle) -> bool {
     })
 }
 
-/// The accounts, and the bundle's objects other than CRDs: stamped, but with no owner yet. Roles come before bindings.
+/// The ServiceAccounts, and the bundle's objects other than CRDs: stamped, but with no owner yet. Roles come before
+/// bindings.
 pub fn bundled(bundle: &Bundle, release: &Release, pull_secrets: &[String]) -> Vec<Object> {
     let manifests = bundle.manifests.iter().filter(|manifest| !is_controllers(manifest, bundle));
     let mut objects: Vec<Object> = manifests.filter_map(|manifest| object(manifest, release.namespace())).collect();
@@ -121,7 +122,7 @@ pub fn bundled(bundle: &Bundle, release: &Release, pull_secrets: &[String]) -> V
             objects.push(Object::at(key, json!({})));
         }
     }
-    // The namespace's own account is nobody's to own.
+    // Kubernetes makes the ServiceAccount `default`, and an uninstall must not delete it.
     objects.retain(|object| object.key != Kind::SERVICE_ACCOUNT.key(release.namespace(), "default"));
     for account in objects.iter_mut().filter(|object| object.key.kind == Kind::SERVICE_ACCOUNT) {
         for name in pull_secrets {
@@ -132,18 +133,6 @@ pub fn bundled(bundle: &Bundle, release: &Release, pull_secrets: &[String]) -> V
     }
     objects.sort_by_key(|object| (!object["roleRef"].is_null(), object.key.kind != Kind::SERVICE_ACCOUNT));
     objects.into_iter().map(drift::stamp).collect()
-}
-
-/// The old pods need a role's old rules until they are gone. The controller then takes them out.
-pub fn keep_old_rules(wanted: &mut Object, live: &Object, release: &Release) {
-    let Some(own) = wanted["rules"].as_array() else { return };
-    let own: Vec<Value> = own.iter().map(permissions::as_stored).collect();
-    let old: Vec<_> = live["rules"].items().iter().filter(|rule| !own.contains(rule)).cloned().collect();
-    if !old.is_empty() {
-        wanted.value["metadata"]["annotations"][names::FINAL_FORM] =
-            json!({ "csv": release.name(), "rules": own }).to_string().into();
-        wanted.value["rules"] = [own, old].concat().into();
-    }
 }
 
 fn object(manifest: &Manifest, namespace: &str) -> Option<Object> {

@@ -2,15 +2,13 @@
 
 use bundle_schema::Bundle;
 use k8s_openapi::jiff::Timestamp;
-use marline_compat::{Finding, Reason};
-use serde::Deserialize;
+use marline_model::json::{self, Json};
+use marline_model::{Key, Object, Problem, Reason, names};
 
 use super::installer::Installer;
 use super::objects;
-use crate::json::{self, Json};
-use crate::model::{Key, Object};
+use crate::group;
 use crate::record::{self, Backup, Record, Source};
-use crate::{group, names};
 
 /// What is about to be installed.
 pub struct Contents<'a> {
@@ -34,14 +32,8 @@ impl Installer<'_, '_> {
         let mut earlier = earlier.unwrap_or_default();
         let is_same = earlier.source.digest == digest;
 
-        let annotated = live.map(|live| live.json_annotation(names::ROLLBACK)).unwrap_or_default();
-        earlier.backups.extend(Vec::<Backup>::deserialize(annotated).unwrap_or_default());
         let mut backups = self.backups.clone();
-        for backup in earlier.backups {
-            if backups.iter().all(|known| known.object != backup.object) {
-                backups.push(backup);
-            }
-        }
+        Backup::add_new(&mut backups, earlier.backups.into_iter().chain(live.into_iter().flat_map(Backup::annotated)));
         backups.sort_by(|a, b| a.object.cmp(&b.object));
 
         let mut findings: Vec<_> = self.findings.iter().map(|finding| self.as_recorded(finding, csv)).collect();
@@ -71,7 +63,7 @@ impl Installer<'_, '_> {
     }
 
     /// As the CSV's status is to tell it once the install is done.
-    fn as_recorded(&self, finding: &Finding, csv: &Object) -> Finding {
+    fn as_recorded(&self, finding: &Problem, csv: &Object) -> Problem {
         let mut recorded = finding.clone();
         if finding.reason == Reason::FieldsDropped {
             recorded.fix = "that was approved".into();

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use marline_compat::{Finding, Severity};
+use marline_compat::Severity;
+use marline_model::{Key, Problem, names};
 use serde_json::Value;
 
-use crate::model::Key;
-use crate::names;
 use crate::record::Source;
 
 #[derive(Clone, Debug, Default)]
@@ -51,9 +50,9 @@ pub struct Listed {
 #[derive(Debug)]
 pub struct Refusal {
     /// About the bundle's place: its OperatorGroup, its dependencies, the CSVs that it would replace.
-    pub reasons: Vec<String>,
-    /// Those that stand in the way.
-    pub findings: Vec<Finding>,
+    pub reasons: Vec<Problem>,
+    /// About what it would do to CRDs and their objects.
+    pub findings: Vec<Problem>,
 }
 
 impl Request {
@@ -61,8 +60,8 @@ impl Request {
         [&self.namespace].into_iter().chain(self.targets.iter().filter(|target| **target != self.namespace))
     }
 
-    pub(super) fn accepts(&self, finding: &Finding) -> bool {
-        match (finding.severity(), &self.approved_losses) {
+    pub(super) fn accepts(&self, finding: &Problem) -> bool {
+        match (Severity::of(finding), &self.approved_losses) {
             (Severity::Refusal, _) => false,
             (Severity::NeedsApproval, Losses::These(approved)) => Losses::of(finding).all(|it| approved.contains(&it)),
             _ => true,
@@ -72,7 +71,7 @@ impl Request {
 
 impl Losses {
     /// A word for each field that a finding would drop. It is a hash, since a tenant may read it.
-    pub fn of(finding: &Finding) -> impl Iterator<Item = String> {
+    pub fn of(finding: &Problem) -> impl Iterator<Item = String> {
         finding.fields.iter().map(|field| names::fnv(&format!("{} {field}", finding.object)))
     }
 }
@@ -85,12 +84,11 @@ impl Default for Losses {
 
 impl Refusal {
     pub fn lines(&self) -> Vec<String> {
-        let findings = self.findings.iter().map(Finding::with_reason);
-        self.reasons.iter().cloned().chain(findings).collect()
+        self.reasons.iter().chain(&self.findings).map(Problem::with_reason).collect()
     }
 
     /// Whether an approval is all that is missing.
     pub fn awaits_approval(&self) -> bool {
-        self.reasons.is_empty() && self.findings.iter().all(|finding| finding.severity() == Severity::NeedsApproval)
+        self.reasons.is_empty() && self.findings.iter().all(|finding| Severity::of(finding) == Severity::NeedsApproval)
     }
 }

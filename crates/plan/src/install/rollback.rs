@@ -7,14 +7,15 @@ use std::io::{Read, Write as _};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use marline_compat::{Change, Conversion, Finding, Reason};
+use marline_compat::{Change, Conversion};
+use marline_model::json::{self, Json};
+use marline_model::typed::{Crd, CrdSpec, Csv, Role, Typed};
+use marline_model::{Action, Key, Kind, Object, Phase, Problem, Question, Reason, View, Write, drift, names, secret};
 use serde_json::{Value, json};
 
 use super::{crd, values};
-use crate::json::{self, Json};
-use crate::model::{Action, Key, Kind, Object, Question, View, Write};
-use crate::record::{self, Backup, Record};
-use crate::{Lineage, drift, group, names, secret};
+use crate::record::{self, Backup};
+use crate::{Lineage, group};
 
 const DATA_KEY: &str = "object.json.gz";
 /// Well above what etcd stores in one object.
@@ -52,11 +53,35 @@ pub enum Restorer {
 pub struct Restores {
     pub writes: Vec<Write>,
     /// Why a CRD stays as the upgrade left it.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Problem>,
+}
+
+/// What `marline rollback` does.
+pub struct Rollback {
+    pub from: Key,
+    pub to: Key,
+    /// To be made in order, and none after one that fails. The last deletes the newer CSV.
+    pub writes: Vec<Write>,
+    /// To be made afterwards, once the newer CSV no longer claims them. The controller restores them too, unless the
+    /// OperatorGroup's ServiceAccount may not, so a conflict only means that it was first.
+    pub crd_writes: Vec<Write>,
+    pub findings: Vec<Problem>,
+}
+
+/// `None` if the lineage has no unfinished upgrade.
+pub fn plan(lineage: &Lineage, view: &View) -> Option<Rollback> {
+    let newest = lineage.members.last().filter(|newest| !newest.is_in(Phase::Succeeded))?;
+    let older = lineage.before(newest).pop()?;
+    let Restores { writes, findings } = restores(newest, view, Restorer::Caller);
+    let (crd_writes, mut writes): (Vec<_>, Vec<_>) = writes.into_iter().partition(|write| write.key.kind == Kind::CRD);
+    // The delete carries the resourceVersion that was read: were the upgrade to succeed first, this would be an
+    // uninstall.
+    writes.push(Write::to(newest, Action::Delete));
+    Some(Rollback { from: newest.key.clone(), to: older.key.clone(), writes, crd_writes, findings })
 }
 
 /// What undoes the changes of `csv`'s installer.
-pub fn restores(csv: &Object, view: &View, restorer: Restorer) -> Restores {
+pub fn restores(csv: &Csv, view: &View, restorer: Restorer) -> Restores {
     let is_in_reach = |kind: Kind| {
         restorer == Restorer::Caller
             || kind.is_watched()
@@ -64,11 +89,12 @@ pub fn restores(csv: &Object, view: &View, restorer: Restorer) -> Restores {
     };
     let account = group::scoped_user(csv.namespace(), view).filter(|_| restorer == Restorer::Controller);
     let mut restores = Restores::default();
-    for backup in Record::of(csv, view).backups {
+    for backup in record::of(csv, view).backups {
         let key = record::parse(&backup.object, csv.namespace()).filter(|key| is_in_reach(key.kind));
         let Some((live, before)) = key.and_then(|key| undoable(csv, &key, &backup, view)) else { continue };
-        let only_narrows = before["aggregationRule"] == live["aggregationRule"]
-            && before["rules"].items().iter().all(|rule| live["rules"].items().contains(rule));
+        let (old, new) = (Role::of(&before), Role::of(&live));
+        let only_narrows = old.aggregation_rule() == new.aggregation_rule()
+            && old.rules().iter().all(|rule| new.rules().contains(rule));
         if restorer == Restorer::Controller && !only_narrows {
             continue;
         }
@@ -84,11 +110,11 @@ pub fn restores(csv: &Object, view: &View, restorer: Restorer) -> Restores {
 }
 
 /// The live object and what it would be restored to, if it is still as the upgrade left it.
-fn undoable(csv: &Object, key: &Key, backup: &Backup, view: &View) -> Option<(Object, Object)> {
+fn undoable(csv: &Csv, key: &Key, backup: &Backup, view: &View) -> Option<(Object, Object)> {
     let live = view.whole(key)?;
     // The list may be a CSV's word, so the object itself must say whose it is.
     let is_ours = if key.kind == Kind::CRD {
-        crd::is_installed_with(&live, &csv.key)
+        Crd::of(&live).is_installed_with(&csv.key)
     } else {
         Lineage::of(csv, view).owns(&live)
     };
@@ -103,13 +129,14 @@ fn undoable(csv: &Object, key: &Key, backup: &Backup, view: &View) -> Option<(Ob
 }
 
 /// Going back is a change like any other: objects may use a version or a field that only the newer CRD has.
-fn objection(before: &Object, live: &Object, account: Option<&str>, view: &View) -> Option<Finding> {
-    let spec = (live.key.kind == Kind::CRD).then_some(&before["spec"])?;
-    let conversion = if spec["conversion"]["strategy"] == "Webhook" { Conversion::Webhook } else { Conversion::None };
-    let change = Change { live, spec: Some(spec), conversion, release: Default::default(), others: Vec::new() };
+fn objection(before: &Object, live: &Object, account: Option<&str>, view: &View) -> Option<Problem> {
+    let spec = (live.key.kind == Kind::CRD).then(|| Crd::of(before).spec())?;
+    let conversion = if spec.has_conversion_webhook() { Conversion::Webhook } else { Conversion::None };
+    let change =
+        Change { live: Crd::of(live), spec: Some(spec), conversion, release: Default::default(), others: Vec::new() };
     let harm = crd::judge(&change, before, account, view).into_iter().next()?;
     let cause = format!("stays as the upgrade left it, since once restored it {}", harm.cause);
-    Some(Finding {
+    Some(Problem {
         reason: Reason::NotApplied,
         cause,
         fix: "check that the older release works with it".into(),
@@ -130,8 +157,8 @@ fn restored(mut before: Value, live: &Object) -> Value {
     metadata["labels"].extend(live.labels());
     metadata["annotations"] = before["metadata"]["annotations"].take();
     // The certificate may have rotated since.
-    if before["spec"]["conversion"]["strategy"] == "Webhook" && live["spec"]["conversion"]["strategy"] == "Webhook" {
-        before["spec"]["conversion"] = live["spec"]["conversion"].clone();
+    if CrdSpec::of(&before["spec"]).has_conversion_webhook() && Crd::of(live).spec().has_conversion_webhook() {
+        before["spec"]["conversion"] = Crd::of(live).conversion().clone();
         metadata["annotations"][names::CONVERSION] = json!(live.annotation(names::CONVERSION));
     }
     json::drop_nulls(&mut metadata);

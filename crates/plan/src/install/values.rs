@@ -5,13 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use marline_compat::{Finding, Reason};
-use marline_model::text;
+use marline_model::json::Json;
+use marline_model::{Key, Kind, Object, Problem, Question, Reason, View, managed_fields, names, text};
 use serde_json::Value;
-
-use crate::json::Json;
-use crate::model::{Key, Kind, Object, Question, View};
-use crate::{managed_fields, names};
 
 const MAPS: [&str; 2] = ["data", "binaryData"];
 const PULL_SECRETS: &str = "imagePullSecrets";
@@ -68,7 +64,7 @@ fn put(object: &mut Value, field: &str, key: &str, value: &Value) {
 
 /// Makes `wanted` safe to apply over `live`, which is null or has its `managedFields`. The finding is for values that
 /// the release changes too.
-pub(super) fn keep(wanted: &mut Object, live: &Value) -> Option<Finding> {
+pub(super) fn keep(wanted: &mut Object, live: &Value) -> Option<Problem> {
     if !matches!(wanted.key.kind, Kind::SECRET | Kind::CONFIG_MAP | Kind::SERVICE_ACCOUNT) {
         return None;
     }
@@ -94,7 +90,7 @@ pub(super) fn keep(wanted: &mut Object, live: &Value) -> Option<Finding> {
             "keeps what was set in the cluster for {}, where this release has a new value",
             text::listing(overruled)
         );
-        Finding::new(Reason::ValuesKept, &wanted.key, cause, "compare the two, and edit it if need be")
+        Problem::new(Reason::ValuesKept, &wanted.key, cause, "compare the two, and edit it if need be")
     })
 }
 
@@ -114,9 +110,9 @@ pub(crate) fn is_filled_in(key: &Key, view: &View) -> bool {
 }
 
 /// For an object that [`is_filled_in`], and that the next release does not have.
-pub(crate) fn left_behind(key: &Key) -> Finding {
+pub(crate) fn left_behind(key: &Key) -> Problem {
     let cause = "is no part of this release, and stays since it holds values that were set in the cluster";
-    Finding::new(Reason::ValuesKept, key, cause, "delete it once they are not needed")
+    Problem::new(Reason::ValuesKept, key, cause, "delete it once they are not needed")
 }
 
 #[cfg(test)]
@@ -124,7 +120,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::drift;
+    use marline_model::drift;
 
     fn release(data: &Value) -> Object {
         drift::stamp(Object::at(Kind::CONFIG_MAP.key("ns", "settings"), json!({ "data": data })))

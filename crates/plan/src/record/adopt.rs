@@ -6,39 +6,41 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
+use marline_model::json::{self, Json};
+use marline_model::typed::{Binding, BundleLookup, Csv, InstallPlan, InstallPlanStep, Role, Typed};
+use marline_model::{Key, Kind, Object, View, names};
+use marline_render::permissions::{self, Grant};
 use serde_json::Value;
 
-use super::{Backup, Record, Source, entry, manifest, parse};
-use crate::csv::grants::Grants;
-use crate::csv::lineage::is_owned_by;
-use crate::json::{self, Json};
-use crate::model::{Key, Kind, Object, View};
-use crate::render::permissions::{self, Grant};
-use crate::{names, package, rbac};
+use super::stored::{Backup, Record, Source, entry, key_of_manifest, manifest, parse};
+use crate::lineage::is_owned_by;
+use crate::package;
+use crate::rbac::{self, Allowed};
 
 /// OLM cuts a CSV's name to this length to make room for the hash in a role's name.
 const SHORTEST_PREFIX: usize = 24;
 
 /// What there is to learn from.
 struct Evidence<'a, 'v> {
-    csv: &'a Object,
+    csv: &'a Csv,
     view: &'v View<'a>,
     /// What the InstallPlan's steps for this CSV name.
     planned: BTreeSet<Key>,
     /// The ServiceAccounts and RBAC among those, where the step has a manifest and not a reference to one.
     manifests: Vec<Object>,
-    /// There is no record yet, so no tenant has had a reason to plant something for this very look.
+    /// No record is stored yet. Later, a tenant could plant an object in the hope that it is added to the record.
     is_first: bool,
 }
 
-/// A restore from backup brings objects back in any order, so a record that was adopted goes on learning.
-pub(super) fn complete<'a>(stored: Option<Record>, csv: &'a Object, view: &View<'a>) -> Record {
+/// The stored record, with all that can safely be added from what OLM or another installer left. A restore from backup
+/// brings objects back in any order, so more may be added each time.
+pub fn of<'a>(csv: &'a Csv, view: &View<'a>) -> Record {
+    let stored = Record::stored(csv, view);
     let inventory = csv.json_annotation(names::INVENTORY);
     let is_first = stored.is_none();
     let mut record = stored.unwrap_or_else(|| Record {
         package: package::of(csv),
-        version: csv["spec"]["version"].text().into(),
+        version: csv.version_text().into(),
         installed_at: json::time(csv.created()).text().into(),
         adopted: true,
         ..Record::default()
@@ -63,48 +65,42 @@ pub(super) fn complete<'a>(stored: Option<Record>, csv: &'a Object, view: &View<
     }
     evidence.add_access(&mut record);
 
-    for backup in Vec::<Backup>::deserialize(csv.json_annotation(names::ROLLBACK)).unwrap_or_default() {
-        if record.backups.iter().all(|known| known.object != backup.object) {
-            record.backups.push(Backup { beside_record: false, ..backup });
-        }
-    }
+    let annotated = Backup::annotated(csv).into_iter().map(|backup| Backup { beside_record: false, ..backup });
+    Backup::add_new(&mut record.backups, annotated);
     record
 }
 
-fn install_plan<'a>(csv: &Object, view: &View<'a>) -> Option<&'a Object> {
-    let installed_it = |plan: &&Object| {
-        plan["spec"]["approved"] == true && plan["status"]["phase"] == "Complete" && steps(plan, csv).next().is_some()
-    };
-    let plans = view.within(Kind::INSTALL_PLAN, csv.namespace()).into_iter().filter(installed_it);
-    plans.max_by_key(|plan| plan["spec"]["generation"].number())
+fn install_plan<'a>(csv: &Csv, view: &View<'a>) -> Option<&'a InstallPlan> {
+    let installed_it =
+        |plan: &&InstallPlan| plan.is_approved() && plan.is_complete() && steps(plan, csv).next().is_some();
+    view.list(csv.namespace()).into_iter().filter(installed_it).max_by_key(|plan| plan.plan_generation())
 }
 
-fn steps<'a>(plan: &'a Object, csv: &Object) -> impl Iterator<Item = &'a Value> {
-    let own = plan["status"]["plan"].items().iter().filter(|step| step["resolving"] == csv.name());
-    own.map(|step| &step["resource"])
+fn steps<'a>(plan: &'a InstallPlan, csv: &Csv) -> impl Iterator<Item = &'a InstallPlanStep> {
+    plan.steps().filter(|step| step.resolving() == csv.name())
 }
 
-fn read_step(resource: &Value, csv: &Object) -> Option<(Key, Option<Object>)> {
-    let kind = match resource["kind"].text() {
+fn read_step(step: &InstallPlanStep, csv: &Csv) -> Option<(Key, Option<Object>)> {
+    let kind = match step.kind() {
         "BundleSecret" => Kind::SECRET,
         // A step of the kind Secret is a catalog's pull Secret.
         other => Kind::bundled(other).filter(|kind| ![Kind::CSV, Kind::SECRET].contains(kind))?,
     };
-    let key = kind.key(csv.namespace(), resource["name"].text());
-    let body = serde_json::from_str::<Value>(resource["manifest"].text()).ok();
+    let key = kind.key(csv.namespace(), step.name());
+    let body = serde_json::from_str::<Value>(step.manifest()).ok();
     let inline = body.filter(|body| kind.is_access() && body["metadata"].is_object());
     (kind != Kind::SERVICE_ACCOUNT || key.name != "default")
         .then(|| (key.clone(), inline.map(|body| Object::at(key, body))))
 }
 
-fn source(plan: &Object, csv: &Object) -> Source {
-    let step = steps(plan, csv).next().unwrap_or_default();
+fn source(plan: &InstallPlan, csv: &Csv) -> Source {
+    let catalog = steps(plan, csv).next().map(|step| format!("{}/{}", step.source_namespace(), step.source_name()));
     Source {
-        catalog: format!("{}/{}", step["sourceNamespace"].text(), step["sourceName"].text()),
-        bundle: plan["status"]["bundleLookups"].find("identifier", csv.name())["path"].text().into(),
+        catalog: catalog.unwrap_or_default(),
+        bundle: plan.bundle_lookups().find(|lookup| lookup.csv() == csv.name()).map_or("", BundleLookup::image).into(),
         digest: String::new(),
         install_plan: plan.name().into(),
-        approval: plan["spec"]["approval"].text().into(),
+        approval: plan.approval().into(),
     }
 }
 
@@ -123,11 +119,11 @@ impl<'a> Evidence<'a, '_> {
                 || key.name.len() == 63 && key.name.starts_with(&name[..name.floor_char_boundary(SHORTEST_PREFIX)]))
     }
 
-    /// Whether an installer made the CSV, and another controller ran it. This one stores a record before it reports on
-    /// requirements.
+    /// Whether an installer made the CSV, and OLM or an earlier marline ran it. This marline stores a record before it
+    /// writes `requirementStatus`, so that field without a record tells of another.
     fn was_running(&self) -> bool {
         let is_installers = [names::INVENTORY, names::PROPERTIES].iter().any(|key| self.csv.annotation(key).is_some());
-        self.is_first && is_installers && !self.csv["status"]["requirementStatus"].is_null()
+        self.is_first && is_installers && self.csv.requirements().len() > 0
     }
 
     fn add_grants(&self, grants: &mut Vec<Grant>) {
@@ -139,7 +135,7 @@ impl<'a> Evidence<'a, '_> {
         bindings.retain(|binding| ["", own].contains(&binding.namespace()) && self.is_generated(&binding.key));
         for binding in bindings {
             if !grants.iter().any(|known| rbac::is_named_after(binding.name(), &known.name)) {
-                grants.extend(self.grant_of(binding));
+                grants.extend(self.grant_of(Binding::of(binding)));
             }
         }
 
@@ -157,13 +153,13 @@ impl<'a> Evidence<'a, '_> {
     }
 
     /// What `binding` grants of all that the CSV asks for.
-    fn grant_of(&self, binding: &Object) -> Option<Grant> {
+    fn grant_of(&self, binding: &Binding) -> Option<Grant> {
         let [role_key, _] = permissions::keys(binding.namespace(), binding.name());
-        let role = self.planned_or_live(&role_key).filter(|_| rbac::refers_to(binding, &role_key))?;
+        let role = self.planned_or_live(&role_key).map(Role::of).filter(|_| binding.role() == role_key)?;
         let cluster_wide = role_key.kind == Kind::CLUSTER_ROLE;
-        let subjects = binding["subjects"].items().iter().filter_map(|subject| binding.bound_account(subject));
+        let subjects = binding.service_accounts().flatten();
         subjects.filter(|(namespace, _)| *namespace == self.csv.namespace()).find_map(|(_, account)| {
-            let rules = Grants::asked_for(self.csv, account, cluster_wide).among(role["rules"].items());
+            let rules = Allowed::asked_for(self.csv, account, cluster_wide).among(role.rules());
             let (name, service_account_name) = (binding.name().into(), account.into());
             let limited_to = Some(BTreeSet::new());
             (!rules.is_empty()).then_some(Grant { name, service_account_name, rules, cluster_wide, limited_to })
@@ -172,11 +168,11 @@ impl<'a> Evidence<'a, '_> {
 
     fn holds(&self, grant: &Grant, scope: &str) -> bool {
         let [role, binding] = permissions::keys(scope, &grant.name);
-        let binds_it = |binding: &Object| {
-            rbac::refers_to(binding, &role) && rbac::binds(binding, self.csv.namespace(), &grant.service_account_name)
+        let binds_it = |binding: &Binding| {
+            binding.role() == role && binding.binds(self.csv.namespace(), &grant.service_account_name)
         };
-        self.view.get(&role).is_some_and(|role| rbac::has_rules(role, &grant.rules_in(scope)))
-            && self.view.get(&binding).is_some_and(binds_it)
+        self.view.find(&role).is_some_and(|role| rbac::has_rules(role, &grant.rules_in(scope)))
+            && self.view.find(&binding).is_some_and(binds_it)
     }
 
     fn add_access(&self, record: &mut Record) {
@@ -184,8 +180,7 @@ impl<'a> Evidence<'a, '_> {
         let accounts = record.grants.iter().map(|grant| Kind::SERVICE_ACCOUNT.key(own, &grant.service_account_name));
         let listed = record.objects.iter().flatten().filter_map(|entry| parse(entry, own));
         for key in listed.chain(accounts).filter(|key| key.kind.is_access()).collect::<BTreeSet<_>>() {
-            if record.access.iter().any(|known| known["kind"] == key.kind.name && known["metadata"]["name"] == key.name)
-            {
+            if record.access.iter().any(|known| key_of_manifest(known, own).as_ref() == Some(&key)) {
                 continue;
             }
             let planned = self.manifests.iter().find(|object| object.key == key).cloned();
@@ -202,14 +197,15 @@ impl<'a> Evidence<'a, '_> {
             // The cache has only its metadata.
             return (is_owned_by(live, self.csv) || is_olms).then(|| self.view.whole(key)).flatten();
         }
-        let is_own = |subject| live.bound_account(subject).is_some_and(|(namespace, _)| namespace == key.namespace);
-        let is_tenant_safe = self.is_first && live["subjects"].items().iter().all(is_own);
+        let is_local = |bound: Option<(&str, &str)>| bound.is_some_and(|(namespace, _)| namespace == key.namespace);
+        let is_tenant_safe = self.is_first && Binding::of(live).service_accounts().all(is_local);
         let is_ours = is_owned_by(live, self.csv) || is_olms && self.planned.contains(key);
         let mut found = (is_ours && (!key.kind.namespaced || is_tenant_safe)).then(|| live.clone())?;
         // In the middle of an upgrade, a role holds the older release's rules too.
-        let form = live.json_annotation(names::FINAL_FORM);
-        if form["csv"] == self.csv.name() && rbac::has_rules(live, form["rules"].items()) {
-            found.value["rules"] = form["rules"].clone();
+        if let Some(rules) =
+            rbac::final_rules(Role::of(live), self.csv).filter(|rules| rbac::has_rules(Role::of(live), rules))
+        {
+            found.value["rules"] = rules.into();
             found.value["metadata"]["annotations"].remove(names::FINAL_FORM);
         }
         Some(found)
@@ -221,8 +217,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::{Answers, Cache};
-    use crate::render::Owner;
+    use marline_model::{Answers, Cache};
+    use marline_render::Owner;
 
     const ROLE: &str = "widgets.v1-operator-hash";
 
@@ -231,14 +227,14 @@ mod tests {
     }
 
     /// It asks for pods and nodes.
-    fn csv(was_running: bool) -> Object {
+    fn csv(was_running: bool) -> Csv {
         let permissions = json!([{ "serviceAccountName": "operator", "rules": [rule("pods"), rule("nodes")] }]);
         let body = json!({
             "metadata": { "annotations": { names::PROPERTIES: "{}" } },
             "spec": { "install": { "spec": { "permissions": permissions } } },
-            "status": { "requirementStatus": was_running.then_some([0; 0]) },
+            "status": { "requirementStatus": was_running.then_some([0]) },
         });
-        Object::at(Kind::CSV.key("home", "widgets.v1"), body)
+        Object::at(Kind::CSV.key("home", "widgets.v1"), body).into()
     }
 
     /// A Role with pods and Secrets, and its binding.
@@ -272,7 +268,7 @@ mod tests {
             for object in objects {
                 cache.insert(object);
             }
-            let record = complete(None, &csv(was_running), &View::new(&cache, &answers));
+            let record = of(&csv(was_running), &View::new(&cache, &answers));
             let grants: Value = record.grants.iter().map(|grant| json!([grant.rules, grant.limited_to])).collect();
             assert_eq!(grants, expected, "{case}");
         }

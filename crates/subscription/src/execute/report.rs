@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use marline_compat::Finding;
-use marline_plan::json::{self, Json};
-use marline_plan::model::{Action, Write};
-use marline_plan::status;
+use marline_model::json::{self, Json};
+use marline_model::typed::{Condition, InstallPlanPhase};
+use marline_model::{Action, ConditionType, Problem, Reason, Write, status};
 use serde_json::{Value, json};
 
-use super::{COMPONENT_FAILED, Run};
-use crate::install_plan::{FAILED, PREVIEWED};
+use super::execution::Execution;
+use crate::parsed_plan::PREVIEWED;
 
 const MAX_MESSAGE: usize = 4096;
 
@@ -17,46 +16,40 @@ pub struct Progress {
     /// The fields of the status that are to change.
     pub changes: Value,
     /// Each is in the condition whose type is its reason, and has an Event.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Problem>,
 }
 
-impl Run<'_, '_> {
-    pub(super) fn held_up(&self, phase: &str, reason: &str, message: &str) -> Progress {
-        let message = status::shorten(message, MAX_MESSAGE);
-        let condition = status::condition(self.plan.object, "Installed", false, reason, &message, self.now);
-        let previewed = Some(self.plan.object.condition(PREVIEWED).clone()).filter(|kept| !kept.is_null());
-        let conditions: Value = [condition].into_iter().chain(previewed).collect();
-        Progress {
-            changes: json!({ "phase": phase, "message": message, "conditions": conditions }),
-            findings: Vec::new(),
-        }
-    }
+pub fn held_up(execution: &Execution, phase: InstallPlanPhase, reason: Reason, message: &str) -> Progress {
+    let Execution { plan, now, .. } = execution;
+    let message = status::shorten(message, MAX_MESSAGE);
+    let installed = status::condition(plan, ConditionType::Installed, false, reason, &message, *now);
+    let previewed = Some(plan.condition(PREVIEWED)).filter(|kept| kept.exists()).map(Condition::json);
+    let conditions: Vec<_> = [&installed].into_iter().chain(previewed).collect();
+    Progress { changes: json!({ "phase": phase, "message": message, "conditions": conditions }), findings: Vec::new() }
+}
 
-    pub(super) fn report(&self, Progress { mut changes, findings }: Progress) -> Option<Write> {
-        let (object, old) = (self.plan.object, &self.plan.object["status"]);
-        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        for finding in &findings {
-            by_reason.entry(finding.reason.to_string()).or_default().push(finding.to_string());
-        }
-        changes["conditions"].list().extend(by_reason.iter().map(|(reason, sentences)| {
-            let message = status::shorten(&sentences.join("; "), MAX_MESSAGE);
-            status::condition(object, reason, true, reason, &message, self.now)
-        }));
-        if old.includes(&changes) {
-            return None;
-        }
-
-        let mut status = old.clone();
-        status.extend(&changes);
-        if self.plan.is_approved() && status["startTime"].is_null() {
-            status["startTime"] = json::time(self.now);
-        }
-        json::drop_nulls(&mut status);
-        let has_failed = status["phase"] == FAILED && old["phase"] != FAILED;
-        let failure =
-            has_failed.then(|| status::event(object, true, COMPONENT_FAILED, status["message"].text(), self.now));
-        let said: String = by_reason.keys().map(|reason| object.condition(reason)["message"].text()).collect();
-        let found = status::finding_events(object, &findings, &said, self.now);
-        Some(Write::to(object, Action::Status(status)).with_events(failure.into_iter().chain(found)))
+pub fn write(execution: &Execution, Progress { mut changes, findings }: Progress) -> Option<Write> {
+    let (plan, now) = (execution.plan.object, execution.now);
+    let mut by_reason = BTreeMap::<&str, Vec<_>>::new();
+    for finding in &findings {
+        by_reason.entry(finding.reason.as_ref()).or_default().push(finding.to_string());
     }
+    changes["conditions"].list().extend(by_reason.iter().map(|(reason, sentences)| {
+        status::condition(plan, reason, true, reason, &status::shorten(&sentences.join("; "), MAX_MESSAGE), now)
+    }));
+    if plan.status().includes(&changes) {
+        return None;
+    }
+    let mut status = plan.status().clone();
+    status.extend(&changes);
+    if plan.is_approved() && plan.start_time().is_none() {
+        status["startTime"] = json::time(now);
+    }
+    json::drop_nulls(&mut status);
+    let has_just_failed = changes["phase"] == json!(InstallPlanPhase::Failed) && !plan.has_failed();
+    let failure = has_just_failed
+        .then(|| status::event(plan, true, Reason::InstallComponentFailed, status["message"].text(), now));
+    let said: String = by_reason.keys().map(|reason| plan.condition(reason).message()).collect();
+    let found = status::finding_events(plan, &findings, &said, now);
+    Some(Write::to(plan, Action::Status(status)).with_events(failure.into_iter().chain(found)))
 }

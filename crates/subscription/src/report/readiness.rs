@@ -1,38 +1,43 @@
 //! The condition `Ready`.
 
-use bundle_schema::parse_version;
-use marline_plan::json::Json;
-use marline_plan::names;
+use marline_model::{ConditionType, Phase, Reason, names};
 
-use super::{Condition, holding};
-use crate::install_plan::{INSTALLING, InstallPlan};
+use super::condition::Stated;
+use crate::parsed_plan::ParsedPlan;
 use crate::subscriber::Subscriber;
 
 /// An operator that serves stays ready while its catalog is down or its next version awaits approval.
-pub(super) fn readiness(subscriber: &Subscriber, open: Option<&InstallPlan>, trouble: Option<&Condition>) -> Condition {
-    let not_ready = |reason: &str, message: String| Condition { holds: false, ..holding("Ready", reason, message) };
-    let blame = || match trouble {
-        Some(trouble) => not_ready(&trouble.reason, trouble.message.clone()),
-        None => not_ready("InstallPlanNotYetReconciled", "no version has been chosen yet".into()),
+pub fn readiness(subscriber: &Subscriber, open: Option<&ParsedPlan>, trouble: Option<&Stated>) -> Stated {
+    let not_ready = |reason: Reason, message: String| Stated::not_holding(ConditionType::Ready, reason, message);
+    let as_trouble_says = || match trouble {
+        Some(trouble) => Stated::not_holding(ConditionType::Ready, &trouble.reason, &trouble.message),
+        None => not_ready(Reason::InstallPlanNotYetReconciled, "no version has been chosen yet".into()),
     };
-    let Some(csv) = subscriber.installed() else { return blame() };
-    let is_as_pinned = subscriber.range.as_ref().is_ok_and(|range| {
-        let version = parse_version(csv["spec"]["version"].text());
-        range.as_ref().is_none_or(|range| version.is_ok_and(|version| range.contains(&version)))
+    let Some(csv) = subscriber.installed() else { return as_trouble_says() };
+    let name = csv.name();
+    let is_in_range = subscriber.range.as_ref().is_ok_and(|range| {
+        range.as_ref().is_none_or(|range| csv.version().is_some_and(|version| range.contains(&version)))
     });
-    let is_moving = open.is_some_and(|plan| {
-        plan.is_approved() && plan.item(subscriber.package()).is_some_and(|item| item.csv != csv.name())
-    });
-    let [phase, reason, message] = ["phase", "reason", "message"].map(|field| csv["status"][field].text());
-    match phase {
-        _ if csv.is_deleting() => not_ready("Deleting", format!("{} is being deleted", csv.name())),
-        _ if is_moving => blame(),
-        "" => not_ready(INSTALLING, format!("{} is Installing", csv.name())),
-        // The reason and message of a healthy install change often, and the CSV has them.
-        "Installing" if reason == "InstallWaiting" => not_ready(INSTALLING, format!("{} is Installing", csv.name())),
-        "Succeeded" if is_as_pinned => holding("Ready", "InstallSucceeded", format!("{} has Succeeded", csv.name())),
-        "Succeeded" if trouble.is_some() => blame(),
-        "Succeeded" => not_ready("OutOfRange", format!("{} is outside {}", csv.name(), names::VERSION_RANGE)),
-        _ => not_ready(reason, format!("{} is {phase}: {message}", csv.name())),
+    let is_moving = open
+        .is_some_and(|plan| plan.is_approved() && plan.item(subscriber.package()).is_some_and(|item| item.csv != name));
+    match (csv.phase(), csv.reason()) {
+        _ if csv.is_deleting() => not_ready(Reason::Deleting, format!("{name} is being deleted")),
+        _ if is_moving => as_trouble_says(),
+        // The message of a healthy install changes often, and the CSV has it.
+        (None, _) | (Some(Phase::Installing), Some(Reason::InstallWaiting)) => {
+            not_ready(Reason::Installing, format!("{name} is Installing"))
+        }
+        (Some(Phase::Succeeded), _) if is_in_range => {
+            Stated::holding(ConditionType::Ready, Reason::InstallSucceeded, format!("{name} has Succeeded"))
+        }
+        (Some(Phase::Succeeded), _) if trouble.is_some() => as_trouble_says(),
+        (Some(Phase::Succeeded), _) => {
+            not_ready(Reason::OutOfRange, format!("{name} is outside {}", names::VERSION_RANGE))
+        }
+        _ => Stated::not_holding(
+            ConditionType::Ready,
+            csv.reason_text(),
+            format!("{name} is {}: {}", csv.phase_text(), csv.message()),
+        ),
     }
 }

@@ -1,112 +1,128 @@
 //! The conditions that say what keeps a Subscription from its next version.
 
-use marline_compat::Reason;
-use marline_model::text;
-use serde_json::Value;
+use marline_model::ConditionType::{
+    BundleUnpackFailed, InstallPlanFailed, InstallPlanMissing, InstallPlanPending, ResolutionFailed, UpgradeWithheld,
+};
+use marline_model::{Problem, Reason, text};
 
-use super::{Condition, PENDING, holding, not_serving_yet};
-use crate::install_plan::{FAILED, INSTALLING, InstallPlan, LOOKUP_FAILED, REQUIRES_APPROVAL};
-use crate::namespace::Pass;
+use super::condition::Stated;
+use crate::catalog_inputs::{LoadState, LoadedCatalog};
+use crate::parsed_plan::ParsedPlan;
+use crate::resolved::Resolved;
 use crate::subscriber::Subscriber;
-use crate::{Health, LoadedCatalog, Refusal};
 
-impl Pass<'_, '_> {
-    pub(super) fn resolution_trouble(
-        &self,
-        subscriber: &Subscriber,
-        awaited: Option<&LoadedCatalog>,
-    ) -> Option<Condition> {
-        let prevented = |message: String| Some(holding("ResolutionFailed", "ErrorPreventedResolution", message));
-        let failure = match (&subscriber.range, &self.resolution) {
-            (Err(why), _) | (_, Err(why)) => return prevented(why.clone()),
-            (_, Ok(resolution)) => resolution.failures.get(subscriber.name())?,
-        };
-        let (source, global) = (subscriber.source(), &self.catalogs.global_namespace);
-        match awaited {
-            Some(loaded) if loaded.health == Health::Loading => {
-                Some(holding(PENDING, "InstallPlanNotYetReconciled", loaded.absence()))
-            }
-            Some(loaded) => prevented(format!("{} {}", failure.message, loaded.absence())),
-            None if ![self.namespace, global].contains(&source.namespace.as_str()) => prevented(format!(
-                "spec.sourceNamespace is {}, and a Subscription sees only the catalogs of its own namespace \
-                 and of {global}; name one of those, or start marline with --catalog-namespace",
+/// `awaited` is the catalog that the resolver lacked.
+pub fn of_resolution(resolved: &Resolved, subscriber: &Subscriber, awaited: Option<&LoadedCatalog>) -> Option<Stated> {
+    let prevented =
+        |message: String| Some(Stated::holding(ResolutionFailed, Reason::ErrorPreventedResolution, message));
+    let failure = match (&subscriber.range, &resolved.resolution) {
+        (Err(problem), _) | (_, Err(problem)) => return prevented(problem.to_string()),
+        (_, Ok(resolution)) => resolution.failures.get(subscriber.name())?,
+    };
+    let (source, global) = (subscriber.source(), &resolved.catalogs.global_namespace);
+    match awaited {
+        Some(loaded) if loaded.state == LoadState::Loading => {
+            Some(Stated::pending(Reason::InstallPlanNotYetReconciled, loaded.absence()))
+        }
+        Some(loaded) => prevented(format!("{} {}", failure.message, loaded.absence())),
+        None if ![resolved.namespace, global].contains(&source.namespace.as_str()) => {
+            let cause = format!(
+                "is {}, and a Subscription sees only the catalogs of its own namespace and of {global}",
                 source.namespace
-            )),
-            None => Some(holding("ResolutionFailed", "ConstraintsNotSatisfiable", &failure.message)),
-        }
-    }
-
-    /// The one that says most comes first.
-    pub(super) fn plan_troubles(&self, subscriber: &Subscriber, plan: &InstallPlan) -> Vec<Condition> {
-        let (name, csvs) = (plan.object.name(), plan.listing());
-        let pending = |phase, message: String| holding(PENDING, phase, message);
-        if !plan.is_approved() {
-            let why = if plan.items.iter().any(|item| self.was_undone(item)) {
-                ", since that upgrade was rolled back".to_owned()
-            } else if let Some(loss) = plan.object.condition(&Reason::FieldsDropped.to_string())["message"].as_str() {
-                format!(", since {loss}")
-            } else if let Some(manual) = subscriber.waits_with {
-                format!(", since Subscription {manual} is Manual and depends on it")
-            } else if subscriber.is_manual() || plan.object["spec"]["approval"] != "Manual" {
-                String::new()
-            } else {
-                let manual = self
-                    .subscribers
-                    .iter()
-                    .filter(|other| other.is_manual() && (!other.is_apart() || plan.involves(other.subscription)));
-                format!(", since Subscription {} is Manual", text::listing(manual.map(Subscriber::name)))
-            };
-            let command = format!("marline approve {} -n {}", subscriber.name(), self.namespace);
-            return vec![pending(
-                REQUIRES_APPROVAL,
-                format!("InstallPlan {name} for {csvs} needs approval{why}; run {command}"),
-            )];
-        }
-        let installing = pending(INSTALLING, format!("InstallPlan {name} is installing {csvs}"));
-        let is_written = plan.items.iter().all(|item| self.csv(&item.csv).is_some());
-        match plan.obstacle() {
-            // The plan completes in a moment, and the same words before and after save a write.
-            None if is_written && subscriber.is_coming_up() => vec![not_serving_yet()],
-            None => vec![installing],
-            Some((reason, message)) if plan.phase() == FAILED => vec![holding("InstallPlanFailed", reason, message)],
-            Some((LOOKUP_FAILED, message)) => {
-                vec![holding("BundleUnpackFailed", "BundleUnpackFailed", message), installing]
-            }
-            Some((_, message)) => vec![pending(INSTALLING, format!("InstallPlan {name} waits: {message}"))],
-        }
-    }
-
-    pub(super) fn lack_of_plan(
-        &self,
-        subscriber: &Subscriber,
-        status: &Value,
-        refusal: Option<&Refusal>,
-    ) -> Option<Condition> {
-        let mut groups = self.resolution.iter().flat_map(|resolution| &resolution.groups);
-        if groups.any(|group| group.subscriptions.iter().any(|name| name == subscriber.name())) {
-            return Some(match refusal {
-                Some(refusal) => holding("BundleUnpackFailed", "EnsureInstallPlanFailed", &refusal.message),
-                None => holding(PENDING, "InstallPlanNotYetReconciled", "another InstallPlan must end first"),
-            });
-        }
-        let name = status["installPlanRef"]["name"].as_str()?;
-        self.plans.iter().all(|plan| plan.object.name() != name).then(|| {
-            let message = format!("InstallPlan {name} was deleted; the operator does not need it");
-            holding("InstallPlanMissing", "ReferencedInstallPlanNotFound", message)
-        })
-    }
-
-    pub(super) fn withheld(&self, subscriber: &Subscriber) -> Option<Condition> {
-        if let Some(failed) = subscriber.installed().filter(|_| subscriber.is_upgrade_failed() && !self.fails_forward) {
-            let message = format!(
-                "the upgrade to {0} has failed; run marline rollback {0} -n {1}, or let a later version replace it by \
-                 setting spec.upgradeStrategy of the OperatorGroup to TechPreviewUnsafeFailForward",
-                failed.name(),
-                self.namespace
             );
-            return Some(holding("UpgradeWithheld", "UpgradeFailed", message));
+            let fix = "name one of those, or start marline with --catalog-namespace";
+            Some(Stated::of(
+                ResolutionFailed,
+                &Problem::new(Reason::ErrorPreventedResolution, "spec.sourceNamespace", cause, fix),
+            ))
         }
-        let why = self.resolution.as_ref().ok()?.withheld.get(subscriber.name())?;
-        Some(holding("UpgradeWithheld", "ConstraintsNotSatisfiable", why))
+        None => Some(Stated::holding(ResolutionFailed, Reason::ConstraintsNotSatisfiable, &failure.message)),
     }
+}
+
+/// The most specific condition comes first.
+pub fn of_plan(resolved: &Resolved, subscriber: &Subscriber, plan: &ParsedPlan) -> Vec<Stated> {
+    let (name, csvs) = (plan.name(), plan.listing());
+    if !plan.is_approved() {
+        let cause = format!(
+            "needs approval{}",
+            why_manual(resolved, subscriber, plan).map(|why| format!(", since {why}")).unwrap_or_default()
+        );
+        let fix = format!("run marline approve {} -n {}", subscriber.name(), resolved.namespace);
+        return vec![Stated::of(
+            InstallPlanPending,
+            &Problem::new(Reason::RequiresApproval, format!("InstallPlan {name} for {csvs}"), cause, fix),
+        )];
+    }
+    let installing = Stated::pending(Reason::Installing, format!("InstallPlan {name} is installing {csvs}"));
+    let is_written = plan.items.iter().all(|item| resolved.csv(&item.csv).is_some());
+    match plan.obstacle() {
+        None if is_written && subscriber.is_coming_up() => vec![Stated::not_serving_yet()],
+        None => vec![installing],
+        Some(obstacle) if plan.has_failed() => {
+            vec![Stated::holding(InstallPlanFailed, obstacle.reason(), obstacle.message())]
+        }
+        Some(obstacle) if obstacle.has_reason(Reason::BundleLookupFailed) => {
+            vec![Stated::holding(BundleUnpackFailed, Reason::BundleUnpackFailed, obstacle.message()), installing]
+        }
+        Some(obstacle) => {
+            vec![Stated::pending(Reason::Installing, format!("InstallPlan {name} waits: {}", obstacle.message()))]
+        }
+    }
+}
+
+/// `None` where the Subscription's own `installPlanApproval` says it all.
+fn why_manual(resolved: &Resolved, subscriber: &Subscriber, plan: &ParsedPlan) -> Option<String> {
+    let loss = plan.condition(Reason::FieldsDropped);
+    if plan.items.iter().any(|item| resolved.was_undone(item)) {
+        Some("that upgrade was rolled back".into())
+    } else if loss.exists() {
+        Some(loss.message().into())
+    } else if let Some(manual) = subscriber.waits_with {
+        Some(format!("Subscription {manual} is Manual and depends on it"))
+    } else if subscriber.is_manual() || !plan.is_manual() {
+        None
+    } else {
+        let manual = resolved
+            .subscribers
+            .iter()
+            .filter(|other| other.is_manual() && (!other.is_apart() || plan.involves(other.subscription)));
+        Some(format!("Subscription {} is Manual", text::listing(manual.map(Subscriber::name))))
+    }
+}
+
+/// `last_plan` is the InstallPlan that the status names.
+pub fn of_no_plan(
+    resolved: &Resolved,
+    subscriber: &Subscriber,
+    last_plan: Option<&str>,
+    refusal: Option<&Problem>,
+) -> Option<Stated> {
+    let mut groups = resolved.resolution.iter().flat_map(|resolution| &resolution.groups);
+    if groups.any(|group| group.subscriptions.iter().any(|name| name == subscriber.name())) {
+        return Some(match refusal {
+            Some(refusal) => Stated::holding(BundleUnpackFailed, Reason::EnsureInstallPlanFailed, refusal.to_string()),
+            None => Stated::pending(Reason::InstallPlanNotYetReconciled, "another InstallPlan must end first"),
+        });
+    }
+    let name = last_plan.filter(|name| resolved.plans.iter().all(|plan| plan.name() != *name))?;
+    let message = format!("InstallPlan {name} was deleted; the operator does not need it");
+    Some(Stated::holding(InstallPlanMissing, Reason::ReferencedInstallPlanNotFound, message))
+}
+
+pub fn withheld(resolved: &Resolved, subscriber: &Subscriber) -> Option<Stated> {
+    if let Some(failed) = subscriber.installed().filter(|_| subscriber.is_upgrade_failed() && !resolved.fails_forward) {
+        let fix = format!(
+            "run marline rollback {} -n {}, or let a later version replace it by setting spec.upgradeStrategy of the \
+             OperatorGroup to TechPreviewUnsafeFailForward",
+            failed.name(),
+            resolved.namespace
+        );
+        return Some(Stated::of(
+            UpgradeWithheld,
+            &Problem::new(Reason::UpgradeFailed, format!("the upgrade to {}", failed.name()), "has failed", fix),
+        ));
+    }
+    let why = resolved.resolution.as_ref().ok()?.withheld.get(subscriber.name())?;
+    Some(Stated::holding(UpgradeWithheld, Reason::ConstraintsNotSatisfiable, why))
 }

@@ -3,25 +3,20 @@
 use std::collections::BTreeSet;
 
 use kube::core::params::ListParams;
-use marline_controller::api::{Api, Error};
-use marline_plan::json::Json;
-use marline_plan::model::{Key, Kind, Object};
-use marline_plan::names;
+use marline_client::{Api, Error};
+use marline_model::json::Json;
+use marline_model::typed::{Caller, ClientConfig, Csv, EndpointSlice, Pod, Service};
+use marline_model::{Key, Kind, Object, names};
 use serde_json::Value;
 
 use crate::inspect::Observed;
-
-pub const CALLERS: [Kind; 4] = [Kind::MUTATING, Kind::VALIDATING, Kind::CRD, Kind::API_SERVICE];
-pub const ENDPOINT_SLICE: Kind =
-    Kind { name: "EndpointSlice", api_version: "discovery.k8s.io/v1", plural: "endpointslices", namespaced: true };
-pub const SLICE_OF: &str = "kubernetes.io/service-name";
 
 pub struct Call<'a> {
     pub object: &'a Object,
     /// Empty but for an admission webhook.
     pub webhook: &'a str,
-    /// Holds `service` and `caBundle`.
-    pub config: &'a Value,
+
+    pub config: &'a ClientConfig,
     pub service: Key,
     /// The CSV that it was made for, which may be gone.
     pub operator: Option<Key>,
@@ -29,7 +24,7 @@ pub struct Call<'a> {
 
 impl Call<'_> {
     pub fn port(&self) -> i64 {
-        self.config["service"]["port"].as_i64().unwrap_or(443)
+        self.config.port().unwrap_or(443)
     }
 
     /// The name that the API server verifies.
@@ -45,52 +40,42 @@ impl Call<'_> {
 /// The calls to the operators of a namespace, or of all.
 pub fn calls<'a>(observed: &'a Observed, namespace: &str) -> Vec<Call<'a>> {
     let mut calls = Vec::new();
-    for object in CALLERS.into_iter().flat_map(|kind| observed.all(kind)) {
-        let spec = &object["spec"];
-        let configs = match object.key.kind {
-            Kind::CRD => vec![("", &spec["conversion"]["webhook"]["clientConfig"])],
-            Kind::API_SERVICE => vec![("", spec)],
-            _ => object["webhooks"].items().iter().map(|hook| (hook["name"].text(), &hook["clientConfig"])).collect(),
-        };
-        for (webhook, config) in configs.into_iter().filter(|(_, config)| config["service"].is_object()) {
-            let service = Kind::SERVICE.key(config["service"]["namespace"].text(), config["service"]["name"].text());
-            let operator = operator_of(object, &service, observed);
-            let is_marked = object.label(names::MANAGED) == Some("true")
-                || service.namespace == names::SYSTEM_NAMESPACE
-                || object.operators().next().is_some()
-                || [names::INTENT, names::CONVERSION].iter().any(|mark| object.annotation(mark).is_some());
-            let call = Call { object, webhook, config, service, operator };
-            if (call.operator.is_some() || is_marked) && ["", call.namespace()].contains(&namespace) {
-                calls.push(call);
-            }
+    for Caller { object, webhook, config, .. } in
+        Caller::KINDS.into_iter().flat_map(|kind| observed.all(kind)).flat_map(Caller::within)
+    {
+        let Some(service) = config.service() else { continue };
+        let operator = operator_of(object, &service, observed);
+        let is_marked = object.label(names::MANAGED) == Some("true")
+            || service.namespace == names::SYSTEM_NAMESPACE
+            || object.operators().next().is_some()
+            || [names::INTENT, names::CONVERSION].iter().any(|mark| object.annotation(mark).is_some());
+        let call = Call { object, webhook, config, service, operator };
+        if (call.operator.is_some() || is_marked) && ["", call.namespace()].contains(&namespace) {
+            calls.push(call);
         }
     }
     calls
 }
 
 fn operator_of(object: &Object, service: &Key, observed: &Observed) -> Option<Key> {
-    let owns_crd = |csv: &Object| {
-        let owned = &csv["spec"]["customresourcedefinitions"]["owned"];
-        object.key.kind == Kind::CRD && !owned.find("name", object.name()).is_null()
-    };
-    let runs_service = |csv: &Object| {
-        let mut deployments = csv["spec"]["install"]["spec"]["deployments"].items().iter();
+    let owns_crd = |csv: &Csv| object.key.kind == Kind::CRD && csv.owns_crd(object.name());
+    let runs_service = |csv: &Csv| {
         csv.namespace() == service.namespace
-            && deployments.any(|deployment| names::service(deployment["name"].text()) == service.name)
+            && csv.deployments().any(|deployment| names::service(deployment.name()) == service.name)
     };
     let labelled = object.labelled_owner().filter(|owner| owner.kind == Kind::CSV && object.key.kind != Kind::CRD);
     labelled.or_else(|| {
-        let csvs = observed.all(Kind::CSV);
+        let csvs = observed.objects::<Csv>("");
         let found = csvs.iter().find(|csv| runs_service(csv)).or_else(|| csvs.iter().find(|csv| owns_crd(csv)));
         found.map(|csv| csv.key.clone())
     })
 }
 
 /// The pods that a Service selects, and that are ready.
-pub fn pods<'a>(observed: &'a Observed, service: &Key) -> Vec<&'a Object> {
-    let selector = observed.get(service).map_or(&Value::Null, |live| &live["spec"]["selector"]);
-    let mut pods = observed.within(Kind::POD, &service.namespace);
-    pods.retain(|pod| !selector.is_zero() && pod.labels().includes(selector) && pod.holds("Ready"));
+pub fn pods<'a>(observed: &'a Observed, service: &Key) -> Vec<&'a Pod> {
+    let selector = observed.find(service).map_or(&Value::Null, Service::selector);
+    let mut pods = observed.objects::<Pod>(&service.namespace);
+    pods.retain(|pod| !selector.is_zero() && pod.labels().includes(selector) && pod.passes_readiness());
     pods
 }
 
@@ -101,8 +86,8 @@ pub fn own_secret(service: &Key) -> Key {
 
 /// Where a certificate from another issuer would be.
 pub fn mounted_secrets(observed: &Observed, service: &Key) -> BTreeSet<Key> {
-    let volumes = pods(observed, service).into_iter().flat_map(|pod| pod["spec"]["volumes"].items());
-    let names = volumes.filter_map(|volume| volume["secret"]["secretName"].as_str());
+    let volumes = pods(observed, service).into_iter().flat_map(|pod| pod.template().volumes());
+    let names = volumes.filter_map(|volume| volume.secret());
     names.map(|name| Kind::SECRET.key(&service.namespace, name)).collect()
 }
 
@@ -111,14 +96,14 @@ pub async fn read_backends(api: &Api, observed: &mut Observed, namespace: &str) 
     let services: BTreeSet<Key> = calls(observed, namespace).into_iter().map(|call| call.service).collect();
     for service in services {
         observed.read(api, &service).await?;
-        let Some(live) = observed.get(&service) else { continue };
-        let selector = live["spec"]["selector"].entries().map(|(key, value)| format!("{key}={}", value.text()));
+        let Some(live) = observed.find::<Service>(&service) else { continue };
+        let selector = live.selector().entries().map(|(key, value)| format!("{key}={}", value.text()));
         let selector = selector.collect::<Vec<_>>().join(",");
         if !selector.is_empty() {
             observed.list(api, Kind::POD, &service.namespace, ListParams::default().labels(&selector)).await?;
         }
-        let slices = ListParams::default().labels(&format!("{SLICE_OF}={}", service.name));
-        observed.list(api, ENDPOINT_SLICE, &service.namespace, slices).await?;
+        let slices = ListParams::default().labels(&format!("{}={}", EndpointSlice::SERVICE_LABEL, service.name));
+        observed.list(api, Kind::ENDPOINT_SLICE, &service.namespace, slices).await?;
         observed.read(api, &own_secret(&service)).await?;
         if observed.lacks(&own_secret(&service)) {
             for secret in mounted_secrets(observed, &service) {

@@ -1,27 +1,29 @@
 //! Checks each place from which the API server calls an operator. It trusts no status, and writes nothing.
 
 mod calls;
+mod check;
 mod checks;
 #[cfg(test)]
 mod tests;
 mod trust;
 
-use marline_model::text;
-use marline_model::text::printable;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use kube::core::params::ListParams;
-use marline_controller::api::Api;
+use marline_client::Api;
+use marline_model::text::{self, printable};
+use marline_model::typed::Caller;
 use serde_json::json;
 
-use self::calls::CALLERS;
-pub use self::calls::read_backends;
-pub use self::checks::{Check, examine};
 use crate::cluster::{self, Connection, namespace_name};
 use crate::inspect::{self, Health, Observed};
 use crate::output::{self, Format};
+
+pub use self::calls::read_backends;
+pub use self::check::Check;
+pub use self::checks::examine;
 
 /// Objects are read one after another, so a rotation or a rollout can pass between two reads and look like a fault.
 const LOOKS: usize = 3;
@@ -76,11 +78,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 
 async fn look(api: &Api, namespace: &str) -> Result<(Vec<Check>, Vec<String>)> {
     let mut observed = Observed::at(Timestamp::now());
-    for kind in CALLERS {
+    for kind in Caller::KINDS {
         observed.list(api, kind, "", ListParams::default()).await?;
     }
     ensure!(
-        CALLERS.iter().any(|kind| observed.sees(*kind, "")),
+        Caller::KINDS.iter().any(|kind| observed.sees(*kind, "")),
         "you may not list {}, so nothing can be checked; marline status NAME needs rights in one namespace only",
         text::listing(observed.unseen()),
     );

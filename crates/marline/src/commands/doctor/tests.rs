@@ -1,11 +1,11 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_model::typed::EndpointSlice;
+use marline_model::{Kind, Object};
 use marline_pki::{Authority, Generation, ServiceName, Store};
-use marline_plan::model::{Kind, Object};
 use serde_json::{Value, json};
 
-use super::calls::{ENDPOINT_SLICE, SLICE_OF};
 use super::examine;
 use crate::inspect::{Health, Observed};
 
@@ -51,7 +51,7 @@ impl Scene {
             }),
             service: json!({ "spec": { "selector": { "app": "op" }, "ports": [{ "name": "443", "port": 443 }] } }),
             slice: json!({
-                "metadata": { "labels": { SLICE_OF: "op-service" } }, "ports": [{ "name": "443" }],
+                "metadata": { "labels": { EndpointSlice::SERVICE_LABEL: "op-service" } }, "ports": [{ "name": "443" }],
                 "endpoints": [{ "addresses": ["10.0.0.1"], "conditions": { "ready": true } }],
             }),
             pod: json!({
@@ -74,7 +74,7 @@ impl Scene {
             (Kind::CSV.key("ns", "op.v1"), self.csv),
             (Kind::VALIDATING.named("v.example.com-1"), self.configuration),
             (Kind::SERVICE.key("ns", "op-service"), self.service),
-            (ENDPOINT_SLICE.key("ns", "op-service-1"), self.slice),
+            (Kind::ENDPOINT_SLICE.key("ns", "op-service-1"), self.slice),
             (Kind::POD.key("ns", "op-1"), self.pod),
             (Kind::SECRET.key("ns", self.secret_name), self.secret),
         ];
@@ -164,7 +164,7 @@ fn what_may_not_be_read_is_neither_a_fault_nor_fine() {
     let cases = [
         (Kind::SECRET, Scene { secret: Value::Null, ..scene() }),
         (Kind::SERVICE, Scene { service: Value::Null, ..scene() }),
-        (ENDPOINT_SLICE, Scene { slice: Value::Null, ..scene() }),
+        (Kind::ENDPOINT_SLICE, Scene { slice: Value::Null, ..scene() }),
     ];
     for (kind, scene) in cases {
         let mut observed = scene.observed();

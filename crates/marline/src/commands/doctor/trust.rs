@@ -1,11 +1,10 @@
 //! Whether the API server would accept a Service's certificate. A TLS library verifies it, not the code that issued it.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use marline_model::text;
+use marline_model::typed::{Secret, Typed};
+use marline_model::{Kind, Object, Problem, Reason, secret, text};
 use marline_pki::Authority;
 use marline_pki::store::{CERTIFICATE, HASH_ANNOTATION, KEY};
-use marline_plan::model::{Kind, Object};
-use marline_plan::secret;
 use rustls::RootCertStore;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -15,8 +14,8 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
 use super::calls::{self, Call};
-use super::checks::{Check, REPAIRED};
-use crate::inspect::{Health, Observed, Problem};
+use super::check::{Check, REPAIRED};
+use crate::inspect::{Diagnosis, Health, Observed};
 
 /// A certificate is near its end with this much left, or a tenth of its life if that is less. marline replaces it
 /// with a third left.
@@ -31,7 +30,7 @@ struct Chain {
 
 impl Chain {
     fn of(secret: &Object) -> Option<Self> {
-        let pem = secret::decode(&secret["data"][CERTIFICATE]);
+        let pem = Secret::of(secret).data(CERTIFICATE);
         let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem).map_while(Result::ok).collect();
         let validity = x509_parser::parse_x509_certificate(certificates.first()?).ok()?.1.validity().clone();
         let not_before = Timestamp::from_second(validity.not_before.timestamp()).ok()?;
@@ -47,11 +46,11 @@ impl Chain {
     }
 
     fn has_key_in(&self, secret: &Object) -> bool {
-        PrivateKeyDer::from_pem_slice(&secret::decode(&secret["data"][KEY]))
+        PrivateKeyDer::from_pem_slice(&Secret::of(secret).data(KEY))
             .is_ok_and(|key| CertifiedKey::from_der(self.certificates.clone(), key, &default_provider()).is_ok())
     }
 
-    /// Whatever the time is now: the dates get a finding of their own.
+    /// Verified at a time when the certificate is valid, since expiry is reported apart.
     fn is_signed_by(&self, authority: &Authority, now: Timestamp) -> bool {
         let Ok(root) = CertificateDer::from_pem_slice(authority.pem().as_bytes()) else { return false };
         // Go accepts a certificate that is itself in the bundle.
@@ -81,17 +80,17 @@ pub fn examine(call: &Call, observed: &Observed, check: &mut Check) {
         ("have its issuer replace it".to_owned(), "have the certificate's issuer inject its CA".to_owned())
     };
 
-    let authorities = Authority::parse_bundle(&secret::decode(&call.config["caBundle"]));
+    let authorities = call.config.authorities();
     if authorities.is_empty() {
-        let message = format!("the caBundle of {} holds no certificate", call.object.key);
-        return check.add(Problem::fault("NoCABundle", message, republish));
+        let object = format!("the caBundle of {}", call.object.key);
+        return check.add(Diagnosis::fault(Reason::NoCABundle, object, "holds no certificate", republish));
     }
     let is_for_service = |secret: &&Object| Chain::of(secret).is_some_and(|chain| chain.is_for(&call.host()));
     let foreign = || mounted.iter().filter_map(|key| observed.get(key)).find(is_for_service);
     let Some(secret) = observed.get(&own).or_else(foreign) else {
         if is_managed && observed.sees(Kind::SECRET, &own.namespace) {
-            let message = format!("{own} does not exist, so no pod of the operator can start");
-            return check.add(Problem::fault("NoCertificate", message, REPAIRED));
+            let cause = "does not exist, so no pod of the operator can start";
+            return check.add(Diagnosis::fault(Reason::NoCertificate, &own, cause, REPAIRED));
         }
         return check.cannot_tell();
     };
@@ -100,16 +99,21 @@ pub fn examine(call: &Call, observed: &Observed, check: &mut Check) {
         Ok((chain, expires)) => {
             check.expires = Some(format!("{expires:.0}"));
             if expires.duration_since(observed.now) < NEAR.min(chain.not_after.duration_since(chain.not_before) / 10) {
-                let message = format!("the certificate in {} expires at {expires:.0}", secret.key);
-                check.add(Problem::warning("CertificateExpiring", message, renew));
+                let object = format!("the certificate in {}", secret.key);
+                check.add(Diagnosis::warning(
+                    Reason::CertificateExpiring,
+                    object,
+                    format!("expires at {expires:.0}"),
+                    renew,
+                ));
             }
         }
         // Running pods serve on while a lost certificate's successor becomes trusted.
-        Err(problem) if problem.reason == "NoCertificate" && is_being_restored(secret, &authorities) => {
+        Err(problem) if problem.reason == Reason::NoCertificate && is_being_restored(secret, &authorities) => {
             let fix = "wait: its successor is staged, and is served once it has been trusted for --settle";
-            check.add(Problem { severity: Health::Warning, fix: fix.into(), ..problem });
+            check.add(Diagnosis::new(Health::Warning, Problem { fix: fix.into(), ..problem }));
         }
-        Err(problem) => return check.add(problem),
+        Err(problem) => return check.add(Diagnosis::new(Health::Fault, problem)),
     }
 
     // Whether a pod reads its certificate again cannot be seen from outside.
@@ -120,10 +124,9 @@ pub fn examine(call: &Call, observed: &Observed, check: &mut Check) {
         .map(|pod| pod.name())
         .collect();
     if secret.key == own && !stale.is_empty() {
-        let stale = text::listing(stale);
-        let message = format!("pod {stale} started under a CA that {} no longer trusts", call.object.key);
+        let cause = format!("started under a CA that {} no longer trusts", call.object.key);
         let fix = "make the Deployment's rollout finish, unless the operator reloads its certificate";
-        check.add(Problem::warning("StalePod", message, fix));
+        check.add(Diagnosis::warning(Reason::StalePod, format!("pod {}", text::listing(stale)), cause, fix));
     }
 }
 
@@ -136,28 +139,38 @@ fn verify(
     renew: &str,
     republish: &str,
 ) -> Result<(Chain, Timestamp), Problem> {
-    let at = &secret.key;
+    let certificate = format!("the certificate in {}", secret.key);
     let Some(chain) = Chain::of(secret).filter(|chain| chain.has_key_in(secret)) else {
-        let message = format!("{at} does not hold a certificate with its key in {CERTIFICATE} and {KEY}");
-        return Err(Problem::fault("NoCertificate", message, renew));
+        let cause = format!("does not hold a certificate with its key in {CERTIFICATE} and {KEY}");
+        return Err(Problem::new(Reason::NoCertificate, &secret.key, cause, renew));
     };
     if !chain.is_for(&call.host()) {
-        return Err(Problem::fault("WrongName", format!("the certificate in {at} is not for {}", call.host()), renew));
+        return Err(Problem::new(Reason::WrongName, certificate, format!("is not for {}", call.host()), renew));
     }
     let signers = authorities.iter().filter(|authority| chain.is_signed_by(authority, now));
     let Some(expires) = signers.map(|authority| authority.not_after().min(chain.not_after)).max() else {
-        let message = format!("the caBundle of {} does not verify the certificate in {at}", call.object.key);
-        return Err(Problem::fault("CABundleMismatch", message, republish));
+        let object = format!("the caBundle of {}", call.object.key);
+        return Err(Problem::new(
+            Reason::CABundleMismatch,
+            object,
+            format!("does not verify {certificate}"),
+            republish,
+        ));
     };
     if now > expires {
-        let message = format!("the certificate in {at}, or its CA, expired at {expires:.0}");
-        return Err(Problem::fault("CertificateExpired", message, renew));
+        return Err(Problem::new(
+            Reason::CertificateExpired,
+            format!("{certificate}, or its CA,"),
+            format!("expired at {expires:.0}"),
+            renew,
+        ));
     }
     if now < chain.not_before {
-        let message = format!("the certificate in {at} is not valid before {:.0}", chain.not_before);
-        return Err(Problem::fault(
-            "CertificateNotYetValid",
-            message,
+        let cause = format!("is not valid before {:.0}", chain.not_before);
+        return Err(Problem::new(
+            Reason::CertificateNotYetValid,
+            certificate,
+            cause,
             "correct the API server's clock or its issuer's",
         ));
     }
@@ -170,7 +183,7 @@ fn is_being_restored(secret: &Object, authorities: &[Authority]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use marline_plan::json::Json;
+    use marline_model::json::Json;
 
     use super::*;
 

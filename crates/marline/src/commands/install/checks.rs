@@ -2,21 +2,26 @@
 
 use anyhow::{Result, anyhow};
 use kube::core::params::ListParams;
-use marline_controller::api::Api;
-use marline_controller::preflight;
-use marline_plan::install::{Installation, Refusal};
-use marline_plan::model::{Kind, Object, Write};
+use marline_client::commands::InstallError;
+use marline_client::{Api, writer};
+use marline_model::{Kind, Object, Write};
+use marline_plan::install::Installation;
 use marline_plan::record;
 use serde_json::json;
 
-use crate::output;
 use crate::waiting::Progress;
+use crate::{cluster, output};
 
 fn refused(lines: Vec<String>) -> anyhow::Error {
     anyhow!(output::Failures { heading: "the install was refused, and nothing was written", lines })
 }
 
-pub fn refusal(refusal: Refusal) -> anyhow::Error {
+pub fn explain(error: InstallError) -> anyhow::Error {
+    let refusal = match error {
+        InstallError::Refused(refusal) => refusal,
+        InstallError::Read(error) => return cluster::explain(error),
+        other => return other.into(),
+    };
     let way_on = refusal.awaits_approval().then(|| "to install it all the same, pass --allow-data-loss".to_owned());
     refused(refusal.lines().into_iter().chain(way_on).collect())
 }
@@ -27,13 +32,13 @@ pub async fn may_write_record(api: &Api, namespace: &str) -> bool {
     let probe = Object::at(record::key(&Kind::CSV.key(namespace, "dry-run")), json!({}));
     let may_list =
         api.list(probe.key.kind, probe.namespace(), ListParams::default().labels("marline/dry-run")).await.is_ok();
-    may_list && api.dry_run(&Write::create(probe)).await.is_ok()
+    may_list && writer::dry_run(api, &Write::create(probe)).await.is_ok()
 }
 
 pub async fn before_any_write(api: &Api, installation: &Installation, progress: &Progress) -> Result<()> {
     progress.doing("checking each write");
     let writes: Vec<_> = installation.steps.iter().map(|step| step.write.clone()).collect();
-    let refusals = preflight::refused(api, &writes).await.into_iter();
-    let lines: Vec<_> = refusals.map(|(index, error)| format!("cannot {}: {error}", writes[index])).collect();
+    let refusals = writer::refusals(api, &writes).await.into_iter();
+    let lines: Vec<_> = refusals.map(|failure| format!("cannot {}: {}", failure.refused, failure.error)).collect();
     if lines.is_empty() { Ok(()) } else { Err(refused(lines)) }
 }

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use bundle_schema::api::ClusterServiceVersion;
 use bundle_schema::yaml::to_yaml;
-use marline_controller::api::Api;
+use marline_client::Api;
+use marline_model::json::Json;
 use marline_model::text::printable;
+use marline_model::typed::{Secret, Typed};
+use marline_model::{Kind, Object, names};
 use marline_plan::install::{Installation, changes};
-use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object};
-use marline_plan::names;
 use serde::Deserialize;
 use serde_json::Value;
 use similar::TextDiff;
@@ -54,8 +54,12 @@ fn text(object: &Object) -> String {
         metadata["annotations"].remove(key);
     }
     if object.key.kind == Kind::SECRET {
+        // The API server fills this in, so it is no difference.
+        if Secret::of(object).type_() == "Opaque" {
+            shown.remove("type");
+        }
         for (_, value) in shown.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
-            *value = format!("(hidden, {} bytes)", marline_plan::secret::decode(value).len()).into();
+            *value = format!("(hidden, {} bytes)", marline_model::secret::decode(value).len()).into();
         }
     }
     to_yaml(&shown)

@@ -1,13 +1,16 @@
 //! What an admin chooses about the controller's pods, and what an upgrade keeps of earlier choices.
 
 use anyhow::{Result, anyhow, ensure};
+use clap::Args as _;
 use k8s_openapi::jiff::SignedDuration;
+use marline_model::json::Json;
 use marline_pki::Policy;
-use marline_plan::json::Json;
 use serde_json::Value;
 
 use super::manifests::container;
 use super::registry_ca::{self, RegistryCa};
+use crate::cluster::Connection;
+use crate::commands::controller;
 
 #[derive(clap::Args)]
 pub struct Choices {
@@ -70,7 +73,9 @@ fn name_of(flag: &str) -> &str {
 fn check(arguments: &Value) -> Result<()> {
     let refusal =
         |cause: &str| anyhow!("the controller would refuse its flags: {cause}; see marline controller --help");
-    let matches = crate::command().try_get_matches_from(["marline"].into_iter().chain(arguments.texts()));
+    let controller = controller::Args::augment_args(clap::Command::new("controller"));
+    let marline = Connection::augment_args(clap::Command::new("marline")).subcommand(controller);
+    let matches = marline.try_get_matches_from(["marline"].into_iter().chain(arguments.texts()));
     let matches = matches
         .map_err(|error| refusal(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")))?;
     let Some(flags) = matches.subcommand_matches("controller") else { return Ok(()) };

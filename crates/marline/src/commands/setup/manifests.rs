@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use bundle_schema::yaml;
-use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object};
+use marline_model::json::Json;
+use marline_model::{Kind, Object};
 use serde_json::{Value, json};
 
 const RBAC: &str = include_str!("../../../manifests/rbac.yaml");

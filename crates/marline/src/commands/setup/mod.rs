@@ -5,11 +5,12 @@ mod registry_ca;
 use anyhow::{Context, Result, ensure};
 use bundle_schema::yaml::to_yaml;
 use kube::core::params::ListParams;
-use marline_controller::api::{Api, Outcome};
-use marline_controller::olm;
-use marline_plan::json::Json;
-use marline_plan::model::{Key, Kind, Object, Write};
-use marline_plan::names::{MANAGER, SYSTEM_NAMESPACE};
+use marline_client::{Api, olm, writer};
+use marline_model::json::Json;
+use marline_model::names::{MANAGER, SYSTEM_NAMESPACE};
+use marline_model::typed::{Deployment, Pod, Typed};
+use marline_model::{Key, Kind, Object, Reason, Write};
+use marline_plan::pods::Fault;
 use serde_json::{Value, json};
 
 use self::choices::{Choices, image_reference};
@@ -126,7 +127,7 @@ impl Setup<'_> {
     async fn offer(&self, object: &Object, catalog: Option<&str>) -> Result<()> {
         let kind = object.key.kind;
         if kind == Kind::OPERATOR_GROUP {
-            // A second group would fail every operator in the namespace.
+            // A second OperatorGroup would fail every operator in the namespace.
             let groups = self.api.list(kind, object.namespace(), ListParams::default()).await?;
             if let Some(group) = groups.first() {
                 self.progress.done(&format!("{} kept", group.key));
@@ -152,12 +153,12 @@ impl Setup<'_> {
             ensure!(!is_going, "{key} is being deleted; run marline setup again once it has gone");
             let Some(write) = plan(live.as_ref()) else { break "kept" };
             attempts += 1;
-            match (self.api.write(&write).await, live) {
+            match (writer::write(self.api, &write).await, live) {
                 // Another writer came between the read and the write.
                 (Err(error), _) if error.code() == Some(409) && attempts < ATTEMPTS => {}
                 (Err(error), _) => return Err(error).context(format!("cannot {write}, so the setup is unfinished")),
                 (Ok(_), None) => break "created",
-                (Ok(Outcome::Written(now)), Some(before)) if now.revision() == before.revision() => break "unchanged",
+                (Ok(Some(now)), Some(before)) if now.revision() == before.revision() => break "unchanged",
                 (Ok(_), Some(_)) => break "updated",
             }
         };
@@ -167,36 +168,33 @@ impl Setup<'_> {
 
     async fn until_rolled_out(&mut self) -> Result<()> {
         loop {
-            let deployment = self.api.get_whole(&deployment_key()).await?;
-            ensure!(!deployment.is_null(), "{} was deleted meanwhile", deployment_key());
-            let (status, wanted) = (&deployment["status"], deployment["spec"]["replicas"].number());
-            let is_seen = status["observedGeneration"].number() >= deployment["metadata"]["generation"].number();
-            let counts = ["replicas", "updatedReplicas", "availableReplicas"].map(|count| status[count].number());
-            if is_seen && counts == [wanted; 3] {
+            let live = self
+                .api
+                .get(&deployment_key())
+                .await?
+                .with_context(|| format!("{} was deleted meanwhile", deployment_key()))?;
+            let live = Deployment::of(&live);
+            let counts = [live.replicas(), live.updated_replicas(), live.available_replicas()];
+            if live.is_observed() && counts == [live.spec().replicas().unwrap_or_default(); 3] {
                 self.progress.done("marline is running");
                 return Ok(());
             }
-            let reason = self.obstacle(status).await?.unwrap_or_else(|| "waiting for marline's pods".into());
+            let reason = self.obstacle(live).await?.unwrap_or_else(|| "waiting for marline's pods".into());
             self.progress.wait(reason).await?;
         }
     }
 
-    async fn obstacle(&self, status: &Value) -> Result<Option<String>> {
-        if let Some(refusal) = status["conditions"].find("type", "ReplicaFailure")["message"].as_str() {
+    async fn obstacle(&self, deployment: &Deployment) -> Result<Option<String>> {
+        if let Some(refusal) = deployment.replica_failure() {
             return Ok(Some(format!("marline's pods cannot be created: {refusal}")));
         }
         let selector = ListParams::default().labels("app.kubernetes.io/name=marline");
         let pods = self.api.list(Kind::POD, SYSTEM_NAMESPACE, selector).await?;
         Ok(pods.iter().filter(|pod| !pod.is_deleting()).find_map(|pod| {
-            let waiting = &pod["status"]["containerStatuses"].find("name", MANAGER)["state"]["waiting"];
-            let scheduling = pod["status"]["conditions"].find("type", "PodScheduled");
-            let cause = [waiting, scheduling].into_iter().find(|cause| cause["message"].is_string())?;
-            let fix = if cause["reason"].text().contains("Image") {
-                "; name one that nodes can pull with --image"
-            } else {
-                ""
-            };
-            Some(format!("{} is in {}: {}{fix}", pod.key, cause["reason"].text(), cause["message"].text()))
+            let Fault { reason, detail } = Fault::of(Pod::of(pod))?;
+            let fix =
+                if reason == Reason::ImagePullBackOff { "; name one that nodes can pull with --image" } else { "" };
+            Some(format!("{} is not ready: {detail}{fix}", pod.key))
         }))
     }
 }

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use bundle_schema::yaml;
-use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object};
-use marline_plan::names::SYSTEM_NAMESPACE;
+use marline_model::json::Json;
+use marline_model::names::SYSTEM_NAMESPACE;
+use marline_model::{Kind, Object};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};

@@ -3,12 +3,10 @@
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use kube::core::params::ListParams;
-use marline_controller::api::Api;
-use marline_controller::olm;
-use marline_model::text;
-use marline_plan::json::Json;
-use marline_plan::model::{Key, Kind};
-use marline_plan::names;
+use marline_client::{Api, olm};
+use marline_model::typed::{Deployment, OperatorGroup, Pod};
+use marline_model::{Clock, Key, Kind, View, names, text};
+use marline_plan::pods;
 
 use super::controller::Controller;
 use super::operator::{Operator, declared_deployments};
@@ -56,10 +54,10 @@ impl Wanted {
         objects.extend(operator.crds());
         objects.extend(csvs.iter().flat_map(|csv| declared_deployments(csv)));
         let mut registrations = Vec::new();
-        if csvs.iter().any(|csv| !csv["spec"]["webhookdefinitions"].is_zero()) {
+        if csvs.iter().any(|csv| csv.webhooks().len() > 0) {
             registrations.extend(Kind::ADMISSION);
         }
-        if csvs.iter().any(|csv| !csv["spec"]["apiservicedefinitions"]["owned"].is_zero()) {
+        if csvs.iter().any(|csv| csv.owned_api_services().len() > 0) {
             registrations.push(Kind::API_SERVICE);
         }
         Self { namespace: operator.namespace().into(), objects, has_csv: !csvs.is_empty(), registrations }
@@ -85,11 +83,21 @@ pub async fn for_detail(api: &Api, observed: &mut Observed, wanted: &Wanted) -> 
         }
         doctor::read_backends(api, observed, namespace).await?;
     }
-    Ok(controller(api, observed).await)
+    let controller = controller(api, observed).await;
+    // Whether what a waiting pod mounts exists.
+    let (now, pods) = (observed.now, observed.objects::<Pod>(namespace).into_iter().cloned().collect::<Vec<_>>());
+    let explain_pods = |view: &View| {
+        for deployment in view.list::<Deployment>(namespace) {
+            let own: Vec<_> = pods.iter().filter(|pod| deployment.has_pod(pod)).collect();
+            pods::problem(deployment, &own, view, &Clock::at(now));
+        }
+    };
+    observed.ask(api, explain_pods).await?;
+    Ok(controller)
 }
 
 pub fn selects_namespaces(observed: &Observed, namespace: &str) -> bool {
-    observed.within(Kind::OPERATOR_GROUP, namespace).iter().any(|group| !group["spec"]["selector"].is_null())
+    observed.objects(namespace).into_iter().any(OperatorGroup::has_selector)
 }
 
 async fn certificates(api: &Api, observed: &mut Observed, namespace: &str) -> Result<()> {

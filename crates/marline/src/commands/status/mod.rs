@@ -10,12 +10,12 @@ mod report;
 mod tests;
 mod tree;
 
-use marline_model::text;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bundle_schema::yaml::to_yaml;
-use marline_controller::api::Api;
+use marline_client::Api;
+use marline_model::text;
 use serde_json::{Value, json};
 
 use self::operator::Operator;
@@ -25,7 +25,7 @@ use crate::inspect::{self, Observed};
 use crate::output;
 
 const POLL: Duration = Duration::from_secs(1);
-/// On a large cluster a look takes longer, and a watch then rests this many times as long.
+/// Between two polls, `--watch` waits at least this many times as long as the last one took.
 const REST: u32 = 10;
 
 #[derive(clap::Args)]

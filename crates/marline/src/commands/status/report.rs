@@ -1,20 +1,17 @@
-//! What is printed: a row for each operator, and the whole story of one.
+//! What is printed: a row for each operator, and the details of one.
 
 use anyhow::Result;
 use marline_model::text::printable;
-use marline_pki::store::HASH_ANNOTATION;
-use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object};
-use marline_plan::secret;
+use marline_model::typed::{Csv, Subscription};
+use marline_model::{ConditionType, secret};
 use serde::Serialize;
-use serde_json::Value;
 
 use super::controller::Controller;
-use super::diagnosis::Case;
+use super::diagnosis::{Case, cause};
 use super::operator::Operator;
 use super::tree::{self, Node};
 use crate::commands::doctor;
-use crate::inspect::{Health, Observed, Problem};
+use crate::inspect::{Diagnosis, Health, Observed};
 use crate::output;
 
 #[derive(Serialize)]
@@ -42,47 +39,47 @@ struct Upgrade {
     state: &'static str,
 }
 
-fn text(value: &Value) -> Option<String> {
-    value.as_str().filter(|text| !text.is_empty()).map(String::from)
+fn stated(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
 }
 
 impl Row {
     pub fn of(operator: &Operator, observed: &Observed) -> Self {
         let subscription = operator.subscription;
-        let spec = subscription.map_or(&Value::Null, |found| &found["spec"]);
-        let (phase, status) = match operator.newest() {
-            Some(csv) => (text(&csv["status"]["phase"]).unwrap_or("Unknown".into()), &csv["status"]),
-            None => ("NotInstalled".into(), operator.head().condition("Ready")),
+        let ready = operator.head().condition(ConditionType::Ready);
+        let (phase, reason, message) = match operator.newest() {
+            Some(csv) => (stated(csv.phase_text()).unwrap_or("Unknown".into()), csv.reason_text(), csv.message()),
+            None => ("NotInstalled".into(), ready.reason(), ready.message()),
         };
-        let mut secrets = operator.owned(Kind::SECRET, observed);
-        secrets.retain(|secret| secret.annotation(HASH_ANNOTATION).is_some());
+        let mut secrets = operator.secrets(observed);
+        secrets.retain(|secret| secret.ca_hash().is_some());
         let expiries = secrets.into_iter().filter_map(|found| Some(secret::read(found)?.serving?.not_after));
         Self {
             namespace: operator.namespace().into(),
             name: operator.package(),
-            version: operator.installed().and_then(|csv| text(&csv["spec"]["version"])),
+            version: operator.installed().and_then(|csv| stated(csv.version_text())),
             csv: operator.installed().map(|csv| csv.name().into()),
             phase,
-            reason: text(&status["reason"]),
-            message: text(&status["message"]),
+            reason: stated(reason),
+            message: stated(message),
             upgrade: Upgrade::of(operator, observed),
             certificate_expires: expiries.min().map(|at| format!("{at:.0}")),
             subscription: subscription.map(|found| found.name().into()),
-            channel: text(&spec["channel"]),
+            channel: subscription.and_then(Subscription::channel).map(String::from),
             catalog: operator.catalog().map(|key| format!("{}/{}", key.namespace, key.name)),
-            approval: subscription.map(|_| text(&spec["installPlanApproval"]).unwrap_or("Automatic".into())),
+            approval: subscription.map(|found| found.approval().unwrap_or("Automatic").into()),
         }
     }
 }
 
 impl Upgrade {
     fn of(operator: &Operator, observed: &Observed) -> Option<Self> {
-        let is_installed = |csv: &&Object| operator.installed().is_some_and(|installed| installed.key == csv.key);
+        let is_installed = |csv: &&Csv| operator.installed().is_some_and(|installed| installed.key == csv.key);
         let (csv, state) = match (operator.awaited(), operator.newest().filter(|csv| !is_installed(csv))) {
             (Some(csv), _) if operator.needs_approval(observed) => (Some(csv), "NeedsApproval"),
             (Some(csv), _) => (Some(csv), "Pending"),
             (None, Some(csv)) => (Some(csv.name()), "Installing"),
-            (None, None) if operator.subscription?.holds("UpgradeWithheld") => (None, "Withheld"),
+            (None, None) if operator.subscription?.holds(ConditionType::UpgradeWithheld) => (None, "Withheld"),
             (None, None) => return None,
         };
         Some(Self { csv: csv.map(String::from), state })
@@ -138,7 +135,7 @@ pub struct Detail {
     #[serde(flatten)]
     row: Row,
     health: Health,
-    pub cause: Option<Problem>,
+    pub cause: Option<Diagnosis>,
     notes: Vec<String>,
     tree: Node,
 }
@@ -148,13 +145,14 @@ impl Detail {
         let mut checks = doctor::examine(observed, operator.namespace());
         checks.retain(|check| operator.lineage.members.iter().any(|csv| check.operator.as_deref() == Some(csv.name())));
         let case = Case { operator, observed, controller, checks: &checks };
-        let cause = case.cause();
+        let cause = cause(&case);
 
-        let held = operator.subscription.iter().flat_map(|found| found["status"]["conditions"].items());
-        let remarks = held.filter(|condition| {
-            condition["status"] == "True" && matches!(condition["type"].text(), "UpgradeWithheld" | "Deprecated")
-        });
-        let remarks = remarks.map(|remark| format!("{}: {}", remark["type"].text(), remark["message"].text()));
+        let of_note = [ConditionType::UpgradeWithheld, ConditionType::Deprecated];
+        let conditions =
+            operator.subscription.into_iter().flat_map(|found| of_note.map(|type_| found.condition(type_)));
+        let remarks = conditions
+            .filter(|condition| condition.is_true())
+            .map(|remark| format!("{}: {}", remark.type_(), remark.message()));
         Self {
             row: Row::of(operator, observed),
             health: cause.as_ref().map_or(Health::Ok, |cause| cause.severity),

@@ -1,5 +1,5 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use marline_plan::model::{Kind, Object};
+use marline_model::{Kind, Object};
 use serde_json::{Value, json};
 
 use super::controller::Controller;
@@ -51,7 +51,10 @@ impl Scene {
                     "customresourcedefinitions": { "owned": [{ "name": "as.example.com" }] },
                     "install": { "spec": { "deployments": [{ "name": "op" }] } },
                 },
-                "status": { "phase": "Succeeded", "reason": "InstallSucceeded", "message": "all is up" },
+                "status": {
+                    "phase": "Succeeded", "reason": "InstallSucceeded",
+                    "message": "install strategy completed with no errors",
+                },
             }),
             deployment: json!({
                 "metadata": { "labels": owner }, "spec": { "replicas": 1 }, "status": { "readyReplicas": 1 },

@@ -1,13 +1,14 @@
-//! An operator's objects, each with a word on how it stands.
+//! An operator's objects, each with its health.
 
-use marline_model::text;
-use marline_model::text::printable;
-use marline_plan::json::Json;
-use marline_plan::model::{Key, Kind, Object};
-use marline_plan::pod_fault;
+use marline_model::text::{self, printable};
+use marline_model::typed::{
+    CatalogSource, Csv, Deployment, InstallPlan, InstallPlanPhase, OperatorGroup, Pod, Subscription, Typed,
+};
+use marline_model::{ConditionType, Key, Kind, Object, Phase};
+use marline_plan::pods::Fault;
 use serde::Serialize;
 
-use super::diagnosis::{Case, catalog_state};
+use super::diagnosis::{Case, catalog_state, csv_health, group_fault};
 use super::operator::{declared_deployments, pods_of};
 use crate::inspect::{Health, Observed};
 
@@ -28,8 +29,8 @@ impl Node {
     }
 
     /// The node of an object that should exist.
-    fn at(key: &Key, observed: &Observed, absence: Health, describe: impl FnOnce(&Object) -> Self) -> Self {
-        match observed.get(key) {
+    fn at<T: Typed>(key: &Key, observed: &Observed, absence: Health, describe: impl FnOnce(&T) -> Self) -> Self {
+        match observed.find(key) {
             Some(object) => describe(object),
             None if observed.lacks(key) => Self::new(key, absence, "does not exist"),
             None => Self::new(key, Health::Unknown, "may not be read"),
@@ -69,7 +70,7 @@ pub fn grow(case: &Case) -> Node {
     let mut root = self::subscription(subscription);
     root.children.extend(operator.catalog().map(|key| Node::at(&key, observed, Health::Fault, catalog)));
     root.children.extend(groups);
-    // Old plans are collected.
+    // Old InstallPlans are deleted, so one that is gone matters only while its CSV is awaited.
     let absence = if operator.awaited().is_some() { Health::Waiting } else { Health::Ok };
     root.children.extend(operator.plan().map(|key| Node::at(&key, observed, absence, plan)));
     root.children.extend(csvs);
@@ -82,62 +83,56 @@ fn or<'a>(text: &'a str, otherwise: &'a str) -> &'a str {
     if text.is_empty() { otherwise } else { text }
 }
 
-fn subscription(found: &Object) -> Node {
-    let failure =
-        ["ResolutionFailed", "BundleUnpackFailed", "InstallPlanFailed"].into_iter().find(|it| found.holds(it));
-    let (state, ready) = (found["status"]["state"].text(), found.condition("Ready"));
+fn subscription(found: &Subscription) -> Node {
+    let failures =
+        [ConditionType::ResolutionFailed, ConditionType::BundleUnpackFailed, ConditionType::InstallPlanFailed];
+    let failure = failures.iter().find(|type_| found.holds(type_)).map(AsRef::as_ref);
+    let (state, ready) = (found.state(), found.condition(ConditionType::Ready));
     let health = match failure {
         Some(_) => Health::Fault,
         // OLM sets no Ready condition.
-        None if ready["status"] == "True" || ready.is_null() && state == "AtLatestKnown" => Health::Ok,
+        None if ready.is_true() || !ready.exists() && state == Subscription::AT_LATEST => Health::Ok,
         None => Health::Waiting,
     };
-    let state = failure.unwrap_or(or(state, or(ready["reason"].text(), "no status")));
-    let (package, channel) = (found["spec"]["name"].text(), or(found["spec"]["channel"].text(), "(default)"));
+    let state = failure.unwrap_or(or(state, or(ready.reason(), "no status")));
+    let (package, channel) = (found.package(), found.channel().unwrap_or("(default)"));
     Node::new(&found.key, health, format!("{state}, package {package}, channel {channel}"))
 }
 
-fn catalog(found: &Object) -> Node {
+fn catalog(found: &CatalogSource) -> Node {
     let (health, state) = catalog_state(found);
     Node::new(&found.key, health, or(state, "no status"))
 }
 
-fn plan(found: &Object) -> Node {
-    let phase = found["status"]["phase"].text();
-    let health = match phase {
-        "Complete" => Health::Ok,
-        "Failed" => Health::Fault,
-        "RequiresApproval" => Health::Warning,
-        _ => Health::Waiting,
+fn plan(found: &InstallPlan) -> Node {
+    let health = match found.phase() {
+        Some(InstallPlanPhase::Complete) => Health::Ok,
+        Some(InstallPlanPhase::Failed) => Health::Fault,
+        Some(InstallPlanPhase::RequiresApproval) => Health::Warning,
+        Some(InstallPlanPhase::Installing) | None => Health::Waiting,
     };
-    Node::new(&found.key, health, or(phase, "no status"))
+    Node::new(&found.key, health, or(found.phase_text(), "no status"))
 }
 
 fn groups(case: &Case) -> Vec<Node> {
-    let groups = case.observed.within(Kind::OPERATOR_GROUP, case.operator.namespace());
-    let health = if case.group_fault().is_some() { Health::Fault } else { Health::Ok };
-    let describe = |group: &&Object| {
-        let spec = &group["spec"];
-        let state = match spec["targetNamespaces"].items() {
-            [] if spec["selector"].is_zero() => "targets all namespaces".to_owned(),
-            [] => "targets namespaces by label".to_owned(),
-            _ => format!("targets {}", text::listing(spec["targetNamespaces"].texts())),
+    let groups = case.observed.objects::<OperatorGroup>(case.operator.namespace());
+    let health = if group_fault(case).is_some() { Health::Fault } else { Health::Ok };
+    let describe = |group: &&OperatorGroup| {
+        let state = match (group.lists_targets(), group.has_selector()) {
+            (true, _) => format!("targets {}", text::listing(group.target_namespaces())),
+            (false, true) => "targets namespaces by label".to_owned(),
+            (false, false) => "targets all namespaces".to_owned(),
         };
         Node::new(&group.key, health, state)
     };
     groups.iter().map(describe).collect()
 }
 
-fn csv(found: &Object, case: &Case) -> Node {
+fn csv(found: &Csv, case: &Case) -> Node {
     let Case { operator, observed, checks, .. } = *case;
-    let [phase, reason] = ["phase", "reason"].map(|field| found["status"][field].text());
-    let health = match (phase, reason) {
-        ("Succeeded", "NeedsCertRotation") | (_, "OperatorConditionNotUpgradeable") => Health::Warning,
-        ("Succeeded", _) => Health::Ok,
-        ("Failed", _) | (_, "RequirementsNotMet") => Health::Fault,
-        _ => Health::Waiting,
-    };
+    let (phase, reason) = (found.phase_text(), found.reason_text());
     let state = if phase.is_empty() { "no status".into() } else { format!("{phase} ({reason})") };
+    let health = csv_health(found);
     let mut node = Node::new(&found.key, health, state);
 
     let is_newest = operator.newest().is_some_and(|newest| newest.key == found.key);
@@ -145,12 +140,12 @@ fn csv(found: &Object, case: &Case) -> Node {
         let missing = operator.crds().into_iter().filter(|key| observed.lacks(key));
         node.children.extend(missing.map(|key| Node::new(&key, Health::Fault, "does not exist")));
     }
-    // In an upgrade, a Deployment stands under the release that wrote it last.
+    // In an upgrade, a Deployment is shown under the CSV that its owner labels name.
     for key in declared_deployments(found) {
         let owner =
             observed.get(&key).and_then(Object::labelled_owner).filter(|owner| operator.lineage.contains(owner));
         if owner.map_or(is_newest, |owner| owner == found.key) {
-            let absence = if phase == "Succeeded" { Health::Fault } else { Health::Waiting };
+            let absence = if found.is_in(Phase::Succeeded) { Health::Fault } else { Health::Waiting };
             node.children.push(Node::at(&key, observed, absence, |live| deployment(live, observed)));
         }
     }
@@ -162,11 +157,13 @@ fn csv(found: &Object, case: &Case) -> Node {
     node
 }
 
-fn deployment(live: &Object, observed: &Observed) -> Node {
-    let (ready, wanted) = (live["status"]["readyReplicas"].number(), live["spec"]["replicas"].number());
+fn deployment(live: &Deployment, observed: &Observed) -> Node {
+    let (ready, wanted) = (live.ready_replicas(), live.spec().replicas().unwrap_or_default());
     let children: Vec<_> = pods_of(live, observed).into_iter().map(pod).collect();
     let health = match () {
-        () if live.holds("ReplicaFailure") || children.iter().any(|pod| pod.health == Health::Fault) => Health::Fault,
+        () if live.replica_failure().is_some() || children.iter().any(|pod| pod.health == Health::Fault) => {
+            Health::Fault
+        }
         () if wanted == 0 => Health::Warning,
         () if ready < wanted => Health::Waiting,
         () => Health::Ok,
@@ -174,12 +171,12 @@ fn deployment(live: &Object, observed: &Observed) -> Node {
     Node { children, ..Node::new(&live.key, health, format!("{ready} of {wanted} ready")) }
 }
 
-fn pod(live: &Object) -> Node {
-    let (health, state) = match pod_fault(live) {
+fn pod(live: &Pod) -> Node {
+    let (health, state) = match Fault::of(live) {
         _ if live.is_deleting() => (Health::Waiting, "terminating".into()),
-        _ if live.holds("Ready") => (Health::Ok, "ready".into()),
-        Some(fault) => (Health::Fault, fault),
-        None => (Health::Waiting, format!("{}, not ready", live["status"]["phase"].text())),
+        _ if live.is_ready() => (Health::Ok, "ready".into()),
+        Some(fault) => (Health::Fault, fault.detail),
+        None => (Health::Waiting, format!("{}, not ready", live.phase())),
     };
     Node::new(&live.key, health, state)
 }

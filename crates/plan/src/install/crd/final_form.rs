@@ -1,10 +1,9 @@
 //! The form that a CRD takes once an upgrade's old pods are gone.
 
+use marline_model::json::Json;
+use marline_model::typed::Crd;
+use marline_model::{Action, Key, Object, Write, names};
 use serde_json::Value;
-
-use crate::json::Json;
-use crate::model::{Action, Key, Object, Write};
-use crate::names;
 
 /// How a CRD differs, once an upgrade's old pods are gone, from what it is during the rollout.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -25,13 +24,13 @@ impl FinalForm {
         self.csv == format!("{}/{}", csv.namespace, csv.name)
     }
 
-    pub fn write(&self, crd: &Object) -> Write {
+    pub fn write(&self, crd: &Crd) -> Write {
         let mut operations = Vec::new();
         // From the end, so that a removal moves no index that is still to come.
-        for (index, version) in crd["spec"]["versions"].items().iter().enumerate().rev() {
-            let wanted = self.versions.find("name", version["name"].text());
+        for (index, version) in crd.versions().enumerate().rev() {
+            let wanted = self.versions.find("name", version.name());
             let pointer = format!("/spec/versions/{index}");
-            if wanted.is_null() && !crd["status"]["storedVersions"].items().contains(&version["name"]) {
+            if wanted.is_null() && !crd.stored_versions().any(|stored| stored == version.name()) {
                 operations.push(Action::unset(&pointer));
             } else {
                 operations.extend(

@@ -1,24 +1,26 @@
 //! How a bundle's CRD takes the place of a live one without harm to objects or requests.
 
-use marline_compat::{Change, Conversion, Finding, Owner, Reason};
+use marline_compat::{Change, Conversion, Impact, Owner};
+use marline_model::json::{self, Json};
+use marline_model::typed::{Crd, CrdSpec, CrdVersion, Csv, Typed};
+use marline_model::{Inspection, Kind, Object, Problem, Question, Reason, View, drift, names};
+use marline_render::Release;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ALONGSIDE, FinalForm, drop_annotations, is_injector};
-use crate::csv::conversion;
-use crate::json::{self, Json};
-use crate::model::{Kind, Object, View};
-use crate::render::{self, Release};
-use crate::{drift, group, names, package, secret};
+use super::final_form::FinalForm;
+use super::render::{drop_annotations, is_injector};
+use crate::{conversion, group, package};
 
 /// Who else depends on a live CRD.
 pub struct Users<'a> {
     /// The CSV that is being installed.
-    pub csv: &'a Object,
+    pub csv: &'a Csv,
     /// The CSVs that this install replaces, or is itself.
-    pub lineage: &'a [&'a Object],
+    pub lineage: &'a [&'a Csv],
     pub is_upgrade: bool,
     /// Other CSVs that own it.
-    pub others: Vec<&'a Object>,
+    pub others: Vec<&'a Csv>,
     /// The user that writes it, in place of marline or the caller.
     pub account: Option<&'a str>,
 }
@@ -26,19 +28,19 @@ pub struct Users<'a> {
 /// What `live` becomes, unless it stays as it is, and what an admin must know of that.
 pub fn update(
     wanted: &Object,
-    live: &Object,
+    live: &Crd,
     release: &Release,
     users: &Users,
     view: &View,
-) -> (Option<Object>, Vec<Finding>) {
+) -> (Option<Object>, Vec<Problem>) {
     let csv_exists = |csv: &str| {
         csv.split_once('/').is_some_and(|(namespace, name)| view.get(&Kind::CSV.key(namespace, name)).is_some())
     };
-    let mut labelled = live.clone();
+    let mut labelled = Object::clone(live);
     labelled.value.remove("status");
     let metadata = &mut labelled.value["metadata"];
     metadata["labels"].extend(wanted.labels());
-    drop_annotations(metadata, |key, value| key.starts_with(ALONGSIDE) && !csv_exists(value.text()));
+    drop_annotations(metadata, |key, value| key.starts_with(names::ALONGSIDE_PREFIX) && !csv_exists(value.text()));
 
     let mut spec = wanted["spec"].clone();
     spec.remove("conversion");
@@ -59,28 +61,27 @@ pub fn update(
                 .all(|list| spec["names"][list].items() == live["spec"]["names"][list].items())
     };
     let others = if is_current || users.others.is_empty() || is_alike() { &[][..] } else { &users.others };
-    let owner = |csv: &Object| Owner {
+    let owner = |csv: &Csv| Owner {
         name: group::named_for(release.namespace(), &csv.key, view),
         package: package::stated(csv)
-            .unwrap_or_else(|| package::without_version(csv.name(), csv["spec"]["version"].text()).into()),
-        version: bundle_schema::parse_version(csv["spec"]["version"].text()).ok(),
+            .unwrap_or_else(|| package::without_version(csv.name(), csv.version_text()).into()),
+        version: csv.version(),
         crd_versions: owned_versions(csv, live.name()),
     };
     let change = Change {
         live,
-        spec: next.is_some().then_some(&spec),
+        spec: next.is_some().then(|| CrdSpec::of(&spec)),
         conversion: conversion_of(next.as_ref().unwrap_or(live), live, release, users, view),
         release: owner(users.csv),
         others: others.iter().map(|other| owner(other)).collect(),
     };
-    let findings = super::judge(&change, next.as_ref().unwrap_or(live), users.account, view);
+    let findings = judge(&change, next.as_ref().unwrap_or(live), users.account, view);
     let next = next.filter(|_| findings.iter().all(|finding| finding.reason != Reason::NotApplied));
     (next.or_else(|| (labelled.labels() != live.labels()).then_some(labelled)), findings)
 }
 
-fn owned_versions(csv: &Object, crd: &str) -> Vec<String> {
-    let owned = csv["spec"]["customresourcedefinitions"]["owned"].items().iter().filter(|owned| owned["name"] == crd);
-    owned.map(|owned| owned["version"].text().to_owned()).collect()
+fn owned_versions(csv: &Csv, crd: &str) -> Vec<String> {
+    csv.owned_crds().filter(|owned| owned.name() == crd).map(|owned| owned.version().to_owned()).collect()
 }
 
 /// Whether `whole` has all of `part`, give or take the server's defaults.
@@ -89,17 +90,17 @@ fn includes(whole: &Value, part: &Value) -> bool {
     drift::difference(&part, &whole).is_none()
 }
 
-fn is_declared(live: &Object, release: &Release) -> bool {
+fn is_declared(live: &Crd, release: &Release) -> bool {
     release.conversions().iter().any(|(crd, _)| *crd == live.name())
 }
 
-fn conversion_of(next: &Object, live: &Object, release: &Release, users: &Users, view: &View) -> Conversion {
+fn conversion_of(next: &Object, live: &Crd, release: &Release, users: &Users, view: &View) -> Conversion {
     if is_declared(live, release) {
         let foreign = conversion::foreign_target(live, release.namespace(), users.lineage, view);
         foreign.map_or(Conversion::Webhook, Conversion::Conflict)
     } else if is_marlines(live, users) {
         Conversion::Dropped
-    } else if next["spec"]["conversion"]["strategy"] == "Webhook" {
+    } else if Crd::of(next).spec().has_conversion_webhook() {
         Conversion::Webhook
     } else {
         Conversion::None
@@ -107,7 +108,7 @@ fn conversion_of(next: &Object, live: &Object, release: &Release, users: &Users,
 }
 
 /// `next` with the release's content, in a form that the old release's pods can work with too.
-fn replacement(mut next: Object, wanted: &Object, live: &Object, release: &Release, users: &Users) -> Object {
+fn replacement(mut next: Object, wanted: &Object, live: &Crd, release: &Release, users: &Users) -> Object {
     let (is_declared, is_marlines) = (is_declared(live, release), is_marlines(live, users));
     let drops_conversion = is_marlines && !is_declared;
     let mut spec = wanted["spec"].clone();
@@ -128,15 +129,14 @@ fn replacement(mut next: Object, wanted: &Object, live: &Object, release: &Relea
             if final_conversion.is_null() { json!({ "strategy": "None" }) } else { final_conversion.clone() };
     }
 
-    let config = &live["spec"]["conversion"]["webhook"]["clientConfig"];
-    let is_working = !secret::authorities(&config["caBundle"]).is_empty() || !config["url"].is_null();
+    let is_working = live.client_config().can_work();
     let is_abandoned = drops_conversion && !users.is_upgrade && users.others.is_empty();
     // With no new version, the old pods' requests need no conversion, and the controller adds it when they are gone.
     // One that it has wired in is its own to move, and to repair.
-    let is_known = |version: &Value| !live["spec"]["versions"].find("name", version["name"].text()).is_null();
+    let is_known = |version: &Value| live.spec().version(CrdVersion::of(version).name()).is_some();
     let can_wait = users.is_upgrade && is_declared && (is_marlines || spec["versions"].items().iter().all(is_known));
     spec["conversion"] =
-        if is_working && !is_abandoned || can_wait { live["spec"]["conversion"].clone() } else { final_conversion };
+        if is_working && !is_abandoned || can_wait { live.conversion().clone() } else { final_conversion };
     if users.is_upgrade {
         serve_both(&mut spec, live);
         if flags(&spec) != form.versions || !form.conversion.is_null() {
@@ -149,17 +149,13 @@ fn replacement(mut next: Object, wanted: &Object, live: &Object, release: &Relea
 }
 
 /// Whether the live conversion is one that a CSV declared.
-fn is_marlines(live: &Object, users: &Users) -> bool {
-    let declares = |csv: &&Object| {
-        let typed = serde::Deserialize::deserialize(&csv.value).unwrap_or_default();
-        render::conversions(&typed).iter().any(|(crd, _)| *crd == live.name())
-    };
-    live["spec"]["conversion"]["strategy"] == "Webhook"
-        && (conversion::is_marked(live) || users.lineage.iter().any(declares))
+fn is_marlines(live: &Crd, users: &Users) -> bool {
+    live.spec().has_conversion_webhook()
+        && (live.is_wired_by_marline() || users.lineage.iter().any(|csv| csv.converts(live.name())))
 }
 
 /// While old and new pods both run, the CRD serves the versions of both and stores as before.
-fn serve_both(spec: &mut Value, live: &Object) {
+fn serve_both(spec: &mut Value, live: &Crd) {
     let versions = spec["versions"].list();
     versions.iter_mut().for_each(|version| version["storage"] = false.into());
     for old in live["spec"]["versions"].items() {
@@ -174,10 +170,24 @@ fn serve_both(spec: &mut Value, live: &Object) {
 }
 
 fn flags(spec: &Value) -> Value {
-    let flags = |version: &Value| {
+    let flags = |version: &CrdVersion| {
         json!({
-            "name": version["name"], "served": version["served"] == true, "storage": version["storage"] == true,
+            "name": version.name(), "served": version.is_served(), "storage": version.is_storage(),
         })
     };
-    spec["versions"].items().iter().map(flags).collect()
+    CrdSpec::of(spec).versions().map(flags).collect()
+}
+
+/// Has a change judged against the CRD's objects. `next` is what would be written, as `account` if there is one.
+pub fn judge(change: &Change, next: &Object, account: Option<&str>, view: &View) -> Vec<Problem> {
+    marline_compat::judge(change, |schema| {
+        let inspection = Inspection {
+            schema: schema.clone(),
+            crd: next.key.clone(),
+            replacement: next.value.to_string(),
+            account: account.map(String::from),
+        };
+        // While the question is open, this plan is thrown away.
+        Impact::deserialize(view.ask(Question::Impact(inspection.into()))).unwrap_or_default()
+    })
 }

@@ -1,129 +1,140 @@
-//! What is wrong with a CSV, its group, its CRDs or its pods.
+//! What is wrong with a CSV, its OperatorGroup, its CRDs or its pods.
 
-use marline_model::text;
-use marline_plan::group::Membership;
-use marline_plan::json::Json;
-use marline_plan::model::{Kind, Object};
-use marline_plan::pod_fault;
-use serde_json::{Value, json};
+use marline_model::typed::{Csv, Deployment};
+use marline_model::{Clock, Key, Kind, Phase, Problem, Reason, status, text};
+use marline_plan::{group, pods};
 
-use super::Case;
+use super::case::Case;
 use crate::commands::status::operator::{declared_deployments, pods_of};
 use crate::commands::status::{advice, gather};
-use crate::inspect::{Health, Problem};
+use crate::inspect::{Diagnosis, Health};
 
-/// The reasons that [`Case::group_fault`] can check for itself.
-const OF_GROUPS: [&str; 4] =
-    ["NoOperatorGroup", "TooManyOperatorGroups", "NoTargetNamespaces", "UnsupportedOperatorGroup"];
+/// The reasons that [`group_fault`] can check for itself.
+const OF_GROUPS: [Reason; 4] = [
+    Reason::NoOperatorGroup,
+    Reason::TooManyOperatorGroups,
+    Reason::NoTargetNamespaces,
+    Reason::UnsupportedOperatorGroup,
+];
 /// The reasons whose own cause is in the pods.
-const OF_PODS: [&str; 4] = ["InstallWaiting", "InstallCheckFailed", "ComponentUnhealthy", "APIServiceResourceIssue"];
+const OF_PODS: [Reason; 4] =
+    [Reason::InstallWaiting, Reason::InstallCheckFailed, Reason::ComponentUnhealthy, Reason::APIServiceResourceIssue];
+const OF_THE_SPEC: [Reason; 3] =
+    [Reason::InvalidInstallStrategy, Reason::InvalidInstallModes, Reason::InvalidWebhookDescription];
 
-impl Case<'_> {
-    /// Causes come before their effects.
-    pub(super) fn of_csv(&self, csv: &Object) -> Vec<Problem> {
-        let reason = csv["status"]["reason"].text();
-        let reported = self.csv_report(csv);
-        if csv.is_deleting() || reason.starts_with("Invalid") {
-            return reported.into_iter().collect();
+/// Causes come before their effects.
+pub fn diagnose(case: &Case, csv: &Csv) -> Vec<Diagnosis> {
+    let reported = reported(case, csv);
+    if csv.is_deleting() || has_reason(csv, &OF_THE_SPEC) {
+        return Vec::from_iter(reported);
+    }
+    let (early, late) = if has_reason(csv, &OF_PODS) { (None, reported) } else { (reported, None) };
+    let of_deployments = declared_deployments(csv).filter_map(|key| of_deployment(case, csv, &key));
+    let worst = of_deployments.collect::<Vec<_>>().into_iter().rev().max_by_key(|found| found.severity);
+    // Until the CSV has Succeeded, webhooks are still being wired in.
+    let of_webhooks = case.checks.iter().flat_map(|check| &check.problems).filter(|_| csv.is_in(Phase::Succeeded));
+    [group_fault(case), missing_crd(case, csv), early, worst, late]
+        .into_iter()
+        .flatten()
+        .chain(of_webhooks.cloned())
+        .collect()
+}
+
+pub fn csv_health(csv: &Csv) -> Health {
+    match (csv.phase(), csv.reason()) {
+        (_, Some(Reason::NeedsCertRotation | Reason::OperatorConditionNotUpgradeable)) => Health::Warning,
+        (Some(Phase::Succeeded), _) => Health::Ok,
+        (Some(Phase::Failed), _) | (_, Some(Reason::RequirementsNotMet)) => Health::Fault,
+        _ => Health::Waiting,
+    }
+}
+
+fn has_reason(csv: &Csv, reasons: &[Reason]) -> bool {
+    csv.reason().is_some_and(|reason| reasons.contains(&reason))
+}
+
+/// What the CSV's own status says.
+fn reported(case: &Case, csv: &Csv) -> Option<Diagnosis> {
+    let (reason, message) = (csv.reason_text(), csv.message());
+    if csv.phase().is_none() {
+        return Some(case.unreported(csv));
+    }
+    if csv.is_deleting() && !csv.is_in(Phase::Deleting) {
+        return Some(case.quote(Health::Waiting, Reason::WaitingOnCleanup, csv, "it is being deleted"));
+    }
+    if has_reason(csv, &OF_GROUPS) && sees_groups(case) && group_fault(case).is_none() {
+        return Some(case.quote(
+            Health::Waiting,
+            Reason::NotReported,
+            csv,
+            &format!("its status still says {reason}, which is no longer so"),
+        ));
+    }
+    if csv_health(csv) == Health::Ok {
+        return status::notices(csv).map(|notices| case.quote(Health::Warning, reason, csv, notices));
+    }
+    // OLM's message does not say which requirement.
+    let unnamed = csv.requirements().filter(|entry| entry.is_unmet() && !message.contains(entry.message()));
+    let unnamed: String = unnamed.map(|entry| format!("; {}: {}", entry.name(), entry.message())).collect();
+    Some(case.quote(csv_health(csv), reason, csv, &format!("{message}{unnamed}")))
+}
+
+fn sees_groups(case: &Case) -> bool {
+    let (observed, namespace) = (case.observed, case.operator.namespace());
+    observed.sees(Kind::OPERATOR_GROUP, namespace)
+        && (observed.sees(Kind::NAMESPACE, "") || !gather::selects_namespaces(observed, namespace))
+}
+
+pub fn group_fault(case: &Case) -> Option<Diagnosis> {
+    let view = case.observed.view();
+    let problem = match case.operator.newest() {
+        _ if !sees_groups(case) => None,
+        Some(csv) => group::membership(csv, &view).err(),
+        // Without a CSV, only the number of OperatorGroups can be checked.
+        None => group::sole(case.operator.namespace(), &view).err(),
+    }?;
+    Some(Diagnosis::new(Health::Fault, Problem { fix: advice::fix(Some(problem.reason), case.operator), ..problem }))
+}
+
+fn missing_crd(case: &Case, csv: &Csv) -> Option<Diagnosis> {
+    let missing: Vec<_> = case.operator.crds().into_iter().filter(|key| case.observed.lacks(key)).collect();
+    let fix = match csv.owns_crd(&missing.first()?.name) {
+        true => "apply the CRD from the operator's bundle, or run marline install on the bundle",
+        false => "install the operator that provides it; marline search finds operators",
+    };
+    let object = format!("{}: CRD {}", csv.key, text::listing(missing.iter().map(|key| &key.name)));
+    Some(Diagnosis::fault(Reason::RequirementsNotMet, object, "is not present", fix))
+}
+
+fn of_deployment(case: &Case, csv: &Csv, key: &Key) -> Option<Diagnosis> {
+    let Case { operator, observed, .. } = case;
+    let has_succeeded = csv.is_in(Phase::Succeeded);
+    let Some(live) = observed.find::<Deployment>(key).filter(|live| operator.lineage.owns(live)) else {
+        let is_lost = has_succeeded && observed.lacks(key);
+        return is_lost
+            .then(|| case.quote(Health::Fault, Reason::ComponentUnhealthy, csv, &format!("{key} does not exist")));
+    };
+    let is_serving = live.ready_replicas() > 0;
+    let problem = pods::problem(live, &pods_of(live, observed), &observed.view(), &Clock::at(observed.now));
+    // A pod that is only slow, or a paused Deployment, is a cause only while the install waits for it.
+    let is_cause =
+        |problem: &Problem| problem.reason != Reason::InstallWaiting || csv.reason() == Some(Reason::InstallWaiting);
+    if let Some(mut problem) = problem.filter(is_cause) {
+        if let [old, .., new] = operator.lineage.members[..] {
+            problem.fix +=
+                &format!("; marline rollback {} -n {} returns to {}", new.name(), new.namespace(), old.name());
         }
-        let (early, late) = if OF_PODS.contains(&reason) { (None, reported) } else { (reported, None) };
-        let mut found = vec![self.group_fault(), self.missing_crd(csv), early];
-        found.extend([self.of_workloads(csv), late]);
-        // Until then, webhooks are still being wired in.
-        if csv["status"]["phase"] == "Succeeded" {
-            found.extend(self.checks.iter().flat_map(|check| &check.problems).cloned().map(Some));
-        }
-        found.into_iter().flatten().collect()
+        return Some(Diagnosis::new(
+            if has_succeeded && is_serving { Health::Warning } else { Health::Fault },
+            problem,
+        ));
     }
-
-    fn csv_report(&self, csv: &Object) -> Option<Problem> {
-        let [phase, reason, message] = ["phase", "reason", "message"].map(|field| csv["status"][field].text());
-        let severity = match (phase, reason) {
-            ("", _) => return Some(self.unreported(csv)),
-            _ if csv.is_deleting() && phase != "Deleting" => {
-                return Some(self.reported(Health::Waiting, "WaitingOnCleanup", csv, "it is being deleted"));
-            }
-            _ if OF_GROUPS.contains(&reason) && self.sees_groups() && self.group_fault().is_none() => {
-                let message = format!("its status still says {reason}, which is no longer so");
-                return Some(self.reported(Health::Waiting, "NotReported", csv, &message));
-            }
-            ("Succeeded", "InstallSucceeded") => {
-                return Some(self.reported(Health::Warning, reason, csv, message.split_once("; ")?.1));
-            }
-            ("Succeeded", _) | (_, "OperatorConditionNotUpgradeable") => Health::Warning,
-            ("Failed", _) | (_, "RequirementsNotMet") => Health::Fault,
-            _ if message.contains(" is not ready: ") => Health::Fault,
-            _ => Health::Waiting,
-        };
-        // OLM's message does not say which requirement.
-        let requirements = csv["status"]["requirementStatus"].items().iter();
-        let unnamed = requirements.filter(|entry| {
-            matches!(entry["status"].text(), "NotPresent" | "PresentNotSatisfied" | "PresentNotAvailable")
-                && !message.contains(entry["message"].text())
-        });
-        let unnamed = unnamed.map(|entry| format!("; {}: {}", entry["name"].text(), entry["message"].text()));
-        Some(self.reported(severity, reason, csv, &format!("{message}{}", unnamed.collect::<String>())))
+    if live.spec().replicas() == Some(0) {
+        let fix = format!("kubectl scale deployment {} -n {} --replicas=1", key.name, key.namespace);
+        // An operator with webhooks and no ready pod fails requests.
+        let severity = if case.checks.is_empty() { Health::Warning } else { Health::Fault };
+        return Some(Diagnosis::new(severity, Problem::new(Reason::ScaledToZero, key, "is scaled to 0", fix)));
     }
-
-    fn sees_groups(&self) -> bool {
-        let (observed, namespace) = (self.observed, self.operator.namespace());
-        observed.sees(Kind::OPERATOR_GROUP, namespace)
-            && (observed.sees(Kind::NAMESPACE, "") || !gather::selects_namespaces(observed, namespace))
-    }
-
-    pub fn group_fault(&self) -> Option<Problem> {
-        let namespace = self.operator.namespace();
-        let has_one = self.observed.within(Kind::OPERATOR_GROUP, namespace).len() == 1;
-        // Only the number of groups can be judged without a CSV, and for that any object of the namespace will do.
-        let member = self.operator.newest().or((!has_one).then(|| self.operator.head()));
-        let verdict = Membership::of(member.filter(|_| self.sees_groups())?, &self.observed.view()).err()?;
-        let reason = json!(verdict.reason);
-        let cause = verdict.message.rsplit_once("; ").map_or(&*verdict.message, |(cause, _)| cause);
-        Some(Problem::fault(reason.text(), cause, advice::fix(reason.text(), self.operator)))
-    }
-
-    fn missing_crd(&self, csv: &Object) -> Option<Problem> {
-        let missing: Vec<_> = self.operator.crds().into_iter().filter(|key| self.observed.lacks(key)).collect();
-        let owned = &csv["spec"]["customresourcedefinitions"]["owned"];
-        let fix = match owned.find("name", &missing.first()?.name) {
-            Value::Null => "install the operator that provides it; marline search finds operators",
-            _ => "apply the CRD from the operator's bundle, or run marline install on the bundle",
-        };
-        let missing = text::listing(missing.iter().map(|key| &key.name));
-        Some(Problem::fault("RequirementsNotMet", format!("{}: CRD {missing} is not present", csv.key), fix))
-    }
-
-    fn of_workloads(&self, csv: &Object) -> Option<Problem> {
-        let has_succeeded = csv["status"]["phase"] == "Succeeded";
-        let of_deployment = |key| {
-            let Some(live) = self.observed.get(&key).filter(|live| self.operator.lineage.owns(live)) else {
-                let is_lost = has_succeeded && self.observed.lacks(&key);
-                let message = format!("{key} does not exist");
-                return is_lost.then(|| self.reported(Health::Fault, "ComponentUnhealthy", csv, &message));
-            };
-            let is_serving = live["status"]["readyReplicas"].number() > 0;
-            let severity = if has_succeeded && is_serving { Health::Warning } else { Health::Fault };
-            if live.holds("ReplicaFailure") {
-                let why = live.condition("ReplicaFailure")["message"].text();
-                let fix = "give the namespace the account, quota or Pod Security level that the message asks for";
-                return Some(Problem::new(severity, "PodsRefused", format!("{key} cannot create pods: {why}"), fix));
-            }
-            let pods = pods_of(live, self.observed).into_iter().filter(|pod| !pod.is_deleting() && !pod.holds("Ready"));
-            if let Some((pod, fault)) = pods.filter_map(|pod| Some((pod, pod_fault(pod)?))).next() {
-                let (reason, fix) = advice::for_pod(pod, &fault, self.operator);
-                return Some(Problem::new(severity, reason, format!("{}: {fault}", pod.key), fix));
-            }
-            if live["spec"]["replicas"] == 0 {
-                let fix = format!("kubectl scale deployment {} -n {} --replicas=1", key.name, key.namespace);
-                // With webhooks, it fails requests.
-                let severity = if self.checks.is_empty() { Health::Warning } else { Health::Fault };
-                return Some(Problem::new(severity, "ScaledToZero", format!("{key} is scaled to 0"), fix));
-            }
-            let fix = advice::fix("ComponentUnhealthy", self.operator);
-            (has_succeeded && !is_serving)
-                .then(|| Problem::fault("ComponentUnhealthy", format!("{key} has no ready pod"), fix))
-        };
-        let found: Vec<_> = declared_deployments(csv).filter_map(of_deployment).collect();
-        found.into_iter().rev().max_by_key(|problem| problem.severity)
-    }
+    let fix = advice::fix(Some(Reason::ComponentUnhealthy), operator);
+    (has_succeeded && !is_serving).then(|| Diagnosis::fault(Reason::ComponentUnhealthy, key, "has no ready pod", fix))
 }

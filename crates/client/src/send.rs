@@ -1,0 +1,127 @@
+//! One request that changes an object, with its preconditions, over HTTP.
+
+use http::Method;
+use marline_model::json::{self, Json};
+use marline_model::{Action, Object, Version, managed_fields, stray_fields};
+use serde_json::{Value, json};
+
+use crate::api::{Api, JSON};
+use crate::decode;
+use crate::error::Error;
+use crate::paths::{collection, is_metadata_enough, path};
+use crate::server::{Request, Response};
+
+const APPLY: &str = "application/apply-patch+yaml";
+const MERGE: &str = "application/merge-patch+json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const PATCH: &str = "application/json-patch+json";
+
+/// An apply that names a resourceVersion conflicts with an object at any other, and creates one that is absent. No
+/// object of marline's can be at resourceVersion 1, so naming that makes an apply a create.
+const NO_SUCH_VERSION: &str = "1";
+
+impl Api {
+    pub(crate) async fn act(&self, request: &Request<'_>) -> Result<Response, Error> {
+        let action = request.action;
+        let at = path(request.key);
+        let with_preconditions = |body: &Value| {
+            let mut body = body.clone();
+            body["metadata"].extend(&request.preconditions());
+            body
+        };
+        let (text, warnings) = match action {
+            Action::Apply(body) => self.apply(request, with_preconditions(body)).await?,
+            Action::Create(body) => {
+                self.http(request, Method::POST, &collection(request.key.kind, &request.key.namespace), JSON, body)
+                    .await?
+            }
+            Action::Replace(body) => self.http(request, Method::PUT, &at, JSON, &with_preconditions(body)).await?,
+            Action::Merge(patch) => self.http(request, Method::PATCH, &at, MERGE, &with_preconditions(patch)).await?,
+            Action::Patch(operations) => self.patch(request, &at, operations).await?,
+            Action::Status(status) => {
+                self.patch(request, &format!("{at}/status"), &[Action::set("/status", status.clone())]).await?
+            }
+            Action::MergeManagers => {
+                let merged = managed_fields::merged(&self.get_whole(request.key).await?, self.manager);
+                self.patch(request, &at, &[Action::set("/metadata/managedFields", merged)]).await?
+            }
+            Action::Delete | Action::Orphan => {
+                let propagation = if *action == Action::Orphan { "Orphan" } else { "Background" };
+                let mut options = json!({ "propagationPolicy": propagation, "preconditions": request.preconditions() });
+                // A delete with a body takes its options from there alone.
+                if request.is_dry_run {
+                    options["dryRun"] = json!(["All"]);
+                }
+                let (text, warnings) = self.http(request, Method::DELETE, &at, JSON, &options).await?;
+                return Ok(Response {
+                    object: Some(decode::cached(request.key.kind, &text)).filter(Object::is_deleting),
+                    warnings,
+                });
+            }
+        };
+        Ok(Response { object: Some(decode::cached(request.key.kind, &text)), warnings })
+    }
+
+    async fn apply(&self, request: &Request<'_>, mut body: Value) -> Result<(String, Vec<String>), Error> {
+        loop {
+            match self.http(request, Method::PATCH, &path(request.key), APPLY, &body).await {
+                Err(Error::Refused { message, .. }) if stray_fields::remove(&mut body, &message) => {}
+                result => return result,
+            }
+        }
+    }
+
+    async fn patch(
+        &self,
+        request: &Request<'_>,
+        at: &str,
+        operations: &[Value],
+    ) -> Result<(String, Vec<String>), Error> {
+        let preconditions = request.preconditions();
+        let checks =
+            preconditions.entries().map(|(field, value)| Action::set(&format!("/metadata/{field}"), value.clone()));
+        self.http(request, Method::PATCH, at, PATCH, &checks.chain(operations.iter().cloned()).collect()).await
+    }
+
+    async fn http(
+        &self,
+        request: &Request<'_>,
+        method: Method,
+        at: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> Result<(String, Vec<String>), Error> {
+        let force = if content_type == APPLY { "&force=true" } else { "" };
+        let dry_run = if request.is_dry_run { "&dryRun=All" } else { "" };
+        let uri = format!("{at}?fieldManager={}{force}{dry_run}", self.manager);
+        let mut builder = http::Request::builder().method(&method).uri(uri).header("Content-Type", content_type);
+        if let Some(account) = request.account {
+            builder = builder.header("Impersonate-User", account);
+        }
+        if is_metadata_enough(request.key.kind) && method != Method::DELETE {
+            builder = builder.header("Accept", METADATA);
+        }
+        let body = json::bytes(body);
+        self.exchange(builder.body(if content_type == APPLY { as_yaml_safe(body) } else { body })?).await
+    }
+}
+
+impl Request<'_> {
+    fn preconditions(&self) -> Value {
+        match &self.seen {
+            Some(Version { uid, resource_version }) => json!({ "uid": uid, "resourceVersion": resource_version }),
+            None => json!({ "resourceVersion": NO_SUCH_VERSION }),
+        }
+    }
+}
+
+/// An apply's body is read as YAML, which refuses or folds some characters that JSON leaves bare.
+fn as_yaml_safe(json: Vec<u8>) -> Vec<u8> {
+    let is_special =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if json.iter().all(|byte| *byte < 0x7f) {
+        return json;
+    }
+    let escape = |c: char| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    String::from_utf8_lossy(&json).chars().map(escape).collect::<String>().into_bytes()
+}

@@ -1,0 +1,23 @@
+//! What a problem that was found before an install means for it.
+
+use marline_model::{Problem, Reason};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// The install goes on.
+    Warning,
+    /// The install waits until someone accepts the loss.
+    NeedsApproval,
+    /// Nothing is written.
+    Refusal,
+}
+
+impl Severity {
+    pub fn of(problem: &Problem) -> Self {
+        match problem.reason {
+            Reason::NotApplied | Reason::SharedCrdReplaced | Reason::ValuesKept => Self::Warning,
+            Reason::FieldsDropped => Self::NeedsApproval,
+            _ => Self::Refusal,
+        }
+    }
+}

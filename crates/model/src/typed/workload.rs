@@ -1,0 +1,93 @@
+//! Deployments and ReplicaSets.
+
+use serde_json::Value;
+
+use super::field::part;
+use super::kinds::kind;
+use super::meta::Condition;
+use super::pod::{Pod, PodTemplate};
+use crate::json::Json;
+
+part! {
+    /// The `spec` of a Deployment, live or in a CSV, or of a ReplicaSet.
+    DeploymentSpec {
+        replicas: Option<i64> = replicas;
+        selector: &Value = selector;
+        match_labels: &Value = selector.matchLabels;
+        template: &PodTemplate = template;
+        strategy: &str = strategy.type;
+        is_paused: bool = paused;
+    }
+}
+
+impl DeploymentSpec {
+    /// Whether the old pods are stopped before a new one starts.
+    pub fn is_recreate(&self) -> bool {
+        self.strategy() == "Recreate"
+    }
+}
+
+kind! {
+    /// A Deployment or a ReplicaSet.
+    Workload = [DEPLOYMENT, REPLICA_SET] {
+        spec: &DeploymentSpec = spec;
+        template: &PodTemplate = spec.template;
+        ready_replicas: i64 = status.readyReplicas;
+    }
+}
+
+impl Workload {
+    /// Whether it has pods that could answer the API server.
+    pub fn is_serving(&self) -> bool {
+        self.ready_replicas() > 0 && self.template().service().is_some()
+    }
+}
+
+kind! {
+    Deployment = [DEPLOYMENT] {
+        spec: &DeploymentSpec = spec;
+        template: &PodTemplate = spec.template;
+        observed_generation: i64 = status.observedGeneration;
+        /// Of all its ReplicaSets, without terminating pods.
+        replicas: i64 = status.replicas;
+        updated_replicas: i64 = status.updatedReplicas;
+        ready_replicas: i64 = status.readyReplicas;
+        available_replicas: i64 = status.availableReplicas;
+    }
+}
+
+impl Deployment {
+    /// Whether its status is about its present spec.
+    pub fn is_observed(&self) -> bool {
+        self.observed_generation() >= self.generation()
+    }
+
+    pub fn has_old_pods(&self) -> bool {
+        self.replicas() > self.updated_replicas()
+    }
+
+    /// Fewer pods than wanted, as while an autoscaler adds one, is no failure.
+    pub fn has_pods(&self) -> bool {
+        self.available_replicas() > 0 || self.spec().replicas() == Some(0)
+    }
+
+    /// The condition alone is not enough: with `maxUnavailable: 1`, a Deployment of one pod is Available with none.
+    pub fn is_available(&self) -> bool {
+        self.holds("Available") && self.has_pods()
+    }
+
+    pub fn progressing(&self) -> &Condition {
+        self.condition("Progressing")
+    }
+
+    /// Why its pods cannot be created, as when a quota is used up.
+    pub fn replica_failure(&self) -> Option<&str> {
+        Some(self.condition("ReplicaFailure")).filter(|failure| failure.is_true()).map(Condition::message)
+    }
+
+    /// The ReplicaSets of a Deployment are named `<Deployment>-<hash>`.
+    pub fn has_pod(&self, pod: &Pod) -> bool {
+        let deployment = pod.controller().and_then(|set| set.name().rsplit_once('-')).map(|(name, _)| name);
+        deployment == Some(self.name()) && self.spec().selector().selects(pod.labels())
+    }
+}

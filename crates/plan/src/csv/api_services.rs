@@ -1,0 +1,57 @@
+//! The operator's APIServices, each registered only while the pods behind it answer for it.
+
+use std::collections::BTreeSet;
+
+use bundle_schema::api::ApiServiceDescription;
+use marline_model::typed::Csv;
+use marline_model::{Object, drift, names};
+use marline_render::{Release, apis, backend};
+
+use super::answering;
+use super::certificates::Certificates;
+use super::observed::Observed;
+use super::rollout::Rollout;
+use super::step::Step;
+use super::wanted::Wanted;
+
+/// Waits for the first that is not registered. Takes out of `unclaimed` the live ones that are to stay.
+pub fn step(
+    observed: &Observed,
+    wanted: &Wanted,
+    rollout: &Rollout,
+    certificates: &Certificates,
+    unclaimed: &mut Vec<&Object>,
+) -> Step {
+    let older = wanted.older.as_ref().map_or(&[][..], owned);
+    // What this release drops went before its pods started. If they never come up, the old pods carry on.
+    let returning = older.iter().filter(|_| rollout.is_stalled());
+    // One APIService is declared once for each of its kinds.
+    let mut keys = BTreeSet::new();
+    let apis = owned(wanted.release).iter().chain(returning).filter(|api| keys.insert(apis::api_service_key(api)));
+    let step = Step::all(apis.map(|api| {
+        let key = apis::api_service_key(api);
+        let api = older.iter().find(|old| apis::api_service_key(old) == key).unwrap_or(api);
+        let (service, live) = (names::service(&api.deployment_name), observed.view.get(&key));
+        let declares = |csv: &Csv| {
+            csv.owned_api_services().any(|other| other.group() == api.group && other.version() == api.version)
+        };
+        let is_answered =
+            || answering::is_answered(observed, rollout, &service, backend::api_port(api.container_port), declares);
+        let ca_bundle = match live {
+            Some(_) => certificates.ca_bundle(&service),
+            None => is_answered().then(|| certificates.covering_ca_bundle(observed, &service)).flatten(),
+        };
+        let write = ca_bundle.and_then(|ca_bundle| {
+            let mut api_service = drift::stamp(apis::api_service(wanted.release, api));
+            api_service.value["spec"]["caBundle"] = ca_bundle;
+            drift::ensure(api_service, live)
+        });
+        Step::of(write).waiting_for(live.is_none().then_some(&key))
+    }));
+    unclaimed.retain(|live| !keys.contains(&live.key));
+    step
+}
+
+fn owned(release: &Release) -> &[ApiServiceDescription] {
+    &release.csv.spec.apiservicedefinitions.owned
+}

@@ -1,0 +1,50 @@
+//! What puts an operator into the API server's path: its webhook configurations and APIServices.
+
+use marline_model::{Action, Key, Kind, Object, Write};
+
+use super::certificates::Certificates;
+use super::observed::Observed;
+use super::rollout::Rollout;
+use super::step::Step;
+use super::wanted::Wanted;
+use super::{api_services, webhooks};
+
+pub struct Registrations {
+    /// Waits while something is registered that the new pods would not answer.
+    pub step: Step,
+    /// The first thing that the release declares and that is not registered yet.
+    pub missing: Option<Key>,
+    /// A match condition names marline's user as an annotation has it, which may be out of date.
+    pub assumes_identity: bool,
+}
+
+/// `starts` are the writes that start the release's pods, once they have all else that they need.
+pub fn step(
+    observed: &Observed,
+    wanted: &Wanted,
+    rollout: &Rollout,
+    certificates: &Certificates,
+    starts: Option<&Vec<Write>>,
+) -> Registrations {
+    let mut dropped = observed.registrations();
+    let webhooks = webhooks::step(observed, wanted, rollout, certificates, &mut dropped);
+    let api_services = api_services::step(observed, wanted, rollout, certificates, &mut dropped);
+    let Step { writes, waits_for: missing, .. } = webhooks.step.and(api_services);
+    let step = Step::of(writes)
+        .and(remove(&dropped, starts))
+        .with_rotation(certificates.ca_bundle_patches(observed, &Kind::REGISTRATIONS));
+    Registrations { step, missing, assumes_identity: webhooks.assumes_identity }
+}
+
+/// A dropped webhook is deleted only when the pods without it can start right after: the Deployment has been adopted,
+/// and its update passes a dry run. Otherwise the old pods would run on with nothing checked.
+fn remove(dropped: &[&Object], starts: Option<&Vec<Write>>) -> Step {
+    let mut removals: Vec<Write> = dropped.iter().filter_map(|live| Write::delete(live)).collect();
+    let waits_for = removals.first().map(|removal| removal.key.clone());
+    let is_adopted = |starts: &&Vec<Write>| starts.iter().all(|write| write.action != Action::MergeManagers);
+    let Some(starts) = starts.filter(is_adopted) else { return Step { waits_for, ..Step::default() } };
+    for removal in &mut removals {
+        removal.dry_runs = starts.iter().filter(|write| matches!(write.action, Action::Apply(_))).cloned().collect();
+    }
+    Step { needs_pause: waits_for.is_some(), waits_for, ..Step::of(removals) }
+}

@@ -1,0 +1,46 @@
+//! What the active CSV wants the cluster to hold.
+
+use marline_model::typed::Csv;
+use marline_render::{Backend, Release};
+
+use super::observed::Observed;
+use super::preconditions;
+use super::rollout::Rollout;
+
+pub struct Wanted<'a> {
+    pub release: &'a Release,
+    pub backends: Vec<Backend<'a>>,
+    /// The release that is being replaced, for as long as its pods are called. Until then its definition of a webhook
+    /// holds, where both releases have one. It has the new release's owners.
+    pub older: Option<Release>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn new(observed: &Observed, release: &'a Release, rollout: &Rollout) -> Self {
+        let may_have_older =
+            !rollout.traffic.reaches_only_new_pods() && observed.lineage.members[0].key != observed.csv.key;
+        let older = may_have_older.then(|| older_release(observed, release)).flatten();
+        Self { release, backends: Backend::all(release), older }
+    }
+
+    pub fn backend(&self, service: &str) -> Option<&Backend<'a>> {
+        self.backends.iter().find(|backend| backend.service_name == service)
+    }
+
+    pub fn older_backends(&self) -> Vec<Backend<'_>> {
+        self.older.iter().flat_map(Backend::all).collect()
+    }
+}
+
+/// The oldest release that has pods. `None` once all the other releases' pods are terminating: if the new pods fail
+/// then, nothing may be pointed back at those.
+fn older_release(observed: &Observed, release: &Release) -> Option<Release> {
+    let (members, own) = (&observed.lineage.members, observed.csv.name());
+    let mut others = observed.pods()?;
+    others.retain(|pod| pod.csv_name() != own && members.iter().any(|csv| csv.name() == pod.csv_name()));
+    let has_pods = |csv: &&&Csv| others.iter().any(|pod| pod.csv_name() == csv.name());
+    let oldest = members.iter().take_while(|csv| csv.name() != own).find(has_pods)?;
+    let csv =
+        preconditions::read(oldest, observed.view).ok().filter(|_| !others.iter().all(|pod| pod.is_deleting()))?;
+    Some(Release { csv, ..release.clone() })
+}

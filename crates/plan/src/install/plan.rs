@@ -1,0 +1,208 @@
+//! The steps of an install, in order.
+
+use std::collections::BTreeSet;
+
+use bundle_schema::Bundle;
+use k8s_openapi::jiff::Timestamp;
+use marline_model::json::{self, Json};
+use marline_model::typed::{Csv, OperatorGroup, Typed};
+use marline_model::{Action, Key, Kind, Object, Problem, Reason, View, drift, names};
+use marline_render::{Membership, Owner, Release, Targets, permissions};
+use serde_json::{Value, json};
+
+use super::installer::{Installer, Step};
+use super::recording::Contents;
+use super::request::{Listed, Refusal, Request};
+use super::{crd, needs, objects, placement};
+use crate::record::Record;
+use crate::upgradeable::held_back_by;
+use crate::{group, package};
+
+pub struct Installation {
+    pub release: Release,
+    /// The CSV that this one takes the place of.
+    pub replaces: Option<Key>,
+    pub steps: Vec<Step>,
+    /// What an admin must know of the steps that are left.
+    pub findings: Vec<Problem>,
+    /// The same of the whole install, as the release record has it.
+    pub recorded_findings: Vec<Problem>,
+    pub notes: Vec<String>,
+}
+
+/// Every object of an install into an empty namespace: the installer's, then the controller's.
+pub fn render(bundle: &Bundle, request: &Request) -> Result<Vec<Object>, String> {
+    let csv = objects::csv(bundle, None, &request.namespace);
+    let (group, targets) = placement::new_group(Csv::of(&csv), request).map_err(|problem| problem.to_string())?;
+    let mut placeholder = group.clone();
+    placeholder.value["metadata"]["uid"] = "00000000-0000-0000-0000-000000000000".into();
+    let release = release(&csv, Owner::of(&csv), Membership::new(OperatorGroup::of(&placeholder), targets))
+        .map_err(|problem| problem.to_string())?;
+
+    let crds: Vec<_> = bundle.crds().map(|manifest| crd::render(manifest, &release)).collect();
+    let bundled: Vec<_> = objects::bundled(bundle, &release, &[])
+        .into_iter()
+        .map(|object| release.owner.own(object.key, object.value))
+        .collect();
+    let namespaces = request.namespaces().map(|name| Object::at(Kind::NAMESPACE.named(name), json!({})));
+    let rbac = permissions::render(&release.csv, &release.owner, &release.membership.targets);
+    Ok(namespaces
+        .chain([group])
+        .chain(crds)
+        .chain(bundled)
+        .chain(rbac)
+        .chain([csv])
+        .chain(marline_render::objects(&release))
+        .collect())
+}
+
+/// `view` holds the cluster's CSVs, groups, namespaces, conditions, managed Deployments and release records; the rest
+/// is asked for.
+pub fn plan(bundle: &Bundle, request: &Request, view: &View, now: Timestamp) -> Result<Installation, Refusal> {
+    plan_from(bundle, None, request, view, now)
+}
+
+/// As [`plan`], for a bundle from a catalog.
+pub fn plan_listed(
+    bundle: &Bundle,
+    listed: &Listed,
+    request: &Request,
+    view: &View,
+    now: Timestamp,
+) -> Result<Installation, Refusal> {
+    plan_from(bundle, Some(listed), request, view, now)
+}
+
+/// What an InstallPlan lists: the CSV, the CRDs and the other objects, without RBAC for the group's other targets.
+/// Only accounts and RBAC have their content.
+pub fn contents(bundle: &Bundle, listed: &Listed, release: &Release) -> Vec<Object> {
+    let crds = bundle.crds().map(|crd| Kind::CRD.named(crd.name()));
+    let named = [release.owner.csv.clone()].into_iter().chain(crds).map(|key| Object::at(key, json!({})));
+    let at_home = Targets::Some(BTreeSet::new());
+    let bundled = objects::bundled(bundle, release, &listed.pull_secrets).into_iter();
+    let bundled =
+        bundled.map(|object| if object.key.kind.is_access() { object } else { Object::at(object.key, json!({})) });
+    named.chain(bundled).chain(permissions::render(&release.csv, &release.owner, &at_home)).collect()
+}
+
+fn plan_from(
+    bundle: &Bundle,
+    listing: Option<&Listed>,
+    request: &Request,
+    view: &View,
+    now: Timestamp,
+) -> Result<Installation, Refusal> {
+    let mut csv = objects::csv(bundle, listing, &request.namespace);
+    let relatives =
+        placement::relatives(Csv::of(&csv), listing.map(|listing| &*listing.package).or(bundle.package()), view);
+    let leaving = listing.map(|listing| listing.leaving.clone()).unwrap_or_default();
+    let mut installer = Installer {
+        view,
+        relatives,
+        leaving,
+
+        account: listing.and_then(|_| group::scoped_user(&request.namespace, view)),
+        has_record: !request.without_record && view.is_open(names::SYSTEM_NAMESPACE),
+        steps: Vec::new(),
+        notes: Vec::new(),
+        refusals: Vec::new(),
+        findings: Vec::new(),
+        backups: Vec::new(),
+    };
+    installer.refusals.extend(placement::objection(Csv::of(&csv), &installer.relatives, request));
+    if !request.ignore_dependencies {
+        installer.refusals.extend(needs::unmet_dependencies(bundle, view));
+    }
+    installer.refusals.extend(needs::unserved_kinds(bundle, listing.map(|listing| &listing.coming_crds), view));
+
+    let live = view.whole(&csv.key);
+    if let Some(source) = live.as_ref().and_then(|live| live.label(names::COPIED_FROM)) {
+        let cause = format!("is a copy of the one in namespace {source}, which already serves this namespace");
+        installer.refusals.push(Problem::new(Reason::OwnerConflict, &csv.key, cause, "uninstall that first"));
+    }
+    let older: Vec<&Csv> =
+        installer.relatives.iter().copied().filter(|member| member.key != csv.key && !member.is_deleting()).collect();
+    if let Some(replaced) =
+        live.as_ref().map(|live| json!(Csv::of(live).replaces())).or(older.last().map(|older| json!(older.name())))
+    {
+        csv.value["spec"]["replaces"] = replaced;
+        json::drop_nulls(&mut csv.value["spec"]);
+    }
+    let mut owner = Owner::of(&csv);
+    owner.references.extend(live.iter().map(Owner::reference));
+    let release = installer.place(Csv::of(&csv), request, now).and_then(|membership| release(&csv, owner, membership));
+    let release = match release {
+        Ok(release) => release,
+        Err(why) => return Err(Refusal { reasons: [installer.refusals, vec![why]].concat(), findings: Vec::new() }),
+    };
+
+    let is_upgrade = !older.is_empty();
+    let mut listed = installer.crds(bundle, Csv::of(&csv), &release, is_upgrade);
+    // The record comes before what overwrites values, so that no finding is lost with a kill.
+    let place_of_record = installer.steps.len();
+    let shipped = objects::bundled(bundle, &release, listing.map_or(&[], |listing| &listing.pull_secrets));
+    listed.extend(shipped.iter().filter_map(|object| installer.bundled(object, &release, is_upgrade)));
+    if is_upgrade {
+        installer.find_left_behind(&listed);
+    }
+    let grants = permissions::grants(&release.csv, &csv.key);
+    grants.iter().for_each(|grant| installer.grant(grant, &release, request));
+    // While the old operator says that it is not upgradeable, a new CSV only waits. But overwriting a CRD or a
+    // ConfigMap that the old pods use would take effect at once, so then the whole install is refused.
+    if let Some(held) = older
+        .iter()
+        .find_map(|older| held_back_by(older, view))
+        .filter(|_| live.is_none() && !installer.backups.is_empty())
+    {
+        installer.refusals.push(held);
+    }
+
+    let record = Record {
+        package: package::of(Csv::of(&csv)),
+        version: release.csv.spec.version.clone(),
+        source: request.source.clone(),
+        grants,
+        config: listing.map(|listing| listing.config.clone()).unwrap_or_default(),
+        ..Record::default()
+    };
+    let record = installer.complete(record, &Contents { bundle, csv: &csv, shipped: &shipped, listed: &listed }, now);
+    if !installer.has_record {
+        csv.value["metadata"]["annotations"].extend(&record.annotations());
+    } else if let Some(write) = record.write(&csv.key, view)
+        && let Action::Create(body) | Action::Replace(body) = &write.action
+    {
+        let after = Object::at(write.key.clone(), body.clone());
+        installer.steps.insert(place_of_record, Step { write, before: None, after });
+    }
+    // An InstallPlan is run by the controller, so a first CSV gets the finalizer and its OperatorGroup's annotations at
+    // once. A command leaves them out: the controller may not be running, and nothing would remove the finalizer.
+    let group_annotations = match &live {
+        None => (listing.is_some() && !is_upgrade).then(|| release.membership.annotations()),
+        Some(live) => live.has_finalizer(names::FINALIZER).then(|| live.annotations().clone()),
+    };
+    installer.apply(with_finalizer(drift::stamp(csv), group_annotations), live);
+    let Installer { steps, notes, refusals, findings, .. } = installer;
+    let (findings, obstacles): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| request.accepts(finding));
+    if !refusals.is_empty() || !obstacles.is_empty() {
+        return Err(Refusal { reasons: refusals, findings: obstacles });
+    }
+    let replaces = older.last().map(|older| older.key.clone());
+    Ok(Installation { release, replaces, steps, findings, recorded_findings: record.findings, notes })
+}
+
+/// With marline's finalizer, and those of `annotations` that name its group. An apply without them would take back what
+/// an earlier one gave.
+fn with_finalizer(mut csv: Object, annotations: Option<Value>) -> Object {
+    let Some(mut annotations) = annotations else { return csv };
+    annotations.keep(&[names::OPERATOR_GROUP, names::OPERATOR_NAMESPACE, names::TARGET_NAMESPACES]);
+    csv.value["metadata"]["annotations"].extend(&annotations);
+    csv.value["metadata"]["finalizers"] = json!([names::FINALIZER]);
+    csv
+}
+
+fn release(csv: &Object, owner: Owner, membership: Membership) -> Result<Release, Problem> {
+    let typed = serde::Deserialize::deserialize(&csv.value).map_err(|error: serde_json::Error| {
+        Problem::new(Reason::InvalidInstallStrategy, &csv.key, format!("cannot be read: {error}"), "correct it")
+    })?;
+    Ok(Release { csv: typed, owner, membership, config: Default::default() })
+}

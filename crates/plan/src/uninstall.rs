@@ -1,0 +1,53 @@
+//! What `marline uninstall` deletes, and in which order. The controller does the rest: see `csv/uninstall.rs`.
+
+use std::collections::BTreeSet;
+
+use marline_model::typed::{Crd, Csv, OperatorGroup, Subscription};
+use marline_model::{Key, Kind, View, names};
+
+use crate::{Lineage, package};
+
+pub struct Uninstall {
+    /// To be deleted in this order: Subscriptions first, or they would bring the operator back. Then the CSVs, oldest
+    /// first, since deleting a newer one first would be a rollback.
+    pub objects: Vec<Key>,
+    /// The operator's CRDs, which stay unless the admin asks otherwise.
+    pub crds: Vec<Key>,
+    /// Another CSV that owns or requires one of the CRDs, and that CRD.
+    pub shared: Option<(Key, Key)>,
+}
+
+pub fn plan(lineage: &Lineage, view: &View) -> Uninstall {
+    let csvs = &lineage.members;
+    // A Subscription that has no status yet would adopt the CSV, and then restore it.
+    let follows = |subscription: &&Subscription| {
+        csvs.iter().any(|csv| {
+            subscription.follows(csv) || package::stated(csv).is_some_and(|package| subscription.package() == package)
+        })
+    };
+    let subscriptions = view.list(csvs[0].namespace()).into_iter().filter(follows).map(|found| found.key.clone());
+    let objects = subscriptions.chain(csvs.iter().map(|csv| csv.key.clone())).collect();
+    let owned: BTreeSet<&str> =
+        csvs.iter().flat_map(|csv| csv.owned_crds()).map(|crd| crd.name()).filter(|name| !name.is_empty()).collect();
+    let shared = view.list::<Csv>("").into_iter().filter(|other| !lineage.contains(&other.key)).find_map(|other| {
+        let crd = other.owned_crds().chain(other.required_crds()).find(|crd| owned.contains(crd.name()))?;
+        Some((other.key.clone(), Kind::CRD.named(crd.name())))
+    });
+    Uninstall { objects, crds: owned.into_iter().map(|name| Kind::CRD.named(name)).collect(), shared }
+}
+
+/// Whether a CRD's objects must be rewritten in the storage version first. Objects that are stored in several versions
+/// can be read only while the operator converts them.
+pub fn needs_migration(crd: &Crd) -> bool {
+    crd.annotation(names::CONVERSION).is_some() && crd.stored_versions().len() > 1
+}
+
+/// Once the operator is gone, the OperatorGroups that `marline install` made and that nothing needs any more. One that
+/// an admin has since given a ServiceAccount is the admin's.
+pub fn unused_groups(namespace: &str, view: &View) -> Vec<Key> {
+    let is_in_use = [Kind::CSV, Kind::SUBSCRIPTION].iter().any(|kind| !view.within(*kind, namespace).is_empty());
+    let is_unused = |group: &&OperatorGroup| {
+        !is_in_use && group.annotation(names::MADE_BY_INSTALL).is_some() && group.service_account().is_none()
+    };
+    view.list(namespace).into_iter().filter(is_unused).map(|group| group.key.clone()).collect()
+}

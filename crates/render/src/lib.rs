@@ -1,0 +1,25 @@
+//! From a ClusterServiceVersion and its settings to the objects that it stands for, and the checks of
+//! `marline validate`. Nothing here looks at a cluster.
+//!
+//! What an author wrote, such as a pod template, stays JSON here, so that fields newer than marline pass through.
+
+pub mod admission;
+pub mod apis;
+pub mod backend;
+pub mod condition;
+pub mod deployment;
+mod lockout;
+mod membership;
+mod objects;
+mod owner;
+pub mod permissions;
+mod release;
+mod subscription_config;
+pub mod user_roles;
+pub mod validate;
+
+pub use backend::Backend;
+pub use membership::{Membership, Targets};
+pub use objects::objects;
+pub use owner::Owner;
+pub use release::{Release, conversions};

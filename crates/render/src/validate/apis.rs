@@ -1,0 +1,80 @@
+//! The APIs that a ClusterServiceVersion owns and requires, and their examples.
+
+use std::collections::BTreeSet;
+
+use bundle_schema::Finding;
+use bundle_schema::api::ClusterServiceVersion;
+use marline_model::json::Json;
+use serde_json::Value;
+
+use super::names::{DNS_1035_LABEL, DOTTED_NAME, SUBDOMAIN};
+use super::rule::CsvRule;
+use super::view::{annotation, each};
+use super::webhooks::{known_deployment, port_number};
+
+pub const RULES: &[CsvRule] = &[crd_references, owned_api_services, examples];
+
+fn crd_references(csv: &ClusterServiceVersion) -> Vec<Finding> {
+    let crds = &csv.spec.customresourcedefinitions;
+    each(&crds.owned, "spec.customresourcedefinitions.owned".to_owned())
+        .chain(each(&crds.required, "spec.customresourcedefinitions.required".to_owned()))
+        .filter_map(|crd| DOTTED_NAME.check("invalid-name", crd.field("name"), &crd.name, "CRD name (plural.group)"))
+        .collect()
+}
+
+fn owned_api_services(csv: &ClusterServiceVersion) -> Vec<Finding> {
+    each(&csv.spec.apiservicedefinitions.owned, "spec.apiservicedefinitions.owned".to_owned())
+        .flat_map(|api| {
+            [
+                SUBDOMAIN.check("invalid-name", api.field("group"), &api.group, "API group"),
+                DNS_1035_LABEL.check("invalid-name", api.field("version"), &api.version, "API version"),
+                known_deployment(csv, api.field("deploymentName"), &api.deployment_name),
+                port_number(api.field("containerPort"), api.container_port),
+            ]
+        })
+        .flatten()
+        .collect()
+}
+
+fn examples(csv: &ClusterServiceVersion) -> Vec<Finding> {
+    let warning =
+        |code, key: &str, message: &str| Finding::warning(code, format!("metadata.annotations.{key}"), message);
+    let mut given = ["alm-examples", "olm.examples"].into_iter().filter_map(|key| Some((key, annotation(csv, key)?)));
+    let Some((key, json)) = given.next() else {
+        let finding = warning("missing-example", "alm-examples", "there are no examples");
+        return vec![finding.fix("add a JSON list with one object of each owned API")];
+    };
+    let mut findings = Vec::new();
+    if let Some((ignored, _)) = given.next() {
+        findings.push(warning("invalid-examples", ignored, "alm-examples is used in its place").fix("remove it"));
+    }
+    let examples = match serde_json::from_str::<Vec<Value>>(json) {
+        Ok(examples) => examples,
+        Err(error) => {
+            let message = format!("the examples are not a JSON list: {error}");
+            findings.push(warning("invalid-examples", key, &message).fix("write a JSON list of objects"));
+            return findings;
+        }
+    };
+    let shown: BTreeSet<_> =
+        examples.iter().map(|example| format!("{} {}", example["apiVersion"].text(), example["kind"].text())).collect();
+    let owned = owned_apis(csv);
+    findings.extend(shown.difference(&owned).map(|api| {
+        warning("invalid-examples", key, &format!("an example is of {api:?}, which is not an owned API"))
+            .fix("remove the example, or own its API")
+    }));
+    findings.extend(owned.difference(&shown).map(|api| {
+        warning("missing-example", key, &format!("the owned API {api:?} has no example")).fix("add one to the list")
+    }));
+    findings
+}
+
+/// Each as `group/version Kind`.
+fn owned_apis(csv: &ClusterServiceVersion) -> BTreeSet<String> {
+    let crds = csv.spec.customresourcedefinitions.owned.iter().map(|crd| {
+        let (_plural, group) = crd.name.split_once('.').unwrap_or_default();
+        (group, &crd.version, &crd.kind)
+    });
+    let services = csv.spec.apiservicedefinitions.owned.iter().map(|api| (api.group.as_str(), &api.version, &api.kind));
+    crds.chain(services).map(|(group, version, kind)| format!("{group}/{version} {kind}")).collect()
+}
