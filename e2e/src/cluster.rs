@@ -62,7 +62,7 @@ impl Cluster {
 
         let dir = Workdir::create()?;
         let control_plane = ControlPlane::start(&programs, &dir, &options, contents).await?;
-        let node = Node::start(control_plane.admin(), &dir, &options).await?;
+        let node = Node::start(control_plane.last_admin(), &dir, &options).await?;
 
         let clients = try_join_all(control_plane.api_servers.iter().map(|server| server.admin.client())).await?;
         let kubeconfig = dir.path().join("admin.kubeconfig");

@@ -26,8 +26,7 @@ impl Outage {
 }
 
 impl Cluster {
-    /// Kills the first API server, which marline, the node and the controller manager use. Returns when it is ready
-    /// again, after at least `downtime`.
+    /// Kills the first API server, which marline uses. Returns when it is ready again, after at least `downtime`.
     pub async fn restart_api_server(&self, downtime: Duration) -> Result<Outage> {
         let (server, began) = (&self.control_plane.api_servers[0], Instant::now());
         server.daemon.restart(downtime, async || server.admin.readiness().await).await?;

@@ -8,6 +8,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 /// Long enough for a rollout on a busy machine. Waits end as soon as they can.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A longer wait is printed, to show where a test spends its time.
+const SLOW: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The result of one check of a condition: `true`, `Some` or `Ok` ends the wait.
@@ -49,11 +51,17 @@ pub async fn wait_for<A: Attempt>(
     timeout: Duration,
     mut attempt: impl AsyncFnMut() -> A,
 ) -> Result<A::Value> {
-    let deadline = Instant::now() + timeout;
+    let began = Instant::now();
+    let deadline = began + timeout;
     let mut last_error = anyhow!("the first attempt never returned");
     while Instant::now() < deadline {
         match timeout_at(deadline, attempt()).await.map(A::into_result) {
-            Ok(Ok(value)) => return Ok(value),
+            Ok(Ok(value)) => {
+                if began.elapsed() > SLOW {
+                    eprintln!("waited {:.1?} for {what}", began.elapsed());
+                }
+                return Ok(value);
+            }
             Ok(Err(error)) => last_error = error,
             Err(_) => break,
         }

@@ -60,7 +60,8 @@ impl ControlPlane {
             manifests::apply(&admin.client().await?).await?;
             seed::remember(etcd_port).await?;
         }
-        let controller_manager = launcher.controller_manager(admin, options.controller_identity).await?;
+        let controller_manager =
+            launcher.controller_manager(&api_servers[api_servers.len() - 1].admin, options.controller_identity).await?;
 
         let marline = admin.with_token(&launcher.config.tokens.marline);
         Ok(Self { controller_manager, api_servers, etcd, etcd_port, marline })
@@ -69,6 +70,11 @@ impl ControlPlane {
     /// The administrator's way to the first API server.
     pub fn admin(&self) -> &Access {
         &self.api_servers[0].admin
+    }
+
+    /// The same to the last, which the controller manager and the node use. So they work on while marline's is down.
+    pub fn last_admin(&self) -> &Access {
+        &self.api_servers[self.api_servers.len() - 1].admin
     }
 }
 

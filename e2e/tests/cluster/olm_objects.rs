@@ -68,6 +68,7 @@ impl Install<'_> {
         all.extend([(USER, subscription), (CATALOG, csv.clone()), (CATALOG, plan)]);
         all.extend(granted.into_iter().map(|object| (CATALOG, object)));
         all.extend(self.for_all_namespaces());
+        all.push((OLM, self.operator()));
         all.extend(self.condition(&csv));
         all.extend(self.backend(&csv));
         all.extend(self.configurations().chain(self.users_roles()).map(|object| (OLM, object)));
@@ -152,6 +153,11 @@ impl Install<'_> {
             "status": { "lastUpdated": "2026-01-01T00:00:00Z", "namespaces": [""] },
         });
         object("operators.coreos.com/v1", "OperatorGroup", self.here("group"), body)
+    }
+
+    fn operator(&self) -> Value {
+        let name = format!("{}.{}", self.package(), self.namespace);
+        object("operators.coreos.com/v1", "Operator", (None, &name), json!({ "spec": {} }))
     }
 
     fn client_config(&self, webhook: &Value) -> Value {

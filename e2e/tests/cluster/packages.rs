@@ -87,7 +87,7 @@ async fn packages_are_served_without_a_gap_and_registered_only_while_they_are() 
     cluster.apply(&left_behind_by_olm()).await.unwrap();
     let without_the_api = commands(&cluster).await;
 
-    cluster.deploy_marline(&["--cert-validity=18s", "--settle=2s"]).await.unwrap();
+    cluster.deploy_marline(&["--cert-validity=15s", "--settle=1s"]).await.unwrap();
     let registration = available(&cluster).await;
     let all = ["olm/gadgets@a-low", "olm/widgets@b-high", "olm/widgets@a-low", "team/widgets@own"];
     eventually("the catalogs to load", PATIENCE, async || listed(&cluster, "packagemanifests").await.len() == 4).await;

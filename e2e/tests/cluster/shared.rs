@@ -48,7 +48,6 @@ async fn with_little_load() {
         install_plans::scenarios(&cluster),
         catalogs::scenarios(&cluster),
         rights::scenarios(&cluster, &controller),
-        users_data::scenarios(&cluster),
     ];
     share_cluster(8, scenarios.into_iter().flatten().collect()).await;
     cluster.quiet_for(Duration::from_secs(3)).await.unwrap();
@@ -66,6 +65,9 @@ async fn with_marline_killed_two_api_servers_and_restarting_containers() {
         upgrade::scenarios_with_kills(&cluster, &controller),
         subscriptions::scenarios_with_kills(&cluster, &controller),
         harness::scenarios(&cluster),
+        // These fill the wait for the rotation that nobody asks for.
+        users_data::scenarios(&cluster),
     ];
     share_cluster(UNDER_LOAD_AT_ONCE, scenarios.into_iter().flatten().collect()).await;
+    cluster.quiet_for(Duration::from_secs(1)).await.unwrap();
 }
