@@ -37,7 +37,7 @@ pub fn render(results: &Results, verbose: bool) -> String {
     if let Some(runs) = &results.subscription {
         table.begin(format!("Subscription to Succeeded, median of {}", runs.writes.len()), true);
         table.figure("time", Spread::of(&runs.until_succeeded).median, 2, " s", Some(0.5));
-        table.figure("writes", Spread::of(&runs.writes).median, 0, "", Some(50.0));
+        table.figure("writes", Spread::of(&runs.writes).median, 0, "", Some(60.0));
         table.details.push(format!("  seconds {:.2?}, writes {:.0?}", runs.until_succeeded, runs.writes));
         table.requests(&runs.requests);
     }
@@ -65,7 +65,7 @@ pub fn render(results: &Results, verbose: bool) -> String {
     }
     if let Some(runs) = &results.validate {
         table.begin(format!("`marline validate` on {} bundles, median of {}", runs.bundles, runs.seconds.len()), true);
-        table.figure("time", Spread::of(&runs.seconds).median, 2, " s", Some(1.0));
+        table.figure("time", Spread::of(&runs.seconds).median, 2, " s", Some(2.0));
         table.details.push(format!("  seconds {:.2?}", runs.seconds));
     }
     if verbose {

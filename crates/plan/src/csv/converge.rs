@@ -29,7 +29,7 @@ use super::{access, crds, deployments, health, leftovers, registrations, service
 use crate::lineage;
 use crate::record::Record;
 
-pub fn step(observed: &Observed, preconditions: &Preconditions, record: &Record) -> (Step, Report) {
+pub fn step(observed: &Observed, preconditions: &Preconditions, record: &Record) -> (Step, Option<Report>) {
     let block = preconditions.block.as_ref();
     let rollout = preconditions.release.as_ref().map(|release| (release, Rollout::of(observed, release)));
     let (step, status, certificates) = match &rollout {
@@ -44,8 +44,12 @@ pub fn step(observed: &Observed, preconditions: &Preconditions, record: &Record)
         }
     };
 
+    // A first install that is quick goes straight to Succeeded, which saves a status write and an Event.
+    let is_quiet = observed.csv.phase().is_none()
+        && status.phase == Phase::Installing
+        && rollout.is_some_and(|(_, rollout)| rollout.has(Progress::JustCreated));
     let (notices, report) = health::report(observed, status, &certificates);
-    (step.and(notices), report)
+    (step.and(notices), (!is_quiet).then_some(report))
 }
 
 fn install(

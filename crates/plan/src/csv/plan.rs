@@ -85,10 +85,10 @@ fn keep(observed: &Observed, settings: &Settings) -> (Step, Option<Report>) {
     let active = active::find(observed, Some(&preconditions)).unwrap_or(csv);
     let (converging, report) = match &preconditions.block {
         _ if active.key == csv.key => converge::step(observed, &preconditions, &record),
-        Some(block) if lineage.is_newer(csv, active) => (Step::default(), block.clone().into()),
+        Some(block) if lineage.is_newer(csv, active) => (Step::default(), Some(block.clone().into())),
         _ => {
             let message = format!("being replaced by csv: {}", active.name());
-            (Step::default(), PhaseStatus::new(Phase::Replacing, Reason::BeingReplaced, message).into())
+            (Step::default(), Some(PhaseStatus::new(Phase::Replacing, Reason::BeingReplaced, message).into()))
         }
     };
     let for_operator = Step::all([
@@ -103,5 +103,8 @@ fn keep(observed: &Observed, settings: &Settings) -> (Step, Option<Report>) {
         clock.wake_at(csv.created() + GRACE);
         return (step, None);
     }
-    (step, Some(Report { requirements: preconditions.requirements, findings: record.findings, ..report }))
+    (
+        step,
+        report.map(|report| Report { requirements: preconditions.requirements, findings: record.findings, ..report }),
+    )
 }
