@@ -107,7 +107,7 @@ async fn a_damaged_secret_fails_no_request(cluster: &Cluster, controller: &Killa
 
 /// Installs an operator with a short-lived certificate, and leaves no controller running.
 pub async fn left_to_expire(cluster: &Cluster) -> Installed<'_> {
-    let _controller = cluster.start_controller(&[&FLAGS[..], &["--cert-validity=9s"]].concat()).unwrap();
+    let _controller = cluster.start_controller(&[&FLAGS[..], &["--cert-validity=15s"]].concat()).unwrap();
     install(cluster, "expiring").await
 }
 
