@@ -8,6 +8,7 @@ use crate::history::Harm::*;
 use crate::history::Moment::*;
 use crate::history::{By, Event, History, Library, Start, Traits};
 use crate::scenario::Installer;
+use crate::simulation::Loss;
 
 const PLAIN: Traits = Traits::empty();
 const OTHER_WEBHOOKS: Traits = Traits::OTHER_WEBHOOKS;
@@ -28,13 +29,16 @@ fn from_nothing(events: &[Event]) {
 
 /// Every release has one pod, so that no second one hides a gap.
 fn play(installed: Option<Traits>, events: &[Event]) {
-    let (start, mut library) =
-        (Start { installed, installer: Installer::Command, validity_years: 1, haste: 0 }, Library::default());
-    let mut history = History::new(start, &mut library).unwrap();
+    let start = Start { installed, installer: Installer::Command, validity_years: 1, haste: 0 };
     let with_one_pod =
         |event: &Event| if let Install(traits) = event { Install(*traits | Traits::ONE_POD) } else { *event };
-    let played =
-        events.iter().map(with_one_pod).try_for_each(|event| history.happen(event)).and_then(|()| history.end());
+    play_from(start, events.iter().map(with_one_pod));
+}
+
+fn play_from(start: Start, events: impl IntoIterator<Item = Event>) {
+    let mut library = Library::default();
+    let mut history = History::new(start, &mut library).unwrap();
+    let played = events.into_iter().try_for_each(|event| history.happen(event)).and_then(|()| history.end());
     played.unwrap_or_else(|why| panic!("{}{why}", history.describe()));
 }
 
@@ -352,4 +356,33 @@ fn a_clock_that_jumps_does_not_make_a_new_csvs_unreported_bindings_stay() {
         ClockForward(3600),
         Uninstall(By::DeletingCsvs),
     ]);
+}
+
+#[test]
+fn a_rollback_while_a_renamed_deployments_service_is_being_created_leaves_no_binding() {
+    let start = Start { installed: Some(Traits::ONE_POD), installer: Installer::Command, validity_years: 1, haste: 10 };
+    let renamed = Traits::ONE_POD | RENAMED | SETTINGS;
+    play_from(start, [Days(98), Install(renamed), Steps(13), Rollback(By::DeletingCsvs)]);
+}
+
+#[test]
+fn no_rbac_is_restored_for_a_deleted_csv_that_a_lagging_watch_still_shows() {
+    let start = Start { installed: Some(PLAIN), installer: Installer::Subscription, validity_years: 1, haste: 0 };
+    let events = [
+        Days(338),
+        Lag(Kind::CRD, 24),
+        Damage(GarbleAuthority, 96),
+        Steps(18),
+        Lose(Loss::Answer, 3),
+        Steps(50),
+        ClockBack(48943),
+        Steps(9),
+        ClockForward(41),
+        Uninstall(By::Command),
+        Steps(11),
+        Lag(Kind::CSV, 62),
+        Steps(38),
+        Install(OTHER_CRD),
+    ];
+    play_from(start, events);
 }

@@ -34,6 +34,10 @@ pub fn restore(observed: &Observed, record: &Record, preconditions: &Preconditio
         }
         writes.extend(scopes.into_iter().flat_map(|scope| repairs(view, &grant, scope, &owner)));
     }
+    // A watch that lags may still show a CSV that is gone, and nothing would remove what is restored for it.
+    if !writes.is_empty() {
+        view.confirm(&observed.csv.key);
+    }
     Step::of(writes.into_iter().map(Write::optional))
 }
 

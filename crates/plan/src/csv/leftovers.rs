@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use marline_model::json::Json;
-use marline_model::typed::{Service, Workload};
+use marline_model::typed::{Binding, Service, Typed, Workload};
 use marline_model::{Kind, Object, Phase, Write, names};
 use marline_render::Owner;
 use marline_render::backend::Parts;
@@ -27,8 +27,19 @@ pub fn services(observed: &Observed, wanted: &Wanted) -> (Step, BTreeSet<String>
             || observed.pod_hashes(service).is_none_or(|pods| !pods.is_empty())
     };
     let unwanted = observed.services().into_iter().filter(|service| wanted.backend(service).is_none());
-    let (in_use, unused): (BTreeSet<_>, BTreeSet<_>) = unwanted.partition(is_in_use);
+    let (in_use, mut unused): (BTreeSet<_>, BTreeSet<_>) = unwanted.partition(is_in_use);
+    unused.extend(bound_services(observed).filter(|service| wanted.backend(service).is_none() && !is_in_use(service)));
     (Step::of(unused.iter().flat_map(|service| remove_service(observed, service))), in_use)
+}
+
+/// The Services that the CSV has bindings for outside its namespace. A deleted CSV's reconcile may hand these over
+/// after the Service's other parts have gone.
+fn bound_services<'a>(observed: &'a Observed) -> impl Iterator<Item = String> + 'a {
+    let bindings = Binding::KINDS.iter().flat_map(|kind| observed.view.labelled(*kind, &observed.csv.key));
+    bindings.filter_map(|binding| {
+        let name = binding.name().strip_suffix(observed.namespace())?;
+        Some(name.strip_suffix("-system:auth-delegator:").or(name.strip_suffix("-auth-reader:"))?.to_owned())
+    })
 }
 
 /// The Secret goes last, since it is how the other parts are found.
