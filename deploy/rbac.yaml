@@ -80,9 +80,14 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch, patch]
+  # `patch` has a kubelet deliver a new certificate at once, and `delete` replaces a standby that cannot reload it.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch, patch, delete]
+  # For the TLS handshake that shows whether a pod listens, and with which certificate.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -106,6 +111,10 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch, create, update, patch]
+  # `storedVersions`, once an operator that is being removed has rewritten its objects.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions/status]
+    verbs: [patch]
   # Before a CRD's schema changes, its objects are checked against the new one, and any group may be a CRD's.
   - apiGroups: ["*"]
     resources: ["*"]

@@ -44,3 +44,14 @@ spec:
           annotations:
             summary: No marline controller leads, so no certificate is rotated.
             description: See the pods of marline-system and their log. marline stands back while OLM runs.
+        # From the API server's own metrics, since no marline is left to tell.
+        - alert: MarlinePackagesAPIUnavailable
+          expr: max(aggregator_unavailable_apiservice{name="v1.packages.operators.coreos.com"}) > 0
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: The packagemanifests API does not answer, so no namespace can be deleted.
+            description: >-
+              Start the pods of marline-system, or run kubectl delete apiservice v1.packages.operators.coreos.com.
+              marline registers it again when it is back.

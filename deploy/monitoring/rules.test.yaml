@@ -61,3 +61,19 @@ tests:
             exp_annotations:
               summary: No marline controller leads, so no certificate is rotated.
               description: See the pods of marline-system and their log. marline stands back while OLM runs.
+  - name: only marline's own APIService is its business
+    interval: 1m
+    input_series:
+      - {series: 'aggregator_unavailable_apiservice{name="v1.packages.operators.coreos.com"}', values: 0x5 1x10}
+      - {series: 'aggregator_unavailable_apiservice{name="v1beta1.metrics.k8s.io"}', values: 1x15}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: MarlinePackagesAPIUnavailable, exp_alerts: []}
+      - eval_time: 10m
+        alertname: MarlinePackagesAPIUnavailable
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The packagemanifests API does not answer, so no namespace can be deleted.
+              description: >-
+                Start the pods of marline-system, or run kubectl delete apiservice v1.packages.operators.coreos.com.
+                marline registers it again when it is back.

@@ -10,7 +10,7 @@ use kube::Client;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::control_plane::{Contents, ControlPlane};
+use crate::control_plane::{Contents, ControlPlane, NodeKind};
 use crate::marline_process::{self, Marline, Output};
 use crate::node::Node;
 use crate::programs::Programs;
@@ -29,9 +29,10 @@ pub struct Cluster {
     marline_kubeconfig: PathBuf,
     seed: u64,
     // These are dropped in order.
-    _node: Node,
+    /// The stand-in. A real node is started on a cluster that has none.
+    _node: Option<Node>,
     pub(crate) control_plane: ControlPlane,
-    dir: Workdir,
+    pub(crate) dir: Workdir,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -42,17 +43,17 @@ impl Cluster {
 
     /// Waits until no other cluster of this process is running, and starts one.
     pub async fn start_with(options: Options) -> Result<Self> {
-        Self::launch(options, Contents::CrdsAndRbac).await
+        Self::launch(options, Contents::CrdsAndRbac, NodeKind::StandIn).await
     }
 
     /// Starts a cluster with nothing of marline's in it.
     ///
     /// Its garbage collector takes up to 30 s to notice kinds that are added later.
     pub async fn start_empty() -> Result<Self> {
-        Self::launch(Options::default(), Contents::Nothing).await
+        Self::launch(Options::default(), Contents::Nothing, NodeKind::StandIn).await
     }
 
-    async fn launch(mut options: Options, contents: Contents) -> Result<Self> {
+    pub(crate) async fn launch(mut options: Options, contents: Contents, node: NodeKind) -> Result<Self> {
         ensure!(options.api_servers > 0, "a cluster needs an API server");
         if let Ok(seed) = env::var("E2E_SEED") {
             options.seed = seed.parse().context("E2E_SEED must be a whole number")?;
@@ -61,8 +62,11 @@ impl Cluster {
         let programs = tokio::task::spawn_blocking(Programs::find_or_install).await??;
 
         let dir = Workdir::create()?;
-        let control_plane = ControlPlane::start(&programs, &dir, &options, contents).await?;
-        let node = Node::start(control_plane.last_admin(), &dir, &options).await?;
+        let control_plane = ControlPlane::start(&programs, &dir, &options, contents, node).await?;
+        let node = match node {
+            NodeKind::StandIn => Some(Node::start(control_plane.last_admin(), &dir, &options).await?),
+            NodeKind::Real => None,
+        };
 
         let clients = try_join_all(control_plane.api_servers.iter().map(|server| server.admin.client())).await?;
         let kubeconfig = dir.path().join("admin.kubeconfig");

@@ -135,6 +135,19 @@ impl Installed<'_> {
         Traffic::start(self.cluster, &self.bundle, &self.namespace).await
     }
 
+    /// The step of the drain that the operator's Service is in, if any.
+    pub async fn drain_step(&self) -> Result<Option<String>> {
+        let service = self.objects(kind::SERVICE).get(&self.service_name()).await?;
+        let drain: Value =
+            serde_json::from_str(service["metadata"]["annotations"]["marline/drain"].as_str().unwrap_or("{}"))?;
+        Ok(drain["step"].as_str().map(String::from))
+    }
+
+    pub async fn reaches_drain_step(&self, step: &str) -> Result<()> {
+        let is_there = async || self.drain_step().await.is_ok_and(|now| now.as_deref() == Some(step));
+        wait_for(&format!("the drain to reach {step}"), PATIENCE, is_there).await
+    }
+
     pub async fn ca_hash(&self) -> Result<String> {
         ca_hash_of(&self.secret().await?)
     }

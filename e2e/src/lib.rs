@@ -30,6 +30,7 @@ mod outages;
 mod probe;
 mod process;
 mod programs;
+pub mod real_node;
 mod registry;
 mod sample_bundle;
 mod sample_catalog;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use e2e::{Cluster, Options, bench, block_on, corpus, demo, sample_operator, soak, supervisor};
+use e2e::{Cluster, Options, bench, block_on, corpus, demo, real_node, sample_operator, soak, supervisor};
 
 /// A real Kubernetes control plane on loopback.
 #[derive(Parser)]
@@ -28,6 +28,8 @@ enum Command {
     Bench(bench::Args),
     /// Keep many operators rotating and upgrading under load, and kill marline now and then
     Soak(soak::Args),
+    /// Rotate and upgrade under load on a real kubelet, kube-proxy and containerd. It needs root
+    Node(real_node::Args),
     /// Run the sample operator, as the cluster's pods do
     SampleOperator(sample_operator::Args),
     /// Run a program until it ends or standard input closes
@@ -47,6 +49,7 @@ fn main() -> Result<ExitCode> {
         Command::Demo { keep } => block_on(demo::run(keep))??,
         Command::Bench(args) => bench::run_command(args)?,
         Command::Corpus(args) => block_on(corpus::run(args))??,
+        Command::Node(args) => return real_node::run(args),
         Command::Soak(args) => block_on(soak::run(args))??,
         Command::Up { api_servers } => block_on(up(api_servers.into()))??,
         Command::SampleOperator(args) => block_on(sample_operator::run(args))??,

@@ -1,9 +1,10 @@
 //! Reads and writes objects of any kind as JSON values.
 
 use anyhow::{Context, Result};
+use futures::Stream;
 use kube::Client;
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
-use kube::core::{GroupVersionKind, Request, TypeMeta};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, WatchParams};
+use kube::core::{GroupVersionKind, Request, TypeMeta, WatchEvent};
 use kube::discovery::{Scope, pinned_kind};
 use serde::Deserialize;
 use serde_json::Value;
@@ -52,9 +53,22 @@ impl Objects {
         self.list_with(&ListParams::default().labels(selector)).await
     }
 
-    pub(crate) async fn list_with(&self, params: &ListParams) -> Result<Vec<Value>> {
+    async fn list_with(&self, params: &ListParams) -> Result<Vec<Value>> {
         let mut list = self.send(self.request.list(params)?).await?;
         Ok(serde_json::from_value(list["items"].take())?)
+    }
+
+    /// The resourceVersion of a list, from which to watch.
+    pub(crate) async fn list_version(&self) -> Result<String> {
+        let list = self.send(self.request.list(&ListParams::default())?).await?;
+        Ok(list["metadata"]["resourceVersion"].as_str().context("the list has no resourceVersion")?.into())
+    }
+
+    pub(crate) async fn watch(
+        &self,
+        version: &str,
+    ) -> Result<impl Stream<Item = kube::Result<WatchEvent<Value>>> + use<>> {
+        Ok(self.client.request_events(self.request.watch(&WatchParams::default(), version)?).await?)
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value> {

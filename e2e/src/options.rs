@@ -13,9 +13,9 @@ pub struct Options {
     pub seed: u64,
     /// The longest that the node takes to see a change to a Secret, a ConfigMap, a Service or its pods.
     ///
-    /// Keep it below marline's `--settle`, and below the second that the sample operator serves after SIGTERM.
+    /// Keep it below marline's `--settle`.
     pub max_lag: Duration,
-    /// Restarts each container of the sample operator about this often, where that drops no request.
+    /// Restarts each container of a sample operator with `--read-once` about this often, unless it is a Service's last.
     pub restart_every: Option<Duration>,
 }
 

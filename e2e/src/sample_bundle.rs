@@ -75,12 +75,43 @@ impl SampleBundle {
             "deploymentName": self.package(),
             "containerPort": PORT,
         });
-        self.edit_csv(|csv| csv["spec"]["apiservicedefinitions"] = json!({"owned": [definition]})).edit_container(
-            |container| {
-                let arguments = container["args"].as_array_mut().expect("the sample container has arguments");
-                arguments.push(format!("--api-port={PORT}").into());
-            },
-        )
+        self.edit_csv(|csv| csv["spec"]["apiservicedefinitions"] = json!({"owned": [definition]}))
+            .argument(&format!("--api-port={PORT}"))
+    }
+
+    /// The operator reads its certificate only at startup, and closes each connection after one reply.
+    pub fn reading_once(self) -> Self {
+        self.argument("--read-once")
+    }
+
+    pub fn argument(self, argument: &str) -> Self {
+        self.edit_container(|container| {
+            container["args"].as_array_mut().expect("the sample container has arguments").push(argument.into());
+        })
+    }
+
+    pub fn replicas(self, count: u8) -> Self {
+        self.edit_deployment(|deployment| deployment["spec"]["replicas"] = count.into())
+    }
+
+    /// Gives the pods other labels, and the Deployment a selector for them.
+    pub fn with_labels(self, labels: &Value) -> Self {
+        self.edit_deployment(|deployment| {
+            deployment["spec"]["selector"]["matchLabels"] = labels.clone();
+            deployment["spec"]["template"]["metadata"]["labels"] = labels.clone();
+        })
+    }
+
+    /// Renames the Deployment. Its pods keep their labels.
+    pub fn with_deployment_named(self, name: &str) -> Self {
+        self.edit_deployment(|deployment| deployment["name"] = name.into()).edit_csv(|csv| {
+            let webhooks = csv["spec"]["webhookdefinitions"].as_array_mut().into_iter().flatten();
+            webhooks.for_each(|webhook| webhook["deploymentName"] = name.into());
+        })
+    }
+
+    pub(crate) fn has_aggregated_api(&self) -> bool {
+        self.csv["spec"]["apiservicedefinitions"].is_object()
     }
 
     pub fn edit_csv(mut self, edit: impl FnOnce(&mut Value)) -> Self {

@@ -15,13 +15,19 @@ pub struct ServingCert {
 impl ServingCert {
     /// Issues a certificate for `name`, a DNS name or an IP address. It can also be used as a client certificate.
     pub fn issue(name: &str) -> Result<Self> {
+        Self::issue_for(name, &[])
+    }
+
+    /// The same, for more names.
+    pub(crate) fn issue_for(name: &str, others: &[&str]) -> Result<Self> {
         let mut ca = CertificateParams::default();
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         ca.distinguished_name.push(DnType::CommonName, format!("CA of {name}"));
         let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
 
         let key = KeyPair::generate()?;
-        let mut leaf = CertificateParams::new([name.to_owned()])?;
+        let mut leaf =
+            CertificateParams::new([name].iter().chain(others).map(ToString::to_string).collect::<Vec<_>>())?;
         leaf.distinguished_name.push(DnType::CommonName, name);
         Ok(Self { ca: ca.pem(), cert: leaf.signed_by(&key, &ca)?.pem(), key: key.serialize_pem() })
     }

@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use marline_model::status::WriteFailure;
+use marline_model::typed::Caller;
 use marline_model::{Action, Key, Kind, Version, Write};
 
 use crate::error::Error;
@@ -14,6 +15,8 @@ use crate::error::Error;
 const FIGHT: u32 = 5;
 const SOON: Duration = Duration::from_secs(5);
 const LONGEST_REPAIR_DELAY: Duration = Duration::from_secs(300);
+/// For what requests fail, or slip through, without.
+const LONGEST_URGENT_DELAY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(8);
 /// Each attempt reads a whole bundle, and sends a dry run of each object.
@@ -77,7 +80,7 @@ impl Backoff {
         let count = earlier.map_or(1, |entry| entry.count + 1);
         let delay = count
             .checked_sub(FIGHT)
-            .map(|rounds| doubled(Duration::from_secs(1), rounds, LONGEST_REPAIR_DELAY))
+            .map(|rounds| doubled(Duration::from_secs(1), rounds, longest_repair_delay(write)))
             .filter(|_| !changed_nothing);
         let failure = delay.map(|_| WriteFailure::contested(write, other_manager));
         let futile_at = write.seen.clone().filter(|_| changed_nothing);
@@ -126,6 +129,13 @@ impl Entry {
     }
 }
 
+fn longest_repair_delay(write: &Write) -> Duration {
+    let kind = write.key.kind;
+    let is_called_through = Caller::KINDS.contains(&kind) || matches!(kind, Kind::SERVICE | Kind::SECRET);
+    let is_cosmetic = write.field.as_ref().is_some_and(|field| field.starts_with("metadata"));
+    if is_called_through && !is_cosmetic { LONGEST_URGENT_DELAY } else { LONGEST_REPAIR_DELAY }
+}
+
 fn doubled(first: Duration, times: u32, limit: Duration) -> Duration {
     (first * 2u32.pow(times.min(16))).min(limit)
 }
@@ -146,7 +156,7 @@ fn identity(write: &Write) -> (Key, u64) {
             body.hash(&mut hasher)
         }
         Action::Patch(operations) => operations.hash(&mut hasher),
-        Action::Status(_) | Action::Delete | Action::Orphan | Action::MergeManagers => {}
+        Action::Status(_) | Action::Delete | Action::Orphan | Action::MergeManagers | Action::Migrate => {}
     }
     (write.key.clone(), hasher.finish())
 }
@@ -159,7 +169,8 @@ mod tests {
     use super::*;
 
     fn repair(value: &str) -> Write {
-        Write::annotate(&Object::at(Kind::SERVICE.key("ns", "a"), json!({})), "key", value).about("key")
+        Write::annotate(&Object::at(Kind::SERVICE.key("ns", "a"), json!({})), "key", value)
+            .about("metadata.annotations.key")
     }
 
     /// How many of the attempts, one every `gap`, are let through.
@@ -182,6 +193,19 @@ mod tests {
         assert!(matches!(&fights[..], [(_, failure)] if failure.problem.object == r#"field manager "argocd""#));
         assert!(matches!(backoff.advise(&repair("other"), start + Duration::from_secs(60)), Advice::Go));
         assert!(backoff.fights(fights[0].0).is_empty());
+    }
+
+    #[test]
+    fn what_requests_depend_on_is_repaired_every_second_however_long_the_fight() {
+        let webhook = Object::at(Kind::VALIDATING.named("a"), json!({}));
+        for write in [Write::merge(&webhook, json!({})).about("caBundle"), Write::apply(webhook, None)] {
+            let (mut backoff, start) = (Backoff::default(), Instant::now());
+            for now in (0..600).map(|seconds| start + Duration::from_secs(seconds)) {
+                assert!(matches!(backoff.advise(&write, now), Advice::Go), "{write} at {:?}", now - start);
+                backoff.succeeded(&write, false, Some("injector"), now);
+            }
+            assert_eq!(backoff.fights(start + Duration::from_secs(600)).len(), 1);
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::api::Api;
 use crate::error::Error;
 use crate::server::{Answer, Request, Response, Server};
 use crate::watch::Source;
-use crate::{inspection, paths};
+use crate::{handshake, inspection, paths};
 
 impl Server for Api {
     async fn send(&self, request: &Request<'_>) -> Result<Response, Error> {
@@ -60,6 +60,8 @@ async fn answer(api: &Api, question: &Question) -> Result<Answer, Error> {
             api.list(*kind, namespace, ListParams::default()).await?.into_iter().map(|object| object.value).collect()
         }
         Question::Impact(asked) => json!(inspection::impact(api, asked).await),
+        Question::Handshake(asked) => json!(handshake::served(api, asked).await),
+        Question::TemplateAfter(asked) => api.template_after(asked).await?,
         Question::Confirm(key) => {
             return Ok(api.get(key).await?.map_or(Answer::Absent, |object| Answer::Objects(vec![object])));
         }

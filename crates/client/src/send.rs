@@ -2,17 +2,19 @@
 
 use http::Method;
 use marline_model::json::{self, Json};
-use marline_model::{Action, Object, Version, managed_fields, stray_fields};
+use marline_model::typed::Crd;
+use marline_model::{Action, DryRun, Object, Version, managed_fields, stray_fields};
 use serde_json::{Value, json};
 
 use crate::api::{Api, JSON};
 use crate::decode;
 use crate::error::Error;
+use crate::instances::{Halt, Instances};
 use crate::paths::{collection, is_metadata_enough, path};
 use crate::server::{Request, Response};
 
 const APPLY: &str = "application/apply-patch+yaml";
-const MERGE: &str = "application/merge-patch+json";
+pub(crate) const MERGE: &str = "application/merge-patch+json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const PATCH: &str = "application/json-patch+json";
 
@@ -45,6 +47,15 @@ impl Api {
                 let merged = managed_fields::merged(&self.get_whole(request.key).await?, self.manager);
                 self.patch(request, &at, &[Action::set("/metadata/managedFields", merged)]).await?
             }
+            Action::Migrate => {
+                let crd = self
+                    .get(request.key)
+                    .await?
+                    .map(Crd::from)
+                    .ok_or(Error::Refused { code: 404, message: "it is gone".into() })?;
+                let (_, crd) = Instances::of(self, &crd).migrate(request.account).await.map_err(Halt::anonymous)?;
+                return Ok(Response { object: Some(crd), warnings: Vec::new() });
+            }
             Action::Delete | Action::Orphan => {
                 let propagation = if *action == Action::Orphan { "Orphan" } else { "Background" };
                 let mut options = json!({ "propagationPolicy": propagation, "preconditions": request.preconditions() });
@@ -62,6 +73,17 @@ impl Api {
         Ok(Response { object: Some(decode::cached(request.key.kind, &text)), warnings })
     }
 
+    /// The dry run has no preconditions, since a Deployment's status changes all through a rollout.
+    pub(crate) async fn template_after(&self, DryRun { key, body, account }: &DryRun) -> Result<Value, Error> {
+        let action = &Action::Apply(Value::Null);
+        let request = Request { key, seen: None, action, account: account.as_deref(), is_dry_run: true };
+        match self.apply(&request, serde_json::from_str(body)?).await {
+            Ok((text, _)) => Ok(serde_json::from_str::<Value>(&text)?["spec"]["template"].take()),
+            Err(error) if error.code().is_none() => Err(error),
+            Err(_) => Ok(Value::Null),
+        }
+    }
+
     async fn apply(&self, request: &Request<'_>, mut body: Value) -> Result<(String, Vec<String>), Error> {
         loop {
             match self.http(request, Method::PATCH, &path(request.key), APPLY, &body).await {
@@ -71,7 +93,7 @@ impl Api {
         }
     }
 
-    async fn patch(
+    pub(crate) async fn patch(
         &self,
         request: &Request<'_>,
         at: &str,
@@ -83,7 +105,7 @@ impl Api {
         self.http(request, Method::PATCH, at, PATCH, &checks.chain(operations.iter().cloned()).collect()).await
     }
 
-    async fn http(
+    pub(crate) async fn http(
         &self,
         request: &Request<'_>,
         method: Method,

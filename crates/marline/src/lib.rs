@@ -6,7 +6,7 @@ mod diagnostics;
 mod duration;
 mod examples;
 mod inspect;
-mod instances;
+
 mod logging;
 mod operators;
 mod output;

@@ -53,8 +53,7 @@ fn the_sample_renders_in_order_and_alike_in_both_formats() {
     ];
     assert!(order.map(|kind| objects.iter().position(|object| object["kind"] == kind).unwrap()).is_sorted());
     assert_eq!(first(&objects, "Secret")["data"], json!({ "tls.crt": "", "tls.key": "" }));
-    let pod_labels = &first(&objects, "Deployment")["spec"]["template"]["metadata"]["labels"];
-    assert_eq!(pod_labels["marline/service"], "sample-operator-service");
+
     let service = json!({ "namespace": "ns", "name": "sample-operator-service", "port": 8443, "path": "/convert" });
     assert_eq!(
         first(&objects, "CustomResourceDefinition")["spec"]["conversion"]["webhook"]["clientConfig"]["service"],
@@ -72,10 +71,11 @@ fn targets_reach_the_pods_the_webhooks_and_the_rbac() {
         first(&objects, "Deployment")["spec"]["template"]["metadata"]["annotations"]["olm.targetNamespaces"],
         "a,b"
     );
-    assert!(
-        first(&objects, "MutatingWebhookConfiguration")["webhooks"][0]["namespaceSelector"]
-            .to_string()
-            .contains("olm.operatorgroup.uid/")
+    assert_eq!(
+        first(&objects, "MutatingWebhookConfiguration")["webhooks"][0]["namespaceSelector"],
+        json!({
+            "matchExpressions": [{ "key": "kubernetes.io/metadata.name", "operator": "In", "values": ["a", "b"] }],
+        })
     );
     let roles = objects
         .iter()

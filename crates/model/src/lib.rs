@@ -3,6 +3,7 @@
 
 mod cache;
 mod clock;
+mod drain;
 pub mod drift;
 mod indexes;
 pub mod json;
@@ -28,13 +29,14 @@ mod write;
 
 pub use cache::Cache;
 pub use clock::Clock;
+pub use drain::{Drain, DrainStep};
 pub use indexes::{Index, Read};
 pub use kind::{Key, Kind};
 pub use managed_fields::Managers;
 pub use object::Object;
 pub use plan::{Order, Plan};
 pub use problem::Problem;
-pub use question::{Answers, Inspection, Question, SchemaChange};
+pub use question::{Answers, DryRun, Handshake, Inspection, Question, SchemaChange, Served};
 pub use reason::{ConditionType, Reason};
 pub use typed::Phase;
 pub use view::View;

@@ -33,8 +33,10 @@ pub const GROUP_PREFIX: &str = "olm.operatorgroup.uid/";
 pub const OPERATOR_PREFIX: &str = "operators.coreos.com/";
 /// On a Secret of marline's namespace: it is a release record.
 pub const RECORD_LABEL: &str = "marline/record";
-/// On a pod: the Service whose certificate it mounts.
+/// On the pods of a Deployment that format 1 made, and in a selector that it narrowed. Nothing sets it anew.
 pub const SERVICE_LABEL: &str = "marline/service";
+/// Kubernetes' label that tells the pods of one ReplicaSet from all others.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
 // Annotations.
 pub const OPERATOR_GROUP: &str = "olm.operatorGroup";
@@ -60,6 +62,18 @@ pub const BUNDLED_SERVICES: &str = "marline/bundled-services";
 pub const ADOPTED_SPEC: &str = "marline/adopted-spec";
 /// On a Service: a user made it, so it outlives the operator that it was merged for.
 pub const USERS_OWN: &str = "marline/users-own";
+/// On a Service: the [`crate::Drain`] that it is in.
+pub const DRAIN: &str = "marline/drain";
+/// On a Service: the comment in each `caBundle` for it, which the last drain chose.
+pub const RECONNECTED: &str = "marline/reconnected";
+/// On a Service: since when the webhooks that its next pods lack have been gone, or `pending`.
+pub const UNREGISTERED_SINCE: &str = "marline/unregistered-since";
+/// On a Deployment that is being drained: its own values for the fields that hold its old pods.
+pub const HELD: &str = "marline/held";
+/// On a pod: when its kubelet was last prompted to deliver the certificate.
+pub const NUDGED_AT: &str = "marline/nudged-at";
+/// On a CSV: `true` has its pods restarted for each new certificate, though they may reload it.
+pub const ALWAYS_RESTART: &str = "marline/restart-on-rotation";
 /// On a bundled Secret, ConfigMap or ServiceAccount: the digest of each value as the release has it.
 pub const SHIPPED: &str = "marline/shipped";
 /// On a CSV: an admin's label selector, in JSON, that narrows or widens its webhooks in place of the OperatorGroup's.
@@ -78,7 +92,7 @@ pub const UNSERVED_VERSIONS: &str = "marline/unserved-versions";
 pub const FINAL_FORM: &str = "marline/final-form";
 /// On a CSV whose installer could not write its release record: the objects that its upgrade backed up.
 pub const ROLLBACK: &str = "marline/rollback";
-/// On an older release's Deployment or ReplicaSet: since when nothing has been routed to it. On a release record: since
+/// On a Deployment or ReplicaSet that is to go: since when nothing has been routed to it. On a release record: since
 /// when its CSV has been gone.
 pub const UNUSED_SINCE: &str = "marline/unused-since";
 /// On an OperatorGroup: `marline install` made it, so `marline uninstall` removes it with its last member.

@@ -1,6 +1,6 @@
 //! What a planner returns.
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 
 use crate::Write;
 use crate::status::Report;
@@ -19,8 +19,6 @@ pub struct Plan {
     /// The status writes of other kinds, for the same moment.
     pub status_writes: Vec<Write>,
     pub wake_at: Option<Timestamp>,
-    /// How long API servers get to see these writes before the next plan.
-    pub pause: SignedDuration,
 }
 
 /// How a plan's writes depend on one another.

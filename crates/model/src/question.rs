@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use marline_pki::Authority;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Key, Kind};
@@ -27,6 +29,44 @@ pub enum Question {
     ConfirmPods(String),
     /// What a new schema does to a CRD's objects, as a `marline_compat::Impact`.
     Impact(Box<Inspection>),
+    /// What a pod serves on a port, as a [`Served`].
+    Handshake(Handshake),
+    /// The pod template that a Deployment would have after an apply, or null if that is refused.
+    TemplateAfter(Box<DryRun>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Handshake {
+    pub pod: Key,
+    pub port: u16,
+    /// The name to ask for.
+    pub host: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Served {
+    /// In DER.
+    Certificate(Vec<u8>),
+    /// Nothing listens.
+    Refused,
+    /// No handshake could be made, which says nothing of the pod.
+    #[default]
+    Unknown,
+}
+
+impl Served {
+    pub fn is_signed_by(&self, authority: &Authority) -> bool {
+        matches!(self, Self::Certificate(certificate) if authority.has_signed(certificate))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DryRun {
+    pub key: Key,
+    /// JSON text.
+    pub body: String,
+    /// The user to apply it as, in place of marline.
+    pub account: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

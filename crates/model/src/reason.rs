@@ -111,6 +111,7 @@ pub enum Reason {
     CertificateRotated,
     ConversionKept,
     DisabledCopiedCSVs,
+    NotDrained,
     WriteRefused,
 
     // `marline status` alone.
@@ -129,6 +130,7 @@ pub enum Reason {
     NoCertificate,
     NoEndpoints,
     NoService,
+    NotListening,
     NotRegistered,
     Orphaned,
     StalePod,

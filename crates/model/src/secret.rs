@@ -54,6 +54,20 @@ pub fn ca_bundle(authorities: &[Authority]) -> Value {
     encode(Authority::bundle(authorities).as_bytes())
 }
 
+/// With a line after the certificates, which readers pass over. API servers keep a client for each distinct `caBundle`.
+pub fn commented_ca_bundle(authorities: &[Authority], comment: Option<&str>) -> Value {
+    encode((Authority::bundle(authorities) + &comment.map(comment_line).unwrap_or_default()).as_bytes())
+}
+
+pub fn has_comment(ca_bundle: &Value, comment: &str) -> bool {
+    decode(ca_bundle).ends_with(comment_line(comment).as_bytes())
+}
+
+/// Whoever may edit a Service chooses the comment, and must not be able to add a certificate with it.
+fn comment_line(comment: &str) -> String {
+    format!("# reconnected {}\n", names::fnv(comment))
+}
+
 pub fn authorities(ca_bundle: &Value) -> Vec<Authority> {
     Authority::parse_bundle(&decode(ca_bundle))
 }

@@ -79,12 +79,12 @@ fn record(secret: &mut Value) {
 }
 
 fn pod(pod: &mut Value) {
-    pod["metadata"]["annotations"].keep(&[HASH_ANNOTATION]);
+    pod["metadata"]["annotations"].keep(&[HASH_ANNOTATION, names::NUDGED_AT]);
     pod["spec"].keep(&["containers", "initContainers", "volumes"]);
     pod["status"].keep(&["phase", "conditions", "containerStatuses", "initContainerStatuses"]);
     for list in ["/spec/containers", "/spec/initContainers"] {
         each(pod, list, |container| {
-            container.keep(&["name", "image", "env", "volumeMounts"]);
+            container.keep(&["name", "image", "env", "ports", "volumeMounts"]);
             if let Some(Value::Array(env)) = container.get_mut("env") {
                 env.retain(|variable| variable["name"] == names::CONDITION_VARIABLE);
             }

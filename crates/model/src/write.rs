@@ -39,6 +39,9 @@ pub enum Action {
     Orphan,
     /// Passes the fields that OLM or a patch owns to marline's apply.
     MergeManagers,
+    /// Rewrites a CRD's objects in its storage version, and then records that no other is stored. Only the objects are
+    /// written as [`Write::account`].
+    Migrate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,11 +138,11 @@ impl Write {
     }
 
     /// Makes this write, and all that come with it, another user's. A release record and the backups beside it stay
-    /// marline's to write, since no tenant may.
+    /// marline's to write, since no tenant may. So do pods, which no account is expected to have a right to.
     pub fn make_as(&mut self, account: Option<&str>) {
         let Key { kind, namespace, name } = &self.key;
         let is_backup = *kind == Kind::SECRET && namespace == SYSTEM_NAMESPACE && name.starts_with(BACKUP_PREFIX);
-        self.account = account.filter(|_| *kind != Kind::RECORD && !is_backup).map(String::from);
+        self.account = account.filter(|_| !matches!(*kind, Kind::RECORD | Kind::POD) && !is_backup).map(String::from);
         self.dry_runs.iter_mut().chain(self.meanwhile.as_deref_mut()).for_each(|write| write.make_as(account));
     }
 
@@ -153,6 +156,7 @@ impl Write {
             _ if self.seen.is_none() => "create",
             Action::Delete | Action::Orphan if self.then.is_none() => "delete",
             Action::Status(_) => "update the status of",
+            Action::Migrate => "migrate the objects of",
             Action::MergeManagers if self.then.is_none() => "adopt",
             _ => "update",
         }

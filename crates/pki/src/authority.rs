@@ -38,6 +38,14 @@ impl Authority {
         encode_pem("CERTIFICATE", &self.der)
     }
 
+    /// Whether it signed this certificate, which is in DER.
+    pub fn has_signed(&self, certificate: &[u8]) -> bool {
+        match (parse_x509_certificate(&self.der), parse_x509_certificate(certificate)) {
+            (Ok((_, ca)), Ok((_, leaf))) => leaf.verify_signature(Some(ca.public_key())).is_ok(),
+            _ => false,
+        }
+    }
+
     pub fn not_after(&self) -> Timestamp {
         self.not_after
     }

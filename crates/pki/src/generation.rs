@@ -112,10 +112,8 @@ impl Generation {
             return None;
         }
 
-        let authority = Authority::parse_bundle(ca).into_iter().find(|authority| {
-            parse_x509_certificate(&authority.der)
-                .is_ok_and(|(_, ca)| leaf.verify_signature(Some(ca.public_key())).is_ok())
-        })?;
+        let authority =
+            Authority::parse_bundle(ca).into_iter().find(|authority| authority.has_signed(leaf_pem.contents()))?;
         Some(Self {
             not_before: Timestamp::from_second(leaf.validity().not_before.timestamp()).ok()?,
             not_after: Timestamp::from_second(leaf.validity().not_after.timestamp()).ok()?.min(authority.not_after),

@@ -12,5 +12,5 @@ pub mod store;
 pub use authority::Authority;
 pub use generation::{Generation, IssueError, ServiceName};
 pub use policy::{Policy, PolicyError};
-pub use rotation::{Change, Next, Published, Seen, advance};
-pub use store::{SecretContent, Step, Store};
+pub use rotation::{Change, Next, Published, Reload, Seen, advance};
+pub use store::{Reloaded, SecretContent, Step, Store};

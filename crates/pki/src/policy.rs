@@ -7,6 +7,8 @@ use crate::{Generation, ServiceName};
 
 const MIN_VALIDITY: SignedDuration = SignedDuration::from_secs(10);
 const MAX_VALIDITY: SignedDuration = SignedDuration::from_hours(100 * 365 * 24);
+/// controller-runtime looks at its certificate at least every 10 s.
+const MAX_RELOAD: SignedDuration = SignedDuration::from_secs(15);
 const MAX_ROLLOUT: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,11 @@ impl Policy {
         let share = i32::from(Sha256::digest(service.host())[0]);
         let lead = self.validity / 3 + self.validity / 30 * share / 255;
         generation.not_after - SignedDuration::from_secs(lead.as_secs())
+    }
+
+    /// When pods that have not reloaded the certificate served since `served_since` are restarted.
+    pub fn roll_at(&self, served_since: Timestamp) -> Timestamp {
+        served_since + self.settle + (self.validity / 24).min(MAX_RELOAD)
     }
 
     /// When a rollout for the certificate served since `served_since` counts as stalled.

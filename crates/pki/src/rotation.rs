@@ -1,13 +1,13 @@
 //! The next step of a rotation: Stage, Trust, Serve, Roll, Retire.
 //!
 //! Stage adds a new CA and certificate to the Secret, without serving them. Trust adds that CA to every `caBundle`.
-//! Serve makes the new certificate the one that pods mount. Roll restarts the pods, by changing the CA hash on the pod
-//! template. Retire drops the old CAs. Stage, Serve and Retire change the Secret. The caller carries out Trust and
-//! Roll, by keeping every `caBundle` and the pod template equal to [`Published`].
+//! Serve makes the new certificate the one that pods mount. Roll restarts them if they do not reload it, by changing
+//! the CA hash on the pod template. Retire drops the old CAs. Stage, Serve and Retire change the Secret. The caller
+//! carries out Trust and Roll, by keeping every `caBundle` and the pod template equal to [`Published`].
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{Authority, Generation, IssueError, Policy, ServiceName, Store};
+use crate::{Authority, Generation, IssueError, Policy, Reloaded, ServiceName, Store};
 
 /// While a rollout is stuck, old CAs are never retired, and each rotation adds one. Above this number, those that have
 /// expired and whose hash is on no pod are dropped.
@@ -25,6 +25,21 @@ pub struct Seen<'a> {
     pub pods: &'a dyn Fn() -> Option<Vec<String>>,
     /// The Secret's content when it was last seen intact, if the controller still has that in memory.
     pub remembered: Option<&'a Store>,
+    /// Whether some pod shows a certificate of this CA in a handshake. It too is called only when that matters.
+    pub is_served: &'a dyn Fn(&Authority) -> bool,
+    pub reload: Reload,
+}
+
+/// Whether the pods that have an older CA's hash have taken up the certificate that is being served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reload {
+    Done,
+    /// Some pod has not, or not yet. It is restarted at [`Policy::roll_at`].
+    Missing,
+    /// No restart is called for: the pods are not known yet, or those that lack it are on their way out.
+    Awaited,
+    /// They are to be restarted in any case.
+    Unwanted,
 }
 
 /// Why the Secret changes.
@@ -102,13 +117,16 @@ impl Rotation<'_> {
 
         // A `caBundle` holds a CA that the Secret does not list. Normally that is drift, and the CA is removed. But if
         // a pod or the pod template has a CA hash that the Secret does not know, the Secret has lost CAs that are still
-        // in use, and they are added back.
+        // in use, and they are added back. So they are if a pod has reloaded a certificate that the Secret has lost.
         let Some(pods) = (seen.pods)() else { return Ok(Some(Next::default())) };
-        if pods.iter().map(String::as_str).chain(seen.template).all(|hash| store.knows(hash)) {
+        let are_known = pods.iter().map(String::as_str).chain(seen.template).all(|hash| store.knows(hash));
+        if are_known && !unknown_cas.iter().any(seen.is_served) {
             return Ok(None);
         }
         let previous = [unknown_cas, store.previous.clone()].concat();
-        write(Change::Recover, Store { previous, served_since: Some(self.now), ..store.clone() })
+        // Where the pods have the hash of the Secret's own CA, only a new one can get them restarted.
+        let requested = store.requested || are_known && store.staged.is_none();
+        write(Change::Recover, Store { previous, served_since: Some(self.now), requested, ..store.clone() })
     }
 
     /// The new content for a Secret that was deleted or damaged while pods use it. It keeps every CA that they may
@@ -126,7 +144,15 @@ impl Rotation<'_> {
         }
         let staged = self.store.staged.clone().map_or_else(|| self.issue(), Ok)?;
         previous.retain(|old| serving.iter().chain([&staged]).all(|current| current.authority != *old));
-        Ok(Store { serving, staged: Some(staged), previous, served_since: Some(self.now), ..Store::default() })
+        let reloaded = self.store.reloaded.clone().or_else(|| remembered?.reloaded.clone());
+        Ok(Store {
+            serving,
+            staged: Some(staged),
+            previous,
+            served_since: Some(self.now),
+            reloaded,
+            ..Store::default()
+        })
     }
 
     fn proceed(&self) -> Result<Next, IssueError> {
@@ -188,8 +214,8 @@ impl Rotation<'_> {
         Ok(Some((Change::Serve, served)))
     }
 
-    /// Waits for kubelets to deliver the new certificate, and retires the old CAs once the pod template and every pod
-    /// have the new CA hash.
+    /// Waits for kubelets to deliver the new certificate, and retires the old CAs once every pod has reloaded it or has
+    /// the new CA hash.
     fn retire(&self, next: &mut Next) -> Option<(Change, Store)> {
         let Self { store, seen, now, .. } = *self;
         let current = store.serving.as_ref()?.authority.hash();
@@ -203,20 +229,35 @@ impl Rotation<'_> {
             next.wake(since + self.policy.settle());
             return None;
         }
-        if seen.template.is_some_and(|hash| hash != current) || (seen.pods)()?.iter().any(|hash| hash != current) {
+        let mut pod_hashes = (seen.pods)()?;
+        pod_hashes.extend(seen.template.map(String::from));
+        pod_hashes.retain(|hash| hash != current);
+        if !pod_hashes.is_empty() && seen.reload != Reload::Done {
+            Some(self.policy.roll_at(since)).filter(|at| now < *at).into_iter().for_each(|at| next.wake(at));
             return None;
         }
+        if store.previous.iter().any(seen.is_served) {
+            return None;
+        }
+        pod_hashes.sort();
+        pod_hashes.dedup();
+        let reloaded = (!pod_hashes.is_empty()).then(|| Reloaded { authority: current.into(), pod_hashes });
         next.confirm = true;
-        Some((Change::Retire, Store { previous: Vec::new(), served_since: None, ..store.clone() }))
+        Some((Change::Retire, Store { previous: Vec::new(), served_since: None, reloaded, ..store.clone() }))
     }
 
     /// The CA hash for the pod template. Retire relies on a pod with a CA's hash serving that CA's certificate or a
     /// later one. So the template gets the new hash only when every kubelet has had time to see the updated Secret.
     fn pod_hash(&self) -> String {
         let Self { store, seen, now, .. } = *self;
-        let is_delivered = store.served_since.map_or(store.previous.is_empty(), |at| now >= at + self.policy.settle());
+        let is_due = match (store.served_since, seen.reload) {
+            (None, _) => store.previous.is_empty() && seen.template.is_none_or(|hash| !store.knows(hash)),
+            (Some(since), Reload::Missing) => now >= self.policy.roll_at(since),
+            (Some(since), Reload::Unwanted) => now >= since + self.policy.settle(),
+            (Some(_), Reload::Done | Reload::Awaited) => false,
+        };
         match &store.serving {
-            Some(serving) if is_delivered && self.all_trust(&serving.authority) => serving.authority.hash().to_owned(),
+            Some(serving) if is_due && self.all_trust(&serving.authority) => serving.authority.hash().to_owned(),
             _ => {
                 let oldest = store.authorities().first().map(|authority| authority.hash().to_owned());
                 seen.template.map(str::to_owned).or(oldest).unwrap_or_default()

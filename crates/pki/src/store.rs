@@ -20,12 +20,14 @@ pub const PREVIOUS_AUTHORITIES: &str = "previous-ca.crt";
 pub const HASH_ANNOTATION: &str = "olmcahash";
 pub const TRUSTED_SINCE: &str = "marline/trusted-since";
 pub const SERVED_SINCE: &str = "marline/served-since";
+/// The hash of a CA, then the `olmcahash` of each pod that had reloaded its certificate, with spaces between.
+pub const RELOADED: &str = "marline/reloaded";
 /// Set by an admin, with any value, to start a rotation.
 pub const ROTATE_REQUEST: &str = "marline/rotate";
 
-/// The keys and annotations that exist only during a rotation.
+/// The keys and annotations that a rotation may remove.
 pub const TRANSIENT_KEYS: [&str; 4] = [NEXT_CERTIFICATE, NEXT_KEY, NEXT_AUTHORITY, PREVIOUS_AUTHORITIES];
-pub const TRANSIENT_ANNOTATIONS: [&str; 3] = [TRUSTED_SINCE, SERVED_SINCE, ROTATE_REQUEST];
+pub const TRANSIENT_ANNOTATIONS: [&str; 4] = [TRUSTED_SINCE, SERVED_SINCE, RELOADED, ROTATE_REQUEST];
 
 /// A Secret's data, decoded, and its annotations. It holds private keys, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -46,6 +48,22 @@ pub struct Store {
     /// When `serving` was written to the Secret. It is cleared when the older CAs are retired.
     pub served_since: Option<Timestamp>,
     pub requested: bool,
+    pub reloaded: Option<Reloaded>,
+}
+
+/// What a rotation with no restart leaves: pods, and a pod template, that have the hash of a CA that is gone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reloaded {
+    /// The hash of the CA whose certificate they took up.
+    pub authority: String,
+    pub pod_hashes: Vec<String>,
+}
+
+impl Reloaded {
+    /// The hash of the CA whose certificate a pod with this `olmcahash` serves.
+    pub fn authority_of<'a>(&'a self, pod_hash: &'a str) -> &'a str {
+        if self.pod_hashes.iter().any(|hash| hash == pod_hash) { &self.authority } else { pod_hash }
+    }
 }
 
 /// How far a rotation has come, as far as its Secret tells.
@@ -79,6 +97,12 @@ impl Store {
             trusted_since: time(TRUSTED_SINCE),
             served_since: time(SERVED_SINCE),
             requested: secret.annotations.contains_key(ROTATE_REQUEST) || was_staged && staged.is_none(),
+            reloaded: secret.annotations.get(RELOADED).and_then(|text| text.split_once(' ')).map(
+                |(authority, hashes)| Reloaded {
+                    authority: authority.into(),
+                    pod_hashes: hashes.split(' ').map(String::from).collect(),
+                },
+            ),
             staged,
         }
     }
@@ -102,6 +126,7 @@ impl Store {
             (HASH_ANNOTATION, self.serving.as_ref().map(|serving| serving.authority.hash().to_owned())),
             (TRUSTED_SINCE, self.trusted_since.map(|time| time.to_string())),
             (SERVED_SINCE, self.served_since.map(|time| time.to_string())),
+            (RELOADED, self.reloaded.as_ref().map(|it| format!("{} {}", it.authority, it.pod_hashes.join(" ")))),
             (ROTATE_REQUEST, self.requested.then(|| "now".to_owned())),
         ];
         secret.annotations.extend(annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
@@ -114,8 +139,9 @@ impl Store {
         self.previous.iter().chain(current).cloned().collect()
     }
 
-    /// Whether the CA with this `olmcahash` is one of [`Self::authorities`].
+    /// Whether a pod with this `olmcahash` serves a certificate of one of [`Self::authorities`].
     pub fn knows(&self, hash: &str) -> bool {
+        let hash = self.reloaded.as_ref().map_or(hash, |reloaded| reloaded.authority_of(hash));
         self.authorities().iter().any(|authority| authority.hash() == hash)
     }
 

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use marline_pki::store::{AUTHORITY, CERTIFICATE, KEY};
-use marline_pki::{Authority, Generation, Policy, PolicyError, SecretContent, ServiceName, Store};
+use marline_pki::{Authority, Generation, Policy, PolicyError, Reloaded, SecretContent, ServiceName, Store};
 
 const SERVICE: ServiceName = ServiceName { name: "widgets-service", namespace: "widgets" };
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -40,6 +40,7 @@ fn every_field_of_a_store_survives_its_secret() {
         trusted_since: Some(NOW + SignedDuration::from_millis(250)),
         served_since: Some(NOW),
         requested: true,
+        reloaded: Some(Reloaded { authority: "new".into(), pod_hashes: vec!["old".into(), "older".into()] }),
     };
     assert_eq!(Store::read(&store.content(), SERVICE), store);
 }

@@ -2,7 +2,7 @@
 //! see each change late. After every write, each `caBundle` must hold the CA of all that a live pod may serve.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use marline_pki::{Authority, Change, Policy, Seen, ServiceName, Step, Store, advance};
+use marline_pki::{Authority, Change, Policy, Reload, Seen, ServiceName, Step, Store, advance};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -63,7 +63,15 @@ enum Event {
 
 impl Model {
     fn installed() -> Self {
-        let seen = Seen { service: SERVICE, bundles: &[], template: None, pods: &|| None, remembered: None };
+        let seen = Seen {
+            service: SERVICE,
+            bundles: &[],
+            template: None,
+            pods: &|| None,
+            remembered: None,
+            is_served: &|_| false,
+            reload: Reload::Awaited,
+        };
         let first = advance(&Store::default(), &seen, &policy(), START).expect("it can issue");
         let (change, store) = first.write.expect("a first install waits for nothing");
         let authority = store.authorities().remove(0);
@@ -116,6 +124,8 @@ impl Model {
             template: Some(&self.template),
             pods: &|| Some(hashes.clone()),
             remembered: self.remembered.as_ref(),
+            is_served: &|_| false,
+            reload: Reload::Unwanted,
         };
         let next = advance(&self.store, &seen, &policy(), self.now - self.skew).expect("it can issue");
 

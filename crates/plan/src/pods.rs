@@ -2,7 +2,10 @@
 
 use k8s_openapi::jiff::SignedDuration;
 use marline_model::typed::{ContainerStatus, Deployment, Pod};
-use marline_model::{Clock, Key, Kind, Problem, Question, Reason, View};
+use marline_model::{Clock, Handshake, Key, Kind, Problem, Question, Reason, Served, View};
+use marline_pki::ServiceName;
+use serde::Deserialize;
+use serde_json::Value;
 
 /// A kubelet reports a missing volume in Events alone. A pod that waits this long has its volumes looked up.
 const MOUNT_PATIENCE: SignedDuration = SignedDuration::from_secs(4);
@@ -21,6 +24,14 @@ pub(crate) fn running<'a>(namespace: &str, view: &View<'a>) -> Option<Vec<&'a Po
             && !pod.csv_name().is_empty()
     });
     Some(pods)
+}
+
+/// What a pod serves on a Service's `targetPort`, by a handshake.
+pub fn served(pod: &Pod, target: &Value, service: &str, view: &View) -> Served {
+    let Some(port) = pod.template().port(target).filter(|_| pod.is_running()) else { return Served::Refused };
+    let host = ServiceName { name: service, namespace: pod.namespace() }.host();
+    let answer = view.ask(Question::Handshake(Handshake { pod: pod.key.clone(), port, host }));
+    Served::deserialize(answer).unwrap_or_default()
 }
 
 /// What the scheduler or the kubelet says is wrong with a pod.
@@ -87,8 +98,12 @@ pub fn problem(deployment: &Deployment, pods: &[&Pod], view: &View, clock: &Cloc
     }
     let of_pod =
         |pod: &&Pod| Fault::of(pod).map(|fault| fault.problem(pod)).or_else(|| unexplained_wait(pod, view, clock));
+    let is_paused_by_drain = deployment.is_held() && deployment.updated_replicas() > 0;
     let paused = || Problem::new(Reason::InstallWaiting, &deployment.key, "is paused", "resume it");
-    pods.iter().filter(|pod| pod.is_starting()).find_map(of_pod).or_else(|| deployment.spec().is_paused().then(paused))
+    pods.iter()
+        .filter(|pod| pod.is_starting())
+        .find_map(of_pod)
+        .or_else(|| (deployment.spec().is_paused() && !is_paused_by_drain).then(paused))
 }
 
 /// For a pod whose status names no fault.

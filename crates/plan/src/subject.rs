@@ -80,9 +80,7 @@ impl Subject {
 }
 
 fn is_first_install(csv: &Csv, view: &View) -> bool {
-    let has_run = csv.is_in(Phase::Succeeded)
-        || csv.history().any(|entry| entry.is_in(Phase::Succeeded))
-        || !csv.is_in(Phase::Installing) && csv.certs_rotate_at().is_some();
+    let has_run = csv.has_succeeded() || !csv.is_in(Phase::Installing) && csv.certs_rotate_at().is_some();
     !has_run && !csv.is_deleting() && Lineage::of(csv, view).members.len() == 1
 }
 

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use marline_model::json::Json;
 use marline_model::typed::{Crd, Csv, OperatorGroup, Subscription};
 use marline_model::{Key, Kind, View, names};
+use serde_json::Value;
 
 use crate::{Lineage, package};
 
@@ -15,6 +17,8 @@ pub struct Uninstall {
     pub crds: Vec<Key>,
     /// Another CSV that owns or requires one of the CRDs, and that CRD.
     pub shared: Option<(Key, Key)>,
+    /// The CRDs that another CSV owns too, whose operator goes on serving their objects.
+    pub kept_by_others: Vec<Key>,
 }
 
 pub fn plan(lineage: &Lineage, view: &View) -> Uninstall {
@@ -29,11 +33,20 @@ pub fn plan(lineage: &Lineage, view: &View) -> Uninstall {
     let objects = subscriptions.chain(csvs.iter().map(|csv| csv.key.clone())).collect();
     let owned: BTreeSet<&str> =
         csvs.iter().flat_map(|csv| csv.owned_crds()).map(|crd| crd.name()).filter(|name| !name.is_empty()).collect();
-    let shared = view.list::<Csv>("").into_iter().filter(|other| !lineage.contains(&other.key)).find_map(|other| {
+    let mut others = view.list::<Csv>("");
+    others.retain(|other| !lineage.contains(&other.key));
+    let is_kept = |crd: &&&str| others.iter().any(|other| other.owns_crd(crd));
+    let kept_by_others = owned.iter().filter(is_kept).map(|crd| Kind::CRD.named(crd)).collect();
+    let shared = others.iter().find_map(|other| {
         let crd = other.owned_crds().chain(other.required_crds()).find(|crd| owned.contains(crd.name()))?;
         Some((other.key.clone(), Kind::CRD.named(crd.name())))
     });
-    Uninstall { objects, crds: owned.into_iter().map(|name| Kind::CRD.named(name)).collect(), shared }
+    Uninstall { objects, crds: owned.into_iter().map(|name| Kind::CRD.named(name)).collect(), shared, kept_by_others }
+}
+
+/// Whether a user's object has a finalizer that Kubernetes itself does not remove.
+pub fn needs_its_operator(object: &Value) -> bool {
+    object["metadata"]["finalizers"].texts().any(|finalizer| !matches!(finalizer, "foregroundDeletion" | "orphan"))
 }
 
 /// Whether a CRD's objects must be rewritten in the storage version first. Objects that are stored in several versions

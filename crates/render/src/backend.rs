@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use crate::{Release, permissions};
 
 const DEFAULT_PORT: i32 = 443;
+const DELEGATOR: &str = "-system:auth-delegator";
+const READER: &str = "-auth-reader";
 
 /// A Deployment that serves a webhook or an APIService.
 pub struct Backend<'a> {
@@ -51,6 +53,12 @@ impl Parts {
         }
     }
 
+    /// The Service whose delegator or reader has this name, if it is one of those for `namespace`.
+    pub fn service_of_binding<'a>(name: &'a str, namespace: &str) -> Option<&'a str> {
+        let name = name.strip_suffix(namespace)?.strip_suffix(':')?;
+        name.strip_suffix(DELEGATOR).or(name.strip_suffix(READER))
+    }
+
     /// Every part, under marline's names and under OLM's.
     pub fn all(namespace: &str, name: &str) -> Vec<Key> {
         let Self { service, secret, role, role_binding, delegator, reader } = Self::of(namespace, name);
@@ -60,8 +68,8 @@ impl Parts {
     /// OLM's names for the delegator and the reader.
     pub fn olm_bindings(service: &str) -> [Key; 2] {
         [
-            Kind::CLUSTER_ROLE_BINDING.named(&format!("{service}-system:auth-delegator")),
-            Kind::ROLE_BINDING.key("kube-system", &format!("{service}-auth-reader")),
+            Kind::CLUSTER_ROLE_BINDING.named(&format!("{service}{DELEGATOR}")),
+            Kind::ROLE_BINDING.key("kube-system", &format!("{service}{READER}")),
         ]
     }
 }

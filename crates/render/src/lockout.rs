@@ -146,6 +146,13 @@ fn written_for(release: &Release) -> Vec<Exempt> {
     let mut exempt: Vec<Exempt> = keys.iter().map(by_marline).collect();
     // The release record and its backups, without which no upgrade could mend the operator.
     exempt.push(Exempt { which: None, ..by_marline(&Kind::SECRET.key(SYSTEM_NAMESPACE, "")) });
+    // A rotation annotates pods and replaces standbys, and a drain needs a port forward to each.
+    for deployment in release.deployments() {
+        let (pod, which) = (Kind::POD.key(namespace, ""), Some(is_named_after(&deployment.name, &deployment.spec)));
+        let labels = Some(DeploymentSpec::of(&deployment.spec).template().labels().clone());
+        exempt.push(Exempt { which: which.clone(), labels, operations: &["UPDATE", "DELETE"], ..by_marline(&pod) });
+        exempt.push(Exempt { which, subresource: "portforward", operations: &["CONNECT"], ..by_marline(&pod) });
+    }
     let events = Kind::EVENT.key(namespace, "");
     exempt.push(Exempt { which: None, operations: &["CREATE"], ..by_marline(&events) });
     if release.membership.targets != Targets::All {

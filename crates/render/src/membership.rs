@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bundle_schema::api::InstallMode;
-use marline_model::json::Json;
+
 use marline_model::typed::{InstallModes, OperatorGroup};
 use marline_model::{Object, names};
 use serde_json::{Value, json};
@@ -36,6 +36,12 @@ impl Targets {
             Self::All => vec![String::new()],
             Self::Some(namespaces) => namespaces.iter().cloned().collect(),
         }
+    }
+
+    /// A selector that also matches a target that is created later, from its first moment.
+    pub fn by_name(&self) -> Value {
+        let Self::Some(names) = self else { return json!({}) };
+        json!({ "matchExpressions": [{ "key": "kubernetes.io/metadata.name", "operator": "In", "values": names }] })
     }
 
     /// Why a CSV in `namespace` with these `installModes` cannot watch the targets.
@@ -72,7 +78,7 @@ pub struct Membership {
 impl Membership {
     pub fn new(group: &OperatorGroup, targets: Targets) -> Self {
         let namespace_selector = if group.lists_targets() {
-            json!({ "matchLabels": { group.target_label(): "" } })
+            targets.by_name()
         } else if group.has_selector() {
             group.selector().clone()
         } else {
@@ -90,15 +96,9 @@ impl Membership {
         })
     }
 
-    /// The label that marline puts on the targets, if webhooks select on it.
-    pub fn label(&self) -> Option<&str> {
-        let mut labels = self.namespace_selector["matchLabels"].entries();
-        labels.find_map(|(key, _)| key.starts_with(names::GROUP_PREFIX).then_some(key))
-    }
-
     /// An OperatorGroup's selector can come to match any namespace, with no write by marline.
     pub fn may_select(&self, namespace: &str) -> bool {
-        self.label().is_none() || self.targets.contains(namespace)
+        self.namespace_selector != self.targets.by_name() || self.targets.contains(namespace)
     }
 
     /// Two OperatorGroups overlap when their targets, each with its own namespace, do.

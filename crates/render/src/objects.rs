@@ -13,14 +13,7 @@ pub fn objects(release: &Release) -> Vec<Object> {
         objects.extend([backend.empty_secret(), backend.service(&Value::Null)]);
         objects.extend(backend.bindings());
     }
-    for spec in release.deployments() {
-        let mut deployment = deployment::render(release, spec);
-        if let Some(backend) = Backend::of(release, spec) {
-            let labels = &mut deployment.value["spec"]["template"]["metadata"]["labels"];
-            labels[names::SERVICE_LABEL] = backend.service_name.into();
-        }
-        objects.push(deployment);
-    }
+    objects.extend(release.deployments().iter().map(|spec| deployment::render(release, spec)));
     let marline = names::account_user(names::SYSTEM_NAMESPACE, names::MANAGER);
     objects
         .extend(release.admission_webhooks().map(|webhook| admission::render(release, webhook, &[release], &marline)));

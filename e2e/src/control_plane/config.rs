@@ -8,11 +8,14 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rcgen::KeyPair;
 use serde_json::{Value, json};
 
+use super::NodeKind;
+use crate::real_node::{NODE_ADDRESS, NODE_NAME};
 use crate::workdir::Workdir;
 use crate::{ControllerIdentity, MARLINE_USER, ServingCert};
 
-/// From the block that RFC 2544 reserves for tests. Only the tunnel gives these addresses a meaning.
+/// From the block that RFC 2544 reserves for tests. Only the node gives these addresses a meaning.
 const SERVICE_RANGE: &str = "198.18.0.0/16";
+const KUBERNETES_SERVICE: &str = "198.18.0.1";
 const FRONT_PROXY: &str = "front-proxy-client";
 
 pub(super) struct SharedConfig {
@@ -23,17 +26,14 @@ pub(super) struct SharedConfig {
 }
 
 impl SharedConfig {
-    pub fn write(dir: &Workdir, identity: ControllerIdentity) -> Result<Self> {
-        let serving = ServingCert::issue("127.0.0.1")?;
+    pub fn write(dir: &Workdir, identity: ControllerIdentity, node: NodeKind) -> Result<Self> {
+        let serving = ServingCert::issue_for("127.0.0.1", &[KUBERNETES_SERVICE])?;
         let front_proxy = ServingCert::issue(FRONT_PROXY)?;
         let signing_key = KeyPair::generate()?;
         let tokens = Tokens::generate()?;
 
         let mut api_server_flags = vec![
-            "--bind-address=127.0.0.1".to_owned(),
-            "--advertise-address=127.0.0.1".to_owned(),
-            "--endpoint-reconciler-type=none".to_owned(),
-            "--authorization-mode=RBAC".to_owned(),
+            "--authorization-mode=Node,RBAC".to_owned(),
             "--allow-privileged".to_owned(),
             "--service-account-issuer=https://kubernetes.default.svc".to_owned(),
             "--requestheader-username-headers=X-Remote-User".to_owned(),
@@ -42,6 +42,18 @@ impl SharedConfig {
             format!("--requestheader-allowed-names={FRONT_PROXY}"),
             format!("--service-cluster-ip-range={SERVICE_RANGE}"),
         ];
+        api_server_flags.extend(match node {
+            NodeKind::StandIn => {
+                ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
+                    .map(String::from)
+            }
+            // All addresses are those of the node's own network namespace.
+            NodeKind::Real => [
+                format!("--advertise-address={NODE_ADDRESS}"),
+                "--enable-admission-plugins=NodeRestriction".to_owned(),
+                "--kubelet-preferred-address-types=InternalIP".to_owned(),
+            ],
+        });
         let mut file_flag = |flag: &str, content: &str| -> Result<PathBuf> {
             let path = dir.write(flag, content)?;
             api_server_flags.push(format!("--{flag}={}", path.display()));
@@ -54,7 +66,11 @@ impl SharedConfig {
         file_flag("proxy-client-key-file", &front_proxy.key)?;
         file_flag("token-auth-file", &tokens.to_csv(identity))?;
         file_flag("audit-policy-file", &audit_policy().to_string())?;
-        file_flag("egress-selector-config-file", &egress_selector(&dir.tunnel_socket()).to_string())?;
+        file_flag("kubelet-client-certificate", &serving.cert)?;
+        file_flag("kubelet-client-key", &serving.key)?;
+        if node == NodeKind::StandIn {
+            file_flag("egress-selector-config-file", &egress_selector(&dir.tunnel_socket()).to_string())?;
+        }
         file_flag("service-account-key-file", &signing_key.public_key_pem())?;
         let signing_key_file = file_flag("service-account-signing-key-file", &signing_key.serialize_pem())?;
         let ca_file = file_flag("client-ca-file", &serving.ca)?;
@@ -63,15 +79,25 @@ impl SharedConfig {
     }
 }
 
-pub(super) struct Tokens {
+pub(crate) struct Tokens {
     pub admin: String,
     pub marline: String,
     pub controller_manager: String,
+    pub kubelet: String,
+    pub proxy: String,
+    pub scheduler: String,
 }
 
 impl Tokens {
     fn generate() -> Result<Self> {
-        Ok(Self { admin: random_token()?, marline: random_token()?, controller_manager: random_token()? })
+        Ok(Self {
+            admin: random_token()?,
+            marline: random_token()?,
+            controller_manager: random_token()?,
+            kubelet: random_token()?,
+            proxy: random_token()?,
+            scheduler: random_token()?,
+        })
     }
 
     fn to_csv(&self, identity: ControllerIdentity) -> String {
@@ -83,6 +109,9 @@ impl Tokens {
             (&self.admin, "admin", "system:masters"),
             (&self.marline, MARLINE_USER, "system:serviceaccounts,system:serviceaccounts:marline-system"),
             (&self.controller_manager, "system:kube-controller-manager", manager_groups),
+            (&self.kubelet, &format!("system:node:{NODE_NAME}"), "system:nodes"),
+            (&self.proxy, "system:kube-proxy", "system:authenticated"),
+            (&self.scheduler, "system:kube-scheduler", "system:authenticated"),
         ]
         .map(|(token, user, groups)| format!("{token},{user},{user},\"{groups}\"\n"))
         .concat()

@@ -30,7 +30,7 @@ impl Daemon {
     ) -> Result<Self> {
         let mut command = supervised(program)?;
         // An inherited proxy or ETCD_* variable would change how the program behaves.
-        command.args(flags).env_clear();
+        command.args(flags).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         // Collecting garbage less often shortens the start.
         command.env("GOGC", "200");
         let mut process = Process::spawn_logged(&mut command, log)?;

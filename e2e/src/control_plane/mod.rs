@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
 
 pub(crate) use self::access::Access;
-use self::config::SharedConfig;
+use self::config::{SharedConfig, Tokens};
 pub(crate) use self::daemon::Daemon;
 use crate::programs::Programs;
 use crate::workdir::Workdir;
@@ -30,6 +30,12 @@ pub(crate) enum Contents {
     CrdsAndRbac,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NodeKind {
+    StandIn,
+    Real,
+}
+
 /// Fields are dropped in order, so each program ends before the one that it depends on.
 pub(crate) struct ControlPlane {
     pub controller_manager: Daemon,
@@ -37,6 +43,7 @@ pub(crate) struct ControlPlane {
     pub etcd: Daemon,
     pub etcd_port: u16,
     pub marline: Access,
+    pub tokens: Tokens,
 }
 
 pub(crate) struct ApiServer {
@@ -46,9 +53,15 @@ pub(crate) struct ApiServer {
 }
 
 impl ControlPlane {
-    pub async fn start(programs: &Programs, dir: &Workdir, options: &Options, contents: Contents) -> Result<Self> {
-        let config = SharedConfig::write(dir, options.controller_identity)?;
-        let launcher = Launcher { programs, dir, config };
+    pub async fn start(
+        programs: &Programs,
+        dir: &Workdir,
+        options: &Options,
+        contents: Contents,
+        node: NodeKind,
+    ) -> Result<Self> {
+        let config = SharedConfig::write(dir, options.controller_identity, node)?;
+        let launcher = Launcher { programs, dir, config, node };
 
         let (etcd, etcd_port) = launcher.etcd().await?;
         let needs_manifests = contents == Contents::CrdsAndRbac && !seed::plant(etcd_port).await?;
@@ -61,10 +74,10 @@ impl ControlPlane {
             seed::remember(etcd_port).await?;
         }
         let controller_manager =
-            launcher.controller_manager(&api_servers[api_servers.len() - 1].admin, options.controller_identity).await?;
+            launcher.controller_manager(last_admin(&api_servers), options.controller_identity).await?;
 
         let marline = admin.with_token(&launcher.config.tokens.marline);
-        Ok(Self { controller_manager, api_servers, etcd, etcd_port, marline })
+        Ok(Self { controller_manager, api_servers, etcd, etcd_port, marline, tokens: launcher.config.tokens })
     }
 
     /// The administrator's way to the first API server.
@@ -74,14 +87,19 @@ impl ControlPlane {
 
     /// The same to the last, which the controller manager and the node use. So they work on while marline's is down.
     pub fn last_admin(&self) -> &Access {
-        &self.api_servers[self.api_servers.len() - 1].admin
+        last_admin(&self.api_servers)
     }
+}
+
+fn last_admin(api_servers: &[ApiServer]) -> &Access {
+    &api_servers[api_servers.len() - 1].admin
 }
 
 struct Launcher<'a> {
     programs: &'a Programs,
     dir: &'a Workdir,
     config: SharedConfig,
+    node: NodeKind,
 }
 
 impl Launcher<'_> {
@@ -126,7 +144,7 @@ impl Launcher<'_> {
         admin.with_token(&self.config.tokens.controller_manager).write_kubeconfig(&kubeconfig)?;
         let flags = [
             format!("--kubeconfig={}", kubeconfig.display()),
-            format!("--controllers={CONTROLLERS}"),
+            format!("--controllers={}", if self.node == NodeKind::Real { "*" } else { CONTROLLERS }),
             format!("--use-service-account-credentials={}", identity == ControllerIdentity::ServiceAccounts),
             format!("--service-account-private-key-file={}", self.config.signing_key_file.display()),
             format!("--root-ca-file={}", self.config.ca_file.display()),

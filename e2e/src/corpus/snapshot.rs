@@ -73,9 +73,7 @@ fn parts(objects: &[Value], namespace: &str) -> BTreeMap<String, Value> {
                 part[field] = "present".into();
             }
         }
-        if let Some(labels) = part.pointer_mut("/template/metadata/labels").and_then(Value::as_object_mut) {
-            labels.remove("marline/service");
-        }
+
         for port in part.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten() {
             port.as_object_mut()?.remove("nodePort");
         }

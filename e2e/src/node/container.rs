@@ -66,17 +66,17 @@ impl RunningContainer {
         Ok(Self { process: Process::spawn_logged(&mut command, log)?, port_map })
     }
 
-    /// Waits until the readiness probe passes, and returns the ports. `None` if the process ends first.
-    pub async fn ready(&mut self, pod: &Pod, container: &Container) -> Option<PortMap> {
+    /// Waits until the readiness probe passes. False if the process ends first.
+    pub async fn becomes_ready(&mut self, pod: &Pod, container: &Container) -> bool {
         let probe = container.readiness_probe.clone().unwrap_or_default();
         sleep(Duration::from_secs(probe.initial_delay_seconds.unwrap_or(0).unsigned_abs().into())).await;
         while self.process.exit_status().is_none() {
-            if let Ok(ports) = check(&self.port_map, pod, &probe).await {
-                return Some(ports);
+            if check(&self.port_map, pod, &probe).await.is_ok() {
+                return true;
             }
             sleep(PROBE_INTERVAL).await;
         }
-        None
+        false
     }
 
     /// Returns when the process has ended, or marline's liveness probe has failed as often as it may.
@@ -108,7 +108,7 @@ impl RunningContainer {
 }
 
 /// Runs an HTTP or TCP probe. One over HTTPS passes when it can connect, and other kinds always do.
-async fn check(port_map: &Path, pod: &Pod, probe: &Probe) -> Result<PortMap> {
+async fn check(port_map: &Path, pod: &Pod, probe: &Probe) -> Result<()> {
     let ports: PortMap = serde_json::from_slice(&fs::read(port_map)?)?;
     let loopback_port = |port| {
         let mapped = network::container_port(pod, port).and_then(|port| ports.get(&port).copied());
@@ -122,5 +122,5 @@ async fn check(port_map: &Path, pod: &Pod, probe: &Probe) -> Result<PortMap> {
         (None, Some(socket)) => drop(probe::connect(loopback_port(&socket.port)?).await?),
         (None, None) => {}
     }
-    Ok(ports)
+    Ok(())
 }

@@ -2,19 +2,23 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use kube::Client;
+use anyhow::{Context as _, Result};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Client, ResourceExt};
+use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
 use super::network::Network;
 use super::volumes::VolumeSources;
 use crate::control_plane::Access;
-use crate::sample_operator::PortMap;
+use crate::probe;
+use crate::sample_operator::{PORT_MAP_FILE, PortMap};
 
 pub(super) const NODE_NAME: &str = "local";
 
@@ -26,8 +30,8 @@ pub(super) struct Context {
     pub current: Network,
     /// Pods and Services as the tunnel sees them, a little later.
     pub routed: Network,
-    /// The ports of each running container, by the UID of its pod.
-    pub listening: Mutex<HashMap<String, PortMap>>,
+    /// The UID of the pod that has each host port.
+    pub host_ports: Mutex<HashMap<i32, String>>,
     pub restart_every: Option<Duration>,
     /// Held through a restart, so that two pods never each count on the other to serve.
     pub restart_turn: Semaphore,
@@ -37,8 +41,17 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub fn listening(&self) -> MutexGuard<'_, HashMap<String, PortMap>> {
-        self.listening.lock().expect("no holder of this lock panics")
+    pub fn host_ports(&self) -> MutexGuard<'_, HashMap<i32, String>> {
+        self.host_ports.lock().expect("no holder of this lock panics")
+    }
+
+    /// Connects to a container port of a pod, if its program listens there.
+    pub async fn connect(&self, pod: &Pod, port: u16) -> Result<TcpStream> {
+        let dial = async {
+            let ports = fs::read(self.pods_folder.join(pod.uid()?).join(PORT_MAP_FILE)).ok()?;
+            probe::connect(*serde_json::from_slice::<PortMap>(&ports).ok()?.get(&port)?).await.ok()
+        };
+        dial.await.with_context(|| format!("pod {}, port {port}: connect: connection refused", pod.name_any()))
     }
 
     pub fn log(&self, line: impl Display) {

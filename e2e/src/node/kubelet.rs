@@ -8,6 +8,7 @@ use futures::StreamExt;
 use futures::channel::mpsc::UnboundedReceiver;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
 use tokio::sync::watch;
 
@@ -18,24 +19,24 @@ use super::pod::PodWorker;
 const POD_RANGE_START: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 0);
 
 pub(super) async fn run(mut events: UnboundedReceiver<Event<Pod>>, context: Arc<Context>, mut seeds: fastrand::Rng) {
-    // By pod UID. A worker stops when its flag is raised or dropped.
-    let mut deletions = HashMap::<String, watch::Sender<bool>>::new();
+    // By pod UID. A worker stops when its pod is deleted, or its sender dropped.
+    let mut workers = HashMap::<String, watch::Sender<ObjectMeta>>::new();
     let mut last_ip = POD_RANGE_START;
 
     while let Some(event) = events.next().await {
         match event {
             Event::Apply(pod) | Event::InitApply(pod) => {
-                let is_deleted = pod.metadata.deletion_timestamp.is_some();
-                let deletion = deletions.entry(pod.uid().unwrap_or_default()).or_insert_with(|| {
-                    let (deletion, deleted) = watch::channel(false);
+                let latest = pod.metadata.clone();
+                let worker = workers.entry(pod.uid().unwrap_or_default()).or_insert_with(|| {
+                    let (worker, metadata) = watch::channel(latest.clone());
                     last_ip = Ipv4Addr::from_bits(last_ip.to_bits() + 1);
-                    tokio::spawn(PodWorker::new(pod, last_ip, seeds.fork(), context.clone()).run(deleted));
-                    deletion
+                    tokio::spawn(PodWorker::new(pod, last_ip, seeds.fork(), context.clone()).run(metadata));
+                    worker
                 });
-                deletion.send_replace(is_deleted);
+                worker.send_replace(latest);
             }
-            Event::Delete(pod) => drop(deletions.remove(&pod.uid().unwrap_or_default())),
-            Event::InitDone => deletions.retain(|uid, _| context.current.pod(uid).is_some()),
+            Event::Delete(pod) => drop(workers.remove(&pod.uid().unwrap_or_default())),
+            Event::InitDone => workers.retain(|uid, _| context.current.pod(uid).is_some()),
             Event::Init => {}
         }
     }

@@ -14,6 +14,7 @@ mod lag;
 mod marline;
 mod network;
 mod pod;
+mod port_forward;
 mod status;
 mod tunnel;
 mod volumes;
@@ -30,6 +31,7 @@ use tokio::sync::{Semaphore, oneshot};
 
 use self::context::{Context, NODE_NAME};
 use self::lag::Lag;
+use self::port_forward::KUBELET;
 use self::volumes::VolumeSources;
 use crate::control_plane::Access;
 use crate::workdir::Workdir;
@@ -90,7 +92,11 @@ impl Setup {
     async fn spawn_tasks(self) -> Result<()> {
         let client = self.admin.client().await?;
         // The EndpointSlice controller leaves out a pod whose node does not exist.
-        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE_NAME}});
+        let status = json!({
+            "addresses": [{"type": "InternalIP", "address": KUBELET.ip()}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": KUBELET.port()}},
+        });
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE_NAME}, "status": status});
         Objects::new(&client, &kind::NODE, None).create(&node).await?;
 
         let mut seeds = fastrand::Rng::with_seed(self.options.seed);
@@ -103,14 +109,18 @@ impl Setup {
             volumes,
             current,
             routed,
-            listening: Mutex::default(),
+            host_ports: Mutex::default(),
             restart_every: self.options.restart_every,
             restart_turn: Semaphore::new(1),
             pods_folder: self.pods_folder,
             logs_folder: self.logs_folder,
             log: self.log,
         });
-        tokio::spawn(tunnel::serve(UnixListener::bind(self.tunnel_socket)?, context.clone()));
+        tokio::spawn(tunnel::serve(
+            UnixListener::bind(self.tunnel_socket)?,
+            port_forward::acceptor()?,
+            context.clone(),
+        ));
         tokio::spawn(kubelet::run(pod_events, context, seeds));
         Ok(())
     }

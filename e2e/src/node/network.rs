@@ -96,6 +96,10 @@ impl Network {
         self.pods.find(|pod| pod.metadata.uid.as_deref() == Some(uid))
     }
 
+    pub fn named(&self, namespace: &str, name: &str) -> Option<Arc<Pod>> {
+        self.pods.get(&ObjectRef::new(name).within(namespace))
+    }
+
     pub fn has(&self, pod: &Pod) -> bool {
         self.pods.get(&ObjectRef::from_obj(pod)).is_some_and(|live| live.metadata.uid == pod.metadata.uid)
     }
@@ -104,10 +108,12 @@ impl Network {
         self.pod(uid).is_some_and(|pod| takes_traffic(&pod))
     }
 
-    /// Whether every Service that selects `pod` has another endpoint.
+    /// Whether every Service that selects `pod` has another endpoint. One that none selects may be about to be called.
     pub fn can_spare(&self, pod: &Pod) -> bool {
         let has_another = |service: &Service| self.endpoints(service).iter().any(|other| other.uid() != pod.uid());
-        self.services.state().iter().filter(|service| selects(service, pod)).all(|service| has_another(service))
+        let mut services = self.services.state();
+        services.retain(|service| selects(service, pod));
+        !services.is_empty() && services.iter().all(|service| has_another(service))
     }
 }
 

@@ -9,20 +9,23 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, ServiceAccount};
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::{SemaphorePermit, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::container::{Program, RunningContainer};
 use super::context::{Context, NODE_NAME};
 use super::environment::KUBECONFIG;
 use super::status::{self, State};
 use crate::marline_process::LOG_PREFIX;
+use crate::sample_operator::PORT_MAP_FILE;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 const BACKOFF: Duration = Duration::from_millis(500);
+/// A kubelet's sync period. It adds up to half as much again.
+const SYNC: Duration = Duration::from_secs(90);
 
 pub(super) struct PodWorker {
     pod: Pod,
@@ -43,23 +46,32 @@ impl PodWorker {
         Self { pod, spec, uid, ip, api, random, context, running: None, restarts: 0 }
     }
 
-    pub async fn run(mut self, mut deleted: watch::Receiver<bool>) {
+    pub async fn run(mut self, mut metadata: watch::Receiver<ObjectMeta>) {
+        let is_deleted = |metadata: &ObjectMeta| metadata.deletion_timestamp.is_some();
+        let refreshing = refresh_mounts(self.pod.clone(), self.root(), metadata.clone(), self.context.clone());
         let failure = tokio::select! {
             biased;
-            _ = deleted.wait_for(|deleted| *deleted) => None,
+            _ = metadata.wait_for(is_deleted) => None,
             Err(error) = self.start() => Some(error),
+            Err(error) = refreshing => Some(error),
         };
         if let Some(error) = failure {
             self.log(&error);
             self.report(State::CannotRun(format!("{error:#}"))).await;
-            deleted.wait_for(|deleted| *deleted).await.ok();
+            metadata.wait_for(is_deleted).await.ok();
         }
-        self.stop_container().await;
+        let grace = metadata.borrow().deletion_grace_period_seconds;
+        self.stop_container(grace).await;
+        self.context.host_ports().retain(|_, holder| *holder != self.uid);
         self.remove().await;
     }
 
     /// Returns once there is nothing more to do for the pod, which for one that runs a program is never.
     async fn start(&mut self) -> Result<()> {
+        if !self.take_host_ports() {
+            self.report(State::Unschedulable).await;
+            poll_until(|| self.take_host_ports()).await;
+        }
         self.bind().await;
         if !self.context.volumes.can_mount(&self.pod) {
             self.report(State::Creating).await;
@@ -71,6 +83,16 @@ impl PodWorker {
             None => self.report(State::Running { ready: true }).await,
         }
         Ok(())
+    }
+
+    /// False while another pod has one of them.
+    fn take_host_ports(&self) -> bool {
+        let ports = self.spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
+        let (wanted, mut held): (Vec<_>, _) =
+            (ports.filter_map(|port| port.host_port).collect(), self.context.host_ports());
+        let are_free = wanted.iter().all(|port| !held.contains_key(port));
+        held.extend(wanted.into_iter().filter(|_| are_free).map(|port| (port, self.uid.clone())));
+        are_free
     }
 
     /// Without a node, a pod would be deleted at once and skip its terminating phase.
@@ -89,17 +111,18 @@ impl PodWorker {
     async fn keep_running(&mut self, container: &Container) -> Result<()> {
         let context = self.context.clone();
         self.write_kubeconfig().await?;
-        let is_sample = Program::of(container) == Some(Program::SampleOperator);
+        // Only an operator that keeps no connection open can be restarted with no request failing.
+        let may_restart = container.args.iter().flatten().any(|argument| argument == "--read-once");
         let mut restart_turn = None;
         loop {
-            let crashed = if self.launch(container).await? {
+            let crashed = if self.launch(container, restart_turn.is_some()).await? {
                 self.report(State::Running { ready: true }).await;
                 // Only now can another pod count on this one to serve.
                 drop(restart_turn.take());
                 let running = self.running.as_mut().context("the container was just launched")?;
                 tokio::select! {
                     () = running.died(&self.pod, container) => true,
-                    turn = restart_due(&self.pod, &mut self.random, &context), if is_sample => {
+                    turn = restart_due(&self.pod, &mut self.random, &context), if may_restart => {
                         restart_turn = Some(turn);
                         false
                     }
@@ -114,21 +137,29 @@ impl PodWorker {
                 self.report(State::Running { ready: false }).await;
                 poll_until(|| !context.routed.sends_traffic_to(&self.uid)).await;
             }
-            self.stop_container().await;
+            self.stop_container(None).await;
             self.restarts += 1;
         }
     }
 
     /// Starts the container with the files delivered by now. Returns whether it became ready.
-    async fn launch(&mut self, container: &Container) -> Result<bool> {
+    async fn launch(&mut self, container: &Container, is_planned_restart: bool) -> Result<bool> {
         let root = self.root();
         self.context.volumes.project(&self.pod, container, &root)?;
         let prefix = if Program::of(container) == Some(Program::Marline) { LOG_PREFIX } else { "pod" };
         let log = self.context.logs_folder.join(format!("{prefix}-{}.log", self.pod.name_any()));
         let running = self.running.insert(RunningContainer::start(&self.pod, self.ip, container, &root, &log)?);
-        let Some(ports) = running.ready(&self.pod, container).await else { return Ok(false) };
-        self.context.listening().insert(self.uid.clone(), ports);
-        Ok(true)
+        let is_ready = running.becomes_ready(&self.pod, container).await;
+        if is_ready && is_planned_restart {
+            // The node's own restarts are not to fail a request.
+            let ports = container.ports.iter().flatten().filter_map(|port| u16::try_from(port.container_port).ok());
+            for port in ports {
+                while self.context.connect(&self.pod, port).await.is_err() {
+                    sleep(POLL_INTERVAL).await;
+                }
+            }
+        }
+        Ok(is_ready)
     }
 
     /// Gives the container the rights of the pod's service account.
@@ -146,13 +177,14 @@ impl PodWorker {
         access.write_kubeconfig(&self.root().join(KUBECONFIG))
     }
 
-    async fn stop_container(&mut self) {
-        let grace = self.spec.termination_grace_period_seconds.unwrap_or(30);
+    /// `grace` is that of the pod's deletion.
+    async fn stop_container(&mut self, grace: Option<i64>) {
+        let grace = grace.or(self.spec.termination_grace_period_seconds).unwrap_or(30);
         if let Some(running) = &mut self.running {
             running.terminate(Duration::from_secs(grace.unsigned_abs())).await;
         }
         self.running = None;
-        self.context.listening().remove(&self.uid);
+        std::fs::remove_file(self.root().join(PORT_MAP_FILE)).ok();
     }
 
     async fn remove(&self) {
@@ -189,6 +221,27 @@ impl PodWorker {
 
     fn log(&self, error: &anyhow::Error) {
         self.context.log(format_args!("pod {}: {error:#}", self.pod.name_any()));
+    }
+}
+
+/// A running pod gets a changed Secret only with its next sync, which a change to its annotations brings forward. The
+/// Secret's own watch may lag behind that.
+async fn refresh_mounts(
+    pod: Pod,
+    root: PathBuf,
+    mut metadata: watch::Receiver<ObjectMeta>,
+    context: Arc<Context>,
+) -> Result<()> {
+    let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let Some(container) = containers.find(|container| Program::of(container).is_some()) else { return Ok(()) };
+    loop {
+        let seen = metadata.borrow().annotations.clone();
+        let is_gone =
+            timeout(SYNC, metadata.wait_for(|latest| latest.annotations != seen)).await.is_ok_and(|it| it.is_err());
+        if is_gone {
+            return Ok(());
+        }
+        context.volumes.project(&pod, container, &root)?;
     }
 }
 

@@ -8,6 +8,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub(super) enum State {
+    /// Another pod has its host port.
+    Unschedulable,
     /// A volume's Secret or ConfigMap has not arrived.
     Creating,
     /// An image does not exist.
@@ -25,6 +27,13 @@ pub(super) fn image_is_missing(container: &Container) -> bool {
 
 pub(super) fn render(spec: &PodSpec, ip: Ipv4Addr, state: &State, restarts: u32) -> Value {
     let now = Time(Timestamp::now());
+    if matches!(state, State::Unschedulable) {
+        let condition = json!({
+            "type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": now,
+            "message": "0/1 nodes are available: 1 node(s) didn't have free ports for the requested pod ports.",
+        });
+        return json!({"phase": "Pending", "conditions": [condition]});
+    }
     let ready = matches!(state, State::Running { ready: true });
     let container_status = |container: &Container| {
         json!({
@@ -66,7 +75,7 @@ fn container_state(container: &Container, state: &State, now: &Time) -> Value {
             let image = container.image.as_deref().unwrap_or_default();
             waiting("ImagePullBackOff", format!("Back-off pulling image {image:?}"))
         }
-        State::Creating | State::Pulling => json!({"waiting": {"reason": "ContainerCreating"}}),
+        State::Unschedulable | State::Creating | State::Pulling => json!({"waiting": {"reason": "ContainerCreating"}}),
         State::CannotRun(cause) => waiting("RunContainerError", cause.clone()),
         State::Running { .. } => json!({"running": {"startedAt": now}}),
         State::Crashed => {

@@ -1,25 +1,28 @@
 //! The Service network: an HTTP CONNECT proxy through which API servers reach pods.
 //!
 //! The address that a client asks for is only looked up. All that is ever dialled is a container's loopback port.
+//! As with kube-proxy, a connection stays with its pod when that stops being an endpoint.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use kube::ResourceExt;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio_rustls::TlsAcceptor;
 
 use super::context::Context;
-use crate::probe;
+use super::port_forward::{self, KUBELET};
 
-pub(super) async fn serve(listener: UnixListener, context: Arc<Context>) {
+const CONNECTED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
+
+pub(super) async fn serve(listener: UnixListener, kubelet: TlsAcceptor, context: Arc<Context>) {
     for turn in 0.. {
         match listener.accept().await {
             Ok((client, _)) => {
-                let context = context.clone();
+                let (kubelet, context) = (kubelet.clone(), context.clone());
                 tokio::spawn(async move {
-                    if let Err(error) = relay(client, turn, &context).await {
+                    if let Err(error) = relay(client, turn, &kubelet, &context).await {
                         context.log(format_args!("tunnel: {error:#}"));
                     }
                 });
@@ -29,12 +32,16 @@ pub(super) async fn serve(listener: UnixListener, context: Arc<Context>) {
     }
 }
 
-async fn relay(client: UnixStream, turn: usize, context: &Context) -> Result<()> {
+async fn relay(client: UnixStream, turn: usize, kubelet: &TlsAcceptor, context: &Context) -> Result<()> {
     let mut client = BufReader::new(client);
     let address = read_connect(&mut client).await?;
+    if address == KUBELET.into() {
+        client.write_all(CONNECTED).await?;
+        return port_forward::serve(kubelet.accept(client).await?, context).await;
+    }
     match dial(address, turn, context).await {
         Ok(mut pod) => {
-            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+            client.write_all(CONNECTED).await?;
             // Either side may hang up abruptly, which is its own business.
             copy_bidirectional(&mut client, &mut pod).await.ok();
             Ok(())
@@ -61,9 +68,5 @@ async fn dial(address: SocketAddr, turn: usize, context: &Context) -> Result<Tcp
     let backends = context.routed.backends(address);
     ensure!(!backends.is_empty(), "no ready pod serves {address}");
     let backend = &backends[turn % backends.len()];
-
-    let refused = || format!("pod {} does not listen on port {}", backend.pod.name_any(), backend.container_port);
-    let uid = backend.pod.uid().unwrap_or_default();
-    let port = context.listening().get(&uid).and_then(|ports| ports.get(&backend.container_port).copied());
-    probe::connect(port.with_context(refused)?).await.with_context(refused)
+    context.connect(&backend.pod, backend.container_port).await
 }

@@ -10,8 +10,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+pub(crate) use self::tools::run;
 pub use self::tools::tool;
-use self::tools::{find, run, search_path};
+use self::tools::{find, search_path};
 
 const DEFAULT_KUBERNETES: &str = "1.34";
 const CONDA_INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];

@@ -54,7 +54,7 @@ impl Layer {
         header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
         header.set_entry_type(kind);
         header.set_size(size);
-        header.set_mode(0o644);
+        header.set_mode(0o755);
         header.set_cksum();
         self.0.extend_from_slice(header.as_bytes());
         self.0.extend_from_slice(content);
@@ -122,12 +122,18 @@ impl BundleFiles for SampleBundle {
 pub struct SampleImage {
     layers: Vec<Vec<u8>>,
     labels: BTreeMap<String, String>,
+    entrypoint: Vec<String>,
 }
 
 impl SampleImage {
     /// The lowest layer comes first.
     pub fn new(layers: impl IntoIterator<Item = Vec<u8>>) -> Self {
-        Self { layers: layers.into_iter().collect(), labels: BTreeMap::new() }
+        Self { layers: layers.into_iter().collect(), labels: BTreeMap::new(), entrypoint: Vec::new() }
+    }
+
+    /// An image that runs `command` as a user other than root, from one layer that is not compressed.
+    pub(crate) fn running(layer: Layer, command: &[&str]) -> Self {
+        Self { entrypoint: command.iter().map(ToString::to_string).collect(), ..Self::new([layer.plain()]) }
     }
 
     pub fn label(mut self, name: &str, value: &str) -> Self {
@@ -141,7 +147,12 @@ impl SampleImage {
 
     /// The manifest and its blobs.
     pub(super) fn parts(&self) -> (Value, Vec<Vec<u8>>) {
-        let config = json!({"architecture": "amd64", "os": "linux", "config": {"Labels": self.labels}}).to_string();
+        let mut config = json!({"architecture": "amd64", "os": "linux", "config": {"Labels": self.labels}});
+        if !self.entrypoint.is_empty() {
+            config["config"] = json!({"Entrypoint": self.entrypoint, "User": "65532:65532"});
+            config["rootfs"] = json!({"type": "layers", "diff_ids": [descriptor("", &self.layers[0])["digest"]]});
+        }
+        let config = config.to_string();
         let layer = |layer: &Vec<u8>| {
             let compression = match layer[..] {
                 [0x1f, 0x8b, ..] => "+gzip",

@@ -1,17 +1,18 @@
 //! The operator that the local cluster's pods run. It serves one kind, `Template`, in any API group.
 //!
-//! It is deliberately the hardest case for a certificate rotation: it reads its certificate only at startup, and closes
-//! each connection after one reply, so that every request needs a new TLS handshake.
+//! It behaves as one made with controller-runtime: it is Ready before its webhooks listen, keeps connections open,
+//! reloads its certificate when the file changes, and on SIGTERM closes its listeners and idle connections at once.
 
 mod admission;
 mod aggregated;
+mod certificate;
 mod conversion;
 mod finalizer;
+mod leader;
 mod server;
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,9 +21,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
 pub use self::admission::{FINALIZER, FORBIDDEN_LABEL, MAX_REPLICAS};
-use self::server::Routes;
+use self::server::{Routes, Server};
 
 /// Names the folder that stands for the container's file system.
 pub(crate) const ROOT_VARIABLE: &str = "CONTAINER_ROOT";
@@ -34,12 +37,17 @@ pub(crate) type PortMap = BTreeMap<u16, u16>;
 const WEBHOOK_CERT: &str = "tmp/k8s-webhook-server/serving-certs/tls";
 const API_CERT: &str = "apiserver.local.config/certificates/apiserver";
 
-/// Ports are container ports. Each is served on a free loopback port, which `ports.json` names.
+/// The webhooks listen this long after the first readiness probe, or after the wait for one.
+const LISTEN_DELAY: Duration = Duration::from_millis(500);
+const PROBE_WAIT: Duration = Duration::from_secs(2);
+static PROBED: Notify = Notify::const_new();
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder that stands for the container's file system
+    /// Outside a container: the folder that stands for its file system. Each port is then served on a free loopback
+    /// port, which `ports.json` in that folder names
     #[arg(long, env = ROOT_VARIABLE)]
-    root: PathBuf,
+    root: Option<PathBuf>,
     /// Serve /validate, /default and /validate-label here
     #[arg(long)]
     admission_port: Option<u16>,
@@ -55,35 +63,55 @@ pub struct Args {
     /// Release the finalizer of deleted Templates of this API group
     #[arg(long)]
     api_group: Option<String>,
-    /// Keep serving this long after SIGTERM, while the Service learns that the pod is leaving
-    #[arg(long, default_value = "1s")]
+    /// Keep serving this long after SIGTERM
+    #[arg(long, default_value = "0s")]
     shutdown_delay: kube::core::Duration,
+    /// Read the certificate only at startup, and close each connection after one reply
+    #[arg(long)]
+    read_once: bool,
+    /// Listen only as the leader, which a pod stays for life. It needs $POD_NAME, $POD_UID and $POD_NAMESPACE
+    #[arg(long)]
+    listen_as_leader: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let mut terminated = signal(SignalKind::terminate())?;
-
-    let shares_port = args.admission_port == args.conversion_port;
-    let listeners: [(Option<u16>, Option<&str>, Routes); 4] = [
-        (args.admission_port, Some(WEBHOOK_CERT), if shares_port { webhook_routes } else { admission_routes }),
-        (args.conversion_port.filter(|_| !shares_port), Some(WEBHOOK_CERT), conversion_routes),
-        (args.api_port, Some(API_CERT), api_routes),
-        (Some(args.health_port), None, health_routes),
-    ];
-    let mut ports = PortMap::new();
-    for (container_port, cert, routes) in listeners {
-        if let Some(container_port) = container_port {
-            let tls = cert.map(|stem| server::load_tls(&args.root.join(stem))).transpose()?;
-            ports.insert(container_port, server::spawn(tls, routes).await?);
-        }
+    let mut server = Server::new(args.root.clone(), !args.read_once);
+    tokio::select! {
+        Err(error) = start(&args, &mut server) => return Err(error),
+        _ = terminated.recv() => {}
     }
-    if let Some(group) = args.api_group {
+    sleep(Duration::from(args.shutdown_delay)).await;
+    server.shut_down().await;
+    Ok(())
+}
+
+async fn start(args: &Args, server: &mut Server) -> Result<()> {
+    let shares_port = args.admission_port == args.conversion_port;
+    let ports: [(Option<u16>, &str, Routes); 3] = [
+        (args.admission_port, WEBHOOK_CERT, if shares_port { webhook_routes } else { admission_routes }),
+        (args.conversion_port.filter(|_| !shares_port), WEBHOOK_CERT, conversion_routes),
+        (args.api_port, API_CERT, api_routes),
+    ];
+    let mut listeners = Vec::new();
+    for (port, stem, routes) in ports {
+        let Some(port) = port else { continue };
+        let files = args.root.as_deref().unwrap_or(Path::new("/")).join(stem);
+        listeners.push((port, certificate::acceptor(files, !args.read_once)?, routes));
+    }
+
+    server.listen(args.health_port, None, health_routes).await?;
+    timeout(PROBE_WAIT, PROBED.notified()).await.ok();
+    sleep(LISTEN_DELAY).await;
+    if args.listen_as_leader {
+        leader::become_leader().await?;
+    }
+    for (port, tls, routes) in listeners {
+        server.listen(port, Some(tls), routes).await?;
+    }
+    if let Some(group) = args.api_group.clone() {
         tokio::spawn(finalizer::release_forever(kube::Client::try_default().await?, group));
     }
-    fs::write(args.root.join(PORT_MAP_FILE), serde_json::to_vec(&ports)?)?;
-
-    terminated.recv().await;
-    tokio::time::sleep(Duration::from(args.shutdown_delay)).await;
     Ok(())
 }
 
@@ -110,6 +138,7 @@ fn api_routes(method: &Method, path: &str, _body: &[u8]) -> Result<Option<Value>
 }
 
 fn health_routes(_method: &Method, path: &str, _body: &[u8]) -> Result<Option<Value>> {
+    PROBED.notify_one();
     Ok((path == "/readyz").then(|| json!("ok")))
 }
 

@@ -83,15 +83,6 @@ fn outcome(operator: &Installed, rotations: &Cell<usize>, tally: Tally) -> Opera
     OperatorOutcome { name: operator.namespace.clone(), rotations: rotations.get(), tally }
 }
 
-/// Version `1.<minor>.0` of an operator. It has one replica, since starting pods is much of the machine's load. It
-/// keeps serving for longer after SIGTERM, because a busy node is slow to stop routing to it.
 fn release(name: &str, minor: usize) -> SampleBundle {
-    let bundle = SampleBundle::new(name).version(&format!("1.{minor}.0"));
-    bundle.edit_deployment(|deployment| deployment["spec"]["replicas"] = 1.into()).edit_container(|container| {
-        for argument in container["args"].as_array_mut().into_iter().flatten() {
-            if argument.as_str().is_some_and(|text| text.starts_with("--shutdown-delay=")) {
-                *argument = "--shutdown-delay=2s".into();
-            }
-        }
-    })
+    SampleBundle::new(name).version(&format!("1.{minor}.0"))
 }

@@ -1,89 +1,34 @@
 //! Steady good and forbidden requests through a sample operator's webhooks, and a count of how they went.
 
 mod probe;
+mod tally;
+mod watch;
 
-use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::{Instant, interval};
 
 use self::probe::{Outcome, PROBES, Probe, Target};
+pub use self::tally::Tally;
 use crate::{Cluster, Outage, SampleBundle, wait_for};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
-const ERRORS_KEPT: usize = 5;
 
-/// How the requests went.
-#[derive(Clone, Debug, Default)]
-pub struct Tally {
-    /// Good writes that were admitted, with defaults applied.
-    pub admitted: usize,
-    /// Forbidden writes that the webhook denied.
-    pub denied: usize,
-    /// Reads in the version that is not stored, with the right content.
-    pub converted: usize,
-    /// Requests that failed with any other error, or timed out.
-    pub failed: usize,
-    /// Forbidden writes that were admitted, creates that were not defaulted, and answers with the wrong content.
-    pub unchecked: usize,
-    /// What went wrong with the first few failed or unchecked requests, and when.
-    pub errors: Vec<String>,
-}
-
-impl Tally {
-    /// Panics unless every webhook was exercised, no request failed and none slipped through.
-    #[track_caller]
-    pub fn assert_flawless(&self) {
-        println!("{self}");
-        assert_eq!((self.failed, self.unchecked), (0, 0), "requests failed or slipped through: {self:#?}");
-        assert!(self.admitted > 0 && self.denied > 0 && self.converted > 0, "a webhook was not exercised: {self:#?}");
-    }
-
-    pub fn total(&self) -> usize {
-        self.admitted + self.denied + self.converted + self.failed + self.unchecked
-    }
-
-    fn record(&mut self, Sent { probe, at, outcome, .. }: &Sent) {
-        let (count, problem) = match outcome {
-            Outcome::Admitted => (&mut self.admitted, None),
-            Outcome::Denied => (&mut self.denied, None),
-            Outcome::Converted => (&mut self.converted, None),
-            Outcome::Failed(problem) => (&mut self.failed, Some(problem)),
-            Outcome::Unchecked(problem) => (&mut self.unchecked, Some(problem)),
-        };
-        *count += 1;
-        if let Some(problem) = problem.filter(|_| self.errors.len() < ERRORS_KEPT) {
-            self.errors.push(format!("{at:.3} {probe:?}: {problem}"));
-        }
-    }
-}
-
-impl fmt::Display for Tally {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { admitted, denied, converted, failed, unchecked, .. } = self;
-        let total = self.total();
-        write!(
-            f,
-            "{total} requests: {admitted} admitted, {denied} denied, {converted} converted; \
-             {failed} failed, {unchecked} slipped through"
-        )
-    }
-}
-
-/// About 20 requests a second, in turn to each API server, until it is stopped or dropped. Writes are dry runs.
+/// About 20 requests a second, in turn to each API server, and a watch on each, until it is stopped or dropped.
 pub struct Traffic {
     stop: oneshot::Sender<()>,
     sending: JoinHandle<()>,
-    record: watch::Receiver<Record>,
+    record: Arc<Record>,
 }
 
 impl Traffic {
@@ -100,23 +45,26 @@ impl Traffic {
         namespace: &str,
     ) -> Result<Self> {
         let target = |(server, client): (usize, &Client)| {
-            Arc::new(Target { server, client: client.clone(), bundle: bundle.clone(), namespace: namespace.to_owned() })
+            let (client, bundle, namespace) = (client.clone(), bundle.clone(), namespace.to_owned());
+            Arc::new(Target { server, client, bundle, namespace, retries: 0.into(), storing: Default::default() })
         };
         let targets: Vec<_> = cluster.clients().iter().enumerate().map(target).collect();
         wait_for("Templates to be stored", START_TIMEOUT, async || targets[0].store_templates().await).await?;
 
-        let round: Round = PROBES.iter().flat_map(|probe| targets.iter().map(|to| (*probe, to.clone()))).collect();
+        let probes = PROBES.into_iter().chain(bundle.has_aggregated_api().then_some(Probe::GetReport));
+        let round: Round = probes.flat_map(|probe| targets.iter().map(move |to| (probe, to.clone()))).collect();
         let pass_round = async || try_join_all(round.iter().map(|(probe, target)| target.pass(*probe))).await;
         wait_for("every API server to call the webhooks", START_TIMEOUT, pass_round).await?;
 
         let (stop, stopped) = oneshot::channel();
-        let (recorder, record) = watch::channel(Record::default());
-        Ok(Self { stop, sending: tokio::spawn(send_until(stopped, round, period, recorder)), record })
+        targets.iter().for_each(|target| target.retries.store(0, Ordering::Relaxed));
+        let record = Arc::new(Record { targets, began: Instant::now(), outcomes: Mutex::default() });
+        Ok(Self { stop, sending: tokio::spawn(send_until(stopped, round, period, record.clone())), record })
     }
 
     /// The count of the requests that have ended by now.
     pub fn so_far(&self) -> Tally {
-        self.record.borrow().tally(&[]).0
+        self.record.tally(&[]).0
     }
 
     /// Waits for the requests in flight, and returns the count.
@@ -131,7 +79,7 @@ impl Traffic {
     pub async fn stop_excusing(self, outages: &[Outage]) -> (Tally, usize) {
         drop(self.stop);
         self.sending.await.expect("sending requests does not panic");
-        self.record.borrow().tally(outages)
+        self.record.tally(outages)
     }
 }
 
@@ -144,25 +92,39 @@ struct Sent {
     outcome: Outcome,
 }
 
+struct Record {
+    targets: Vec<Arc<Target>>,
+    began: Instant,
+    outcomes: Mutex<Outcomes>,
+}
+
 /// Failures are kept individually, since an outage may excuse them later. All other requests are only counted.
 #[derive(Default)]
-struct Record {
+struct Outcomes {
     others: Tally,
     failures: Vec<Sent>,
 }
 
 impl Record {
-    fn add(&mut self, sent: Sent) {
+    fn outcomes(&self) -> MutexGuard<'_, Outcomes> {
+        self.outcomes.lock().expect("no holder of this lock panics")
+    }
+
+    fn add(&self, probe: Probe, target: &Target, began: Instant, outcome: Outcome) {
+        let at = Timestamp::now() - began.elapsed();
+        let sent = Sent { probe, at, server: target.server, during: began..Instant::now(), outcome };
         match &sent.outcome {
-            Outcome::Failed(why) if !why.contains("x509") => self.failures.push(sent),
-            _ => self.others.record(&sent),
+            Outcome::Failed(why) if !why.contains("x509") => self.outcomes().failures.push(sent),
+            _ => self.outcomes().others.record(&sent),
         }
     }
 
     fn tally(&self, outages: &[Outage]) -> (Tally, usize) {
+        let Outcomes { others, failures } = &*self.outcomes();
         let is_hit = |sent: &&Sent| outages.iter().any(|outage| outage.hits(sent.server, &sent.during));
-        let (excused, failed): (Vec<_>, Vec<_>) = self.failures.iter().partition(is_hit);
-        let mut tally = self.others.clone();
+        let (excused, failed): (Vec<_>, Vec<_>) = failures.iter().partition(is_hit);
+        let retried = self.targets.iter().map(|target| target.retries.load(Ordering::Relaxed)).sum();
+        let mut tally = Tally { retried, elapsed: self.began.elapsed(), ..others.clone() };
         failed.into_iter().for_each(|sent| tally.record(sent));
         (tally, excused.len())
     }
@@ -172,10 +134,15 @@ type Round = Vec<(Probe, Arc<Target>)>;
 
 /// Sends at a fixed rate without waiting for answers, so that one slow request cannot hide a period in which others
 /// would have failed.
-async fn send_until(mut stopped: oneshot::Receiver<()>, round: Round, period: Duration, record: watch::Sender<Record>) {
-    let mut ticks = interval(period);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let mut requests = JoinSet::new();
+async fn send_until(mut stopped: oneshot::Receiver<()>, round: Round, period: Duration, record: Arc<Record>) {
+    let mut watches = JoinSet::new();
+    for target in &record.targets {
+        let (target, record) = (target.clone(), record.clone());
+        watches.spawn(async move {
+            watch::follow(&target, |outcome| record.add(Probe::Watch, &target, Instant::now(), outcome)).await;
+        });
+    }
+    let (mut ticks, mut requests) = (interval(period), JoinSet::new());
     for (probe, target) in round.into_iter().cycle() {
         tokio::select! {
             _ = &mut stopped => break,
@@ -183,10 +150,9 @@ async fn send_until(mut stopped: oneshot::Receiver<()>, round: Round, period: Du
         }
         let record = record.clone();
         requests.spawn(async move {
-            let (at, began) = (Timestamp::now(), Instant::now());
+            let began = Instant::now();
             let outcome = target.send(probe).await;
-            let sent = Sent { probe, at, server: target.server, during: began..Instant::now(), outcome };
-            record.send_modify(|record| record.add(sent));
+            record.add(probe, &target, began, outcome);
         });
         while let Some(ended) = requests.try_join_next() {
             ended.expect("a request does not panic");

@@ -37,8 +37,8 @@ async fn an_aggregated_api_answers_through_a_rotation_and_an_upgrade(cluster: &C
     };
     assert!(answered > 50, "{answered} reads");
     assert_eq!(
-        services.get(name).await.unwrap()["spec"]["caBundle"],
-        operator.secret().await.unwrap()["data"]["olmCAKey"]
+        certificates_in(&services.get(name).await.unwrap()["spec"]["caBundle"]),
+        decode(&operator.secret().await.unwrap()["data"]["olmCAKey"])
     );
 
     services.delete(name).await.unwrap();

@@ -72,3 +72,17 @@ pub async fn create_as_it_was(cluster: &Cluster, object: &Value) -> Value {
         json!({ "op": "add", "path": "/metadata/managedFields", "value": object["metadata"]["managedFields"] });
     objects.patch(name, &json!([managers])).await.unwrap()
 }
+
+/// Texts to replace in saved objects: above all the old UIDs of those that have been created again.
+#[derive(Default)]
+pub struct Replacements(pub Vec<(String, String)>);
+
+impl Replacements {
+    pub fn applied_to(&self, saved: &Value) -> Value {
+        serde_json::from_str(&self.0.iter().fold(saved.to_string(), |text, (old, new)| text.replace(old, new))).unwrap()
+    }
+
+    pub fn add_uid(&mut self, saved: &Value, created: &Value) {
+        self.0.push([saved, created].map(|object| object["metadata"]["uid"].as_str().unwrap().to_owned()).into());
+    }
+}

@@ -4,7 +4,8 @@ use e2e::bench::{self, Installs, Setup};
 
 const OPERATORS: usize = 3;
 const MOST_WRITES_PER_OPERATOR: usize = 30;
-const MOST_READS_PER_OPERATOR: usize = 1;
+/// The list of its pods, and a handshake with each of the two before its webhooks are registered.
+const MOST_READS_PER_OPERATOR: usize = 3;
 /// The CSV and its group; a Deployment, a Service, a Secret and two webhook configurations; an OperatorCondition; two
 /// Roles, four bindings, and the ClusterRoles of two API versions (four each) and of the group (three); the release
 /// record.

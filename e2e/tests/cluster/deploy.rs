@@ -232,8 +232,9 @@ async fn deleting_all_that_was_deployed_leaves_the_operators_even_twice(operator
     for object in deployed.iter().filter(is_kept) {
         let live = backup::objects_of(cluster, object).get(name_of(object)).await.unwrap();
         assert_eq!(live["metadata"]["deletionTimestamp"], Value::Null, "{}", name_of(object));
-        // Flux and Argo CD read these from the manifest that they applied.
-        let annotations = &object["metadata"]["annotations"];
+        // Flux and Argo CD read these. What was there before `setup` is left as it was.
+        let is_older = ["operators.operators.coreos.com", "operators"].contains(&name_of(object));
+        let annotations = &if is_older { object } else { &live }["metadata"]["annotations"];
         assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled");
         assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
     }

@@ -36,8 +36,12 @@ async fn comes_to_say(cluster: &Cluster, namespace: &str, expected: &str) {
 /// Returns the operator, and the CA that it had before.
 pub async fn is_quiet_through_a_rotation(cluster: &Cluster) -> (Installed<'_>, Value) {
     const HEALTHY: &str = "M:ok V:ok C:ok A:ok";
-    let operator = cluster.install(one_pod(SampleBundle::new("sound").with_aggregated_api()), "sound").await.unwrap();
+    let operator = cluster.install(SampleBundle::new("sound").with_aggregated_api(), "sound").await.unwrap();
     comes_to_say(cluster, "sound", HEALTHY).await;
+    let report = cluster.marline(&["doctor", "-n", "sound", "-o", "json"]).await.unwrap().stdout;
+    for check in serde_json::from_str::<Value>(&report).unwrap()["webhooks"].as_array().unwrap() {
+        assert_eq!((&check["served"][0]["expires"], &check["served"][0]["trusted"]), (&check["expires"], &json!(true)));
+    }
 
     let mut steps = BTreeSet::new();
     let checking = async {

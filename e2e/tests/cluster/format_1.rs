@@ -70,15 +70,14 @@ async fn save_what_it_leaves() {
 /// Returns the objects as they are now.
 async fn load(cluster: &Cluster) -> Vec<Value> {
     let saved: Vec<Value> = serde_json::from_slice(&std::fs::read(FILE).unwrap()).unwrap();
-    let (mut uids, mut loaded) = (Vec::<(String, String)>::new(), Vec::new());
+    let (mut uids, mut loaded) = (backup::Replacements::default(), Vec::new());
     for object in saved {
-        let renewed = uids.iter().fold(object.to_string(), |text, (old, new)| text.replace(old, new));
-        let mut object: Value = serde_json::from_str(&renewed).unwrap();
+        let mut object = uids.applied_to(&object);
         if object["kind"] == "ReplicaSet" {
             object["metadata"]["ownerReferences"] = Value::Null;
         }
         let created = backup::create_as_it_was(cluster, &object).await;
-        uids.push((text(&object["metadata"]["uid"]).into(), text(&created["metadata"]["uid"]).into()));
+        uids.add_uid(&object, &created);
         loaded.push(created);
     }
     for name in ["served", "followed", "stalled"] {

@@ -12,7 +12,8 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const NAME: &str = "sample-operator";
 
 pub async fn install(cluster: &Cluster) -> SampleBundle {
-    let bundle = SampleBundle::new("sample").with_aggregated_api();
+    let bundle =
+        SampleBundle::new("sample").with_aggregated_api().reading_once().argument("--shutdown-delay=1s").replicas(2);
     let cert = ServingCert::issue(&format!("{NAME}.{NAME}.svc")).unwrap();
     cluster.create_namespace(NAME).await.unwrap();
 

@@ -20,26 +20,31 @@ use crate::hand_wired::{self, NAME, PATIENCE};
 use crate::scenario::*;
 
 pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
-    scenarios![cluster, rollouts_container_restarts_and_added_cas_fail_no_request]
+    scenarios![cluster, restarts_and_added_cas_fail_no_request_and_a_rollout_with_no_drain_does]
 }
 
-async fn rollouts_container_restarts_and_added_cas_fail_no_request(cluster: &Cluster) {
+async fn restarts_and_added_cas_fail_no_request_and_a_rollout_with_no_drain_does(cluster: &Cluster) {
     let bundle = hand_wired::install(cluster).await;
     let traffic = Traffic::start(cluster, &bundle, NAME).await.unwrap();
 
-    let restart = json!({"spec": {"template": {"metadata": {"annotations": {"example.com/restarted": "once"}}}}});
-    cluster.namespaced(kind::DEPLOYMENT, NAME).patch(NAME, &restart).await.unwrap();
     for _ in 0..5 {
         add_conversion_ca(cluster, &bundle).await;
         sleep(Duration::from_millis(200)).await;
     }
-    eventually("a new pod's container to restart", PATIENCE, async || {
+    eventually("a container to restart", PATIENCE, async || {
         let pods = hand_wired::rolled_out(cluster).await;
         pods.iter().any(|pod| pod["status"]["containerStatuses"][0]["restartCount"] != 0)
     })
     .await;
-
     traffic.stop().await.assert_flawless();
+
+    let restart = json!({"spec": {"template": {"metadata": {"annotations": {"example.com/restarted": "once"}}}}});
+    let rollout = async {
+        cluster.namespaced(kind::DEPLOYMENT, NAME).patch(NAME, &restart).await.unwrap();
+        hand_wired::rolled_out(cluster).await;
+    };
+    let undrained = traffic_after(cluster, &bundle, rollout).await;
+    assert!(undrained.failed > 0 && undrained.unchecked == 0, "{undrained:#?}");
 }
 
 /// Any change to a CRD makes each API server rebuild its storage for that kind, under the requests in flight.

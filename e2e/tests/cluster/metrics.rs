@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
+use crate::packages::UNAVAILABLE;
 use crate::status::{stock_shop, subscribe_to_shop};
 use crate::support::*;
 
@@ -80,7 +81,10 @@ async fn metrics_follow_an_operators_life() {
     let standby = Replica::start(&cluster, &[]).await;
 
     // The API server warns of a CRD's field that it does not know.
-    let first = one_pod(SampleBundle::new("seen")).edit_crd(|crd| crd["spec"]["colour"] = "blue".into());
+    let first = SampleBundle::new("seen")
+        .reading_once()
+        .edit_csv(always_restarting)
+        .edit_crd(|crd| crd["spec"]["colour"] = "blue".into());
     let second = first.clone().version("1.1.0").replaces("1.0.0");
     create_group(&cluster, "seen", "all", json!({})).await;
     stock_shop(&cluster, &SampleCatalog::new().inline(&first)).await;
@@ -171,7 +175,8 @@ async fn metrics_follow_an_operators_life() {
 
 /// What the alerts name is served, and what is served is in the manual.
 fn names_agree(page: &str, samples: &BTreeMap<String, f64>) {
-    let served: BTreeSet<_> = samples.keys().map(|series| metric_of(series)).collect();
+    // That the API server serves this one is seen in `packages`.
+    let served: BTreeSet<_> = samples.keys().map(|series| metric_of(series)).chain([UNAVAILABLE]).collect();
     let rules: Value = serde_saphyr::from_str(RULES).unwrap();
     for rule in rules["groups"][0]["rules"].as_array().unwrap() {
         let words = rule["expr"].as_str().unwrap().split(|c: char| !c.is_alphanumeric() && c != '_');

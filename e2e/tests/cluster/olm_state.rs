@@ -42,12 +42,10 @@ pub async fn install<'a>(cluster: &'a Cluster, name: &str, time_left: SignedDura
         secret: json!({ "olmCAKey": encode(&ca), "tls.crt": encode(&certificate), "tls.key": encode(&key) }),
         ca_hash: format!("{:x}", Sha256::digest(&ca)),
     };
-    let mut uids = Vec::<(String, String)>::new();
+    let mut uids = backup::Replacements::default();
     for (manager, object) in install.objects().into_iter().chain([install.copy_in("default")]) {
-        let renewed = uids.iter().fold(object.to_string(), |text, (old, new)| text.replace(old, new));
-        let created = create_as(cluster, manager, serde_json::from_str(&renewed).unwrap()).await;
-        let [old, new] = [&object, &created].map(|object| object["metadata"]["uid"].as_str().unwrap().to_owned());
-        uids.push((old, new));
+        let created = create_as(cluster, manager, uids.applied_to(&object)).await;
+        uids.add_uid(&object, &created);
     }
     is_available(&operator).await;
     operator
@@ -61,6 +59,12 @@ async fn create_as(cluster: &Cluster, manager: &str, mut object: Value) -> Value
     for entry in managers.as_array_mut().into_iter().flatten().filter(|entry| entry["manager"] == "e2e") {
         entry["manager"] = manager.into();
         entry["operation"] = if manager == olm_objects::OLM_APPLY { "Apply" } else { "Update" }.into();
+    }
+    if object["kind"] == "ClusterServiceVersion" {
+        managers.as_array_mut().unwrap().push(json!({
+            "manager": manager, "operation": "Update", "subresource": "status", "apiVersion": object["apiVersion"],
+            "fieldsType": "FieldsV1", "fieldsV1": { "f:status": { "f:phase": {} } },
+        }));
     }
     object["metadata"]["managedFields"] = managers;
     backup::create_as_it_was(cluster, &object).await
@@ -99,23 +103,20 @@ pub async fn load_snapshot(cluster: &Cluster, time_left: SignedDuration) -> Inst
     let mut items = serde_json::from_str::<Value>(&text).unwrap()["items"].take();
     let secret = items.as_array().unwrap().iter().find(|item| item["kind"] == "Secret").unwrap().clone();
     let [ca, certificate, key] = certificate("widgets-service.widgets", time_left);
-    let mut replacements = vec![
+    let mut replacements = backup::Replacements(vec![
         (secret["data"]["olmCAKey"].to_string(), json!(encode(&ca)).to_string()),
         (secret["metadata"]["annotations"]["olmcahash"].to_string(), format!("\"{:x}\"", Sha256::digest(&ca))),
         (r#""resources":["widgets"]"#.into(), r#""resources":["templates"]"#.into()),
         // The same in the InstallPlan's manifests.
         (r#"\"resources\":[\"widgets\"]"#.into(), r#"\"resources\":[\"templates\"]"#.into()),
-    ];
+    ]);
 
     let bundle = SampleBundle::new("widgets");
     let items = items.as_array_mut().unwrap();
     items.retain(|item| item["kind"] != "CatalogSource" && name_of(item) != "default");
     items.sort_by_key(|item| ORDER.iter().position(|kind| item["kind"] == *kind).unwrap_or(ORDER.len()));
     for item in items {
-        let mut object: Value = serde_json::from_str(
-            &replacements.iter().fold(item.to_string(), |text, (old, new)| text.replace(old, new)),
-        )
-        .unwrap();
+        let mut object = replacements.applied_to(item);
         match object["kind"].as_str().unwrap() {
             "Secret" => {
                 (object["data"]["tls.crt"], object["data"]["tls.key"]) =
@@ -134,10 +135,7 @@ pub async fn load_snapshot(cluster: &Cluster, time_left: SignedDuration) -> Inst
             _ => {}
         }
         let created = backup::create_as_it_was(cluster, &object).await;
-        replacements.push((
-            item["metadata"]["uid"].as_str().unwrap().into(),
-            created["metadata"]["uid"].as_str().unwrap().into(),
-        ));
+        replacements.add_uid(item, &created);
     }
 
     let renamed = bundle.edit_csv(|csv| csv["metadata"]["name"] = "widgets.v1.0.0".into());

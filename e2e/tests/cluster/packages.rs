@@ -12,6 +12,8 @@ use crate::support::{assert_refused, core_object, decode, encode, gone, name_of,
 
 const API: &str = "/apis/packages.operators.coreos.com/v1";
 const API_SERVICE: &str = "v1.packages.operators.coreos.com";
+/// The API server's metric, on which an alert rests.
+pub const UNAVAILABLE: &str = "aggregator_unavailable_apiservice";
 const SYSTEM: &str = "marline-system";
 const SECRET: &str = "marline-packages-cert";
 const VIEWER: [(&str, &str); 1] = [("Impersonate-User", "viewer")];
@@ -120,11 +122,27 @@ async fn packages_are_served_without_a_gap_and_registered_only_while_they_are() 
     gone(&cluster.all(kind::API_SERVICE), API_SERVICE).await;
     cluster.all(kind::NAMESPACE).delete("team").await.unwrap();
     gone(&cluster.all(kind::NAMESPACE), "team").await;
+    is_named_when_killed_pods_leave_it(&cluster, &registration).await;
 
     patch_deployment(&cluster, json!({ "replicas": 1 })).await;
     available(&cluster).await;
     cluster.all(kind::CLUSTER_ROLE).delete("marline").await.unwrap();
     gone(&cluster.all(kind::API_SERVICE), API_SERVICE).await;
+}
+
+async fn is_named_when_killed_pods_leave_it(cluster: &Cluster, registration: &Value) {
+    let left = json!({
+        "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "spec": registration["spec"],
+        "metadata": { "name": API_SERVICE, "labels": registration["metadata"]["labels"] },
+    });
+    cluster.apply(&left).await.unwrap();
+    let alarming = format!("{UNAVAILABLE}{{name=\"{API_SERVICE}\"}} 1");
+    let is_shown = async || get(cluster.client(), "/metrics", &[]).await.unwrap().1.contains(&alarming);
+    eventually("the alert's metric", PATIENCE, is_shown).await;
+    let doctor = cluster.marline(&["doctor"]).await.unwrap();
+    let fix = format!("kubectl delete apiservice {API_SERVICE}");
+    assert!(doctor.status.code() == Some(1) && doctor.stdout.contains(&fix), "{doctor:#?}");
+    cluster.all(kind::API_SERVICE).delete(API_SERVICE).await.unwrap();
 }
 
 fn left_behind_by_olm() -> Value {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{Cluster, Installed, PATIENCE, ServingCert, eventually, kind};
+use e2e::{Cluster, Installed, PATIENCE, SampleBundle, ServingCert, eventually, kind};
 use serde_json::{Value, json};
 
 use crate::scenario::*;
@@ -27,8 +27,10 @@ pub async fn ca_bundles(operator: &Installed<'_>) -> Vec<Value> {
 }
 
 async fn only_the_serving_ca_is_trusted(operator: &Installed<'_>) {
-    let is_alone =
-        async || ca_bundles(operator).await == vec![operator.secret().await.unwrap()["data"]["olmCAKey"].clone(); 3];
+    let is_alone = async || {
+        let serving = decode(&operator.secret().await.unwrap()["data"]["olmCAKey"]);
+        ca_bundles(operator).await.iter().map(certificates_in).eq([&*serving; 3])
+    };
     eventually("the old CA to be retired", PATIENCE, is_alone).await;
 }
 
@@ -49,7 +51,7 @@ async fn with_timed_kills<T>(controller: &Killable, work: impl Future<Output = T
 }
 
 async fn requested_and_unattended_rotations_fail_no_request(cluster: &Cluster, controller: &Killable) {
-    let operator = install(cluster, "rotating").await;
+    let operator = cluster.install(SampleBundle::new("rotating").reading_once().replicas(2), "rotating").await.unwrap();
     let traffic = operator.traffic().await.unwrap();
 
     with_timed_kills(controller, operator.rotate()).await.unwrap();
@@ -75,6 +77,7 @@ async fn a_damaged_secret_fails_no_request(cluster: &Cluster, controller: &Killa
     let operator = install(cluster, "damaged").await;
     let (secrets, name) = (operator.objects(kind::SECRET), operator.secret_name());
     let traffic = operator.traffic().await.unwrap();
+    let pods = operator.pod_uids().await.unwrap();
     let stranger = ServingCert::issue("damaged-operator-service.damaged.svc").unwrap();
 
     let damages = [
@@ -102,13 +105,15 @@ async fn a_damaged_secret_fails_no_request(cluster: &Cluster, controller: &Killa
         operator.rotated_from(&old).await.unwrap();
         only_the_serving_ca_is_trusted(&operator).await;
     }
+    assert_eq!(operator.pod_uids().await.unwrap(), pods);
     traffic.stop().await.assert_flawless();
 }
 
 /// Installs an operator with a short-lived certificate, and leaves no controller running.
 pub async fn left_to_expire(cluster: &Cluster) -> Installed<'_> {
     let _controller = cluster.start_controller(&[&FLAGS[..], &["--cert-validity=15s"]].concat()).unwrap();
-    install(cluster, "expiring").await
+    // A connection that is kept alive outlasts its certificate.
+    cluster.install(SampleBundle::new("expiring").reading_once(), "expiring").await.unwrap()
 }
 
 async fn create_template(operator: &Installed<'_>) -> anyhow::Result<Value> {
@@ -136,7 +141,7 @@ pub async fn an_expired_certificate_is_reissued_once_and_outlives_its_pods(opera
 }
 
 async fn a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation(cluster: &Cluster) {
-    let operator = install(cluster, "stuck").await;
+    let operator = cluster.install(SampleBundle::new("stuck").reading_once(), "stuck").await.unwrap();
     let traffic = operator.traffic().await.unwrap();
     let (deployments, secrets) = (operator.objects(kind::DEPLOYMENT), operator.objects(kind::SECRET));
     deployments.patch("stuck-operator", &json!({ "spec": { "paused": true } })).await.unwrap();
@@ -149,8 +154,8 @@ async fn a_rollout_that_never_ends_shows_in_status_and_holds_up_no_rotation(clus
         };
         until(&secrets, &operator.secret_name(), PATIENCE, keeps).await;
     }
-    let shown = operator.shows("Succeeded NeedsCertRotation").await.unwrap();
-    assert!(shown.contains("expires at") && shown.contains("paused"), "{shown}");
+    let shown = operator.shows("is paused").await.unwrap();
+    assert!(shown.starts_with("Succeeded NeedsCertRotation") && shown.contains("expires at"), "{shown}");
     eventually("certs to show the step", PATIENCE, async || {
         cluster.marline(&["certs", "-n", "stuck"]).await.unwrap().stdout.contains("Roll")
     })

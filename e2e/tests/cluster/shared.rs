@@ -9,8 +9,8 @@ use e2e::Options;
 use crate::scenario::*;
 use crate::support::*;
 use crate::{
-    api_services, catalogs, drift, groups, harness, install, install_plans, records, rights, rotation, subscriptions,
-    tenants, uninstall, upgrade, upgrade_safety, users_data,
+    api_services, catalogs, drain, drift, groups, harness, install, install_plans, records, rights, rotation,
+    subscriptions, tenants, uninstall, upgrade, upgrade_safety, users_data,
 };
 
 /// The load of more would take all of two cores, and requests would time out.
@@ -23,6 +23,7 @@ async fn under_load() {
     let scenarios = [
         upgrade::scenarios(&cluster),
         drift::scenarios(&cluster),
+        drain::scenarios_under_load(&cluster),
         api_services::scenarios(&cluster),
         install::scenarios(&cluster),
     ];
@@ -40,6 +41,7 @@ async fn with_little_load() {
     let (cluster, controller) = start().await;
     disable_copies(&cluster).await;
     let scenarios = [
+        drain::scenarios(&cluster),
         uninstall::scenarios(&cluster),
         records::scenarios(&cluster),
         upgrade_safety::scenarios(&cluster),
@@ -64,6 +66,7 @@ async fn with_marline_killed_two_api_servers_and_restarting_containers() {
         uninstall::scenarios_with_kills(&cluster, &controller),
         upgrade::scenarios_with_kills(&cluster, &controller),
         subscriptions::scenarios_with_kills(&cluster, &controller),
+        drain::scenarios_with_kills(&cluster, &controller),
         harness::scenarios(&cluster),
         // These fill the wait for the rotation that nobody asks for.
         users_data::scenarios(&cluster),

@@ -59,7 +59,7 @@ pub async fn subscribe_to_shop(cluster: &Cluster, namespace: &str, changes: Valu
 }
 
 fn plain(name: &str) -> SampleBundle {
-    one_pod(without_permissions(without_webhooks(for_any_targets(name))))
+    without_permissions(without_webhooks(for_any_targets(name)))
 }
 
 async fn break_installs(cluster: &Cluster, closed_port: u16) {
@@ -86,7 +86,7 @@ async fn break_installs(cluster: &Cluster, closed_port: u16) {
         plain("restricted"),
         plain("refused-mode").edit_csv(global_only),
         plain("bad-image").image(MISSING_IMAGE),
-        one_pod(for_any_targets("crashing")).edit_container(|container| container["args"] = json!(["--no-such-flag"])),
+        for_any_targets("crashing").edit_container(|container| container["args"] = json!(["--no-such-flag"])),
         plain("no-volume").edit_deployment(|deployment| {
             let pod = &mut deployment["spec"]["template"]["spec"];
             pod["volumes"] = json!([{ "name": "licence", "secret": { "secretName": "licence" } }]);
@@ -164,7 +164,7 @@ async fn names_the_cause_of_each_broken_install(cluster: &Cluster) {
     let closed = TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     break_installs(cluster, closed.local_addr().unwrap().port()).await;
-    cluster.install(one_pod(SampleBundle::new("fine")), "fine").await.unwrap();
+    cluster.install(SampleBundle::new("fine"), "fine").await.unwrap();
 
     for case in BROKEN {
         cause_is(cluster, case).await;

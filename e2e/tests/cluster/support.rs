@@ -60,8 +60,8 @@ pub fn without_webhooks(bundle: SampleBundle) -> SampleBundle {
     bundle.image("example.com/plain").edit_csv(|csv| csv["spec"]["webhookdefinitions"] = json!([]))
 }
 
-pub fn one_pod(bundle: SampleBundle) -> SampleBundle {
-    bundle.edit_deployment(|deployment| deployment["spec"]["replicas"] = 1.into())
+pub fn always_restarting(csv: &mut Value) {
+    csv["metadata"]["annotations"]["marline/restart-on-rotation"] = "true".into();
 }
 
 pub fn without_permissions(bundle: SampleBundle) -> SampleBundle {
@@ -192,6 +192,11 @@ pub fn encode(text: &str) -> String {
 
 pub fn decode(value: &Value) -> String {
     String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap()
+}
+
+/// A `caBundle` without the comment that a drain leaves.
+pub fn certificates_in(ca_bundle: &Value) -> String {
+    decode(ca_bundle).split('#').next().unwrap().into()
 }
 
 pub async fn gone(objects: &Objects, name: &str) {

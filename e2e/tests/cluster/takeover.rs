@@ -11,6 +11,8 @@ use crate::support::*;
 use crate::{doctor, olm_state, rotation};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
+/// The namespace of the operator in the corpus's snapshot.
+const SNAPSHOT: &str = "widgets";
 
 /// Every object that OLM made for the operator, and the pods.
 async fn identities(operator: &Installed<'_>) -> Vec<Value> {
@@ -30,9 +32,11 @@ async fn identities(operator: &Installed<'_>) -> Vec<Value> {
     for kind in kinds {
         objects.extend(operator.cluster.all(kind).list_labelled("olm.managed=true").await.unwrap());
     }
-    // The snapshot's API has no version `v1alpha1`, which the sample's has.
-    let is_added = |object: &Value| operator.namespace == "widgets" && name_of(object).contains("-v1alpha1-");
-    objects.retain(|object| object["metadata"].to_string().contains(&operator.namespace) && !is_added(object));
+    // The snapshot is alone on its cluster. Its API has no version `v1alpha1`, which the sample's has.
+    objects.retain(|object| match operator.namespace.as_str() {
+        SNAPSHOT => !name_of(object).contains("-v1alpha1-"),
+        namespace => object["metadata"].to_string().contains(namespace),
+    });
     objects
         .iter()
         .map(|object| &object["metadata"])
@@ -148,7 +152,7 @@ async fn is_uninstalled(operator: &Installed<'_>) {
     // The OperatorCondition's binding is the garbage collector's to remove.
     let are_gone = async || {
         let bindings = cluster.all(kind::ROLE_BINDING).list_labelled("olm.managed=true").await.unwrap();
-        !bindings.iter().any(|binding| name_of(binding).starts_with(&package))
+        !bindings.iter().any(|binding| operator.namespace == SNAPSHOT || name_of(binding).starts_with(&package))
     };
     eventually("the bindings to go", PATIENCE, are_gone).await;
 }

@@ -60,6 +60,7 @@ pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
         cluster,
         a_deleted_namespace_does_not_hang,
         objects_stored_in_two_versions_keep_their_conversion_until_uninstall_rewrites_them,
+        a_bare_delete_has_the_operator_rewrite_its_objects_first,
         delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers
     ]
 }
@@ -68,7 +69,8 @@ pub fn scenarios_with_kills<'a>(cluster: &'a Cluster, controller: &'a Killable) 
     scenarios![
         (cluster, controller),
         deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversion_back,
-        a_csv_without_its_finalizer_leaves_no_webhook
+        a_csv_without_its_finalizer_leaves_no_webhook,
+        a_csv_that_is_deleted_before_marline_has_seen_it_leaves_no_rbac
     ]
 }
 
@@ -112,13 +114,44 @@ async fn deleting_the_csv_removes_webhooks_first_and_a_reinstall_brings_conversi
     assert_eq!(converted["spec"], spec_of(&operator, "v1alpha1"));
 }
 
-async fn objects_stored_in_two_versions_keep_their_conversion_until_uninstall_rewrites_them(cluster: &Cluster) {
-    let stores_v1alpha1 = SampleBundle::new("stored").edit_crd(|crd| {
+/// Installs a release that stores `v1alpha1`, creates a Template, and upgrades to `next`, which stores `v1`.
+async fn stored_in_two_versions<'a>(cluster: &'a Cluster, name: &str, next: SampleBundle) -> Installed<'a> {
+    let stores_v1alpha1 = SampleBundle::new(name).edit_crd(|crd| {
         (crd["spec"]["versions"][0]["storage"], crd["spec"]["versions"][1]["storage"]) = (false.into(), true.into());
     });
-    let first = cluster.install(stores_v1alpha1, "stored").await.unwrap();
+    let first = cluster.install(stores_v1alpha1, name).await.unwrap();
     create_kept(&first.templates("v1alpha1"), &first, "v1alpha1").await;
-    let operator = cluster.install(SampleBundle::new("stored").version("1.1.0"), "stored").await.unwrap();
+    let operator = cluster.install(next.version("1.1.0"), name).await.unwrap();
+    operator.stands_alone().await.unwrap();
+    assert_eq!(operator.crd().await.unwrap()["status"]["storedVersions"], json!(["v1alpha1", "v1"]));
+    operator
+}
+
+async fn a_bare_delete_has_the_operator_rewrite_its_objects_first(cluster: &Cluster) {
+    let operator = stored_in_two_versions(cluster, "bare", SampleBundle::new("bare")).await;
+    operator.objects(kind::CSV).delete(operator.bundle.csv_name()).await.unwrap();
+    nothing_is_left(&operator).await;
+    assert_eq!(operator.crd().await.unwrap()["spec"]["conversion"], json!({ "strategy": "None" }));
+    assert_eq!(operator.templates("v1").get("kept").await.unwrap()["spec"], spec_of(&operator, "v1"));
+}
+
+async fn a_csv_that_is_deleted_before_marline_has_seen_it_leaves_no_rbac(cluster: &Cluster, controller: &Killable) {
+    let operator = cluster.operator(SampleBundle::new("fleeting"), "fleeting");
+    let mut down = controller.lock().await;
+    down.kill();
+    operator.run_install(&[]).await.unwrap().succeeded().unwrap();
+    assert!(!operator.labelled(kind::CLUSTER_ROLE_BINDING).await.unwrap().is_empty());
+    operator.objects(kind::CSV).delete(operator.bundle.csv_name()).await.unwrap();
+    down.restart().unwrap();
+    drop(down);
+    nothing_is_left(&operator).await;
+}
+
+async fn objects_stored_in_two_versions_keep_their_conversion_until_uninstall_rewrites_them(cluster: &Cluster) {
+    let reads_only = SampleBundle::new("stored").edit_csv(|csv| {
+        csv["spec"]["install"]["spec"]["clusterPermissions"][0]["rules"][0]["verbs"] = json!(["get", "list", "watch"]);
+    });
+    let operator = stored_in_two_versions(cluster, "stored", reads_only).await;
 
     operator.objects(kind::CSV).delete(operator.bundle.csv_name()).await.unwrap();
     nothing_is_left(&operator).await;
@@ -127,13 +160,15 @@ async fn objects_stored_in_two_versions_keep_their_conversion_until_uninstall_re
 
     operator.run_install(&["--wait"]).await.unwrap().succeeded().unwrap();
     eventually("conversion", PATIENCE, async || operator.templates("v1").list().await).await;
-    let preview = operator.run(&["uninstall", "--dry-run"]).await.unwrap().succeeded().unwrap();
+    let stranding = operator.run(&["uninstall"]).await.unwrap();
+    assert_refused(&stranding, &["1 objects of", "such as stored/kept, have finalizers", "--leave-finalizers"]);
+    let preview = operator.run(&["uninstall", "--leave-finalizers", "--dry-run"]).await.unwrap().succeeded().unwrap();
     assert!(
         preview.stdout.contains("rewritten in the storage version") && operator.csv().await.is_ok(),
         "{}",
         preview.stdout
     );
-    operator.run(&["uninstall"]).await.unwrap().succeeded().unwrap();
+    operator.run(&["uninstall", "--leave-finalizers"]).await.unwrap().succeeded().unwrap();
     assert_eq!(operator.objects(kind::OPERATOR_GROUP).list().await.unwrap(), Vec::<Value>::new());
     nothing_is_left(&operator).await;
     assert_eq!(operator.crd().await.unwrap()["spec"]["conversion"], json!({ "strategy": "None" }));

@@ -69,17 +69,7 @@ async fn names(cluster: &Cluster, kind: e2e::Kind, namespace: &str) -> Vec<Strin
 }
 
 fn with_selector(bundle: SampleBundle) -> SampleBundle {
-    bundle.edit_deployment(|deployment| {
-        deployment["spec"]["selector"]["matchLabels"] = json!({ "app.kubernetes.io/name": "operator" });
-        deployment["spec"]["template"]["metadata"]["labels"] = json!({ "app.kubernetes.io/name": "operator" });
-    })
-}
-
-fn renamed(bundle: SampleBundle) -> SampleBundle {
-    bundle.edit_deployment(|deployment| deployment["name"] = "renamed".into()).edit_csv(|csv| {
-        let webhooks = csv["spec"]["webhookdefinitions"].as_array_mut().unwrap();
-        webhooks.iter_mut().for_each(|webhook| webhook["deploymentName"] = "renamed".into());
-    })
+    bundle.with_labels(&json!({ "app.kubernetes.io/name": "operator" }))
 }
 
 async fn two_upgrades_in_a_row_pass_everything_on_in_place(cluster: &Cluster) {
@@ -144,7 +134,7 @@ async fn a_changed_selector_and_a_renamed_deployment_leave_no_gap(cluster: &Clus
         upgrade(first, with_selector(version(first, "1.1.0"))).await;
         assert_eq!(names(first.cluster, kind::REPLICA_SET, &first.namespace).await.len(), 1);
 
-        upgrade(first, renamed(version(first, "1.2.0"))).await;
+        upgrade(first, version(first, "1.2.0").with_deployment_named("renamed")).await;
         for (kind, name) in
             [(kind::DEPLOYMENT, "renamed"), (kind::SERVICE, "renamed-service"), (kind::SECRET, "renamed-service-cert")]
         {
@@ -170,7 +160,7 @@ async fn an_upgrade_in_the_middle_of_a_rotation_finishes_both(cluster: &Cluster)
             first.rotated_from(&old).await.unwrap();
         }
     };
-    under_load(cluster, SampleBundle::new("midway"), scenario).await;
+    under_load(cluster, SampleBundle::new("midway").reading_once(), scenario).await;
 }
 
 fn with_settings(bundle: SampleBundle, value: &str) -> SampleBundle {
@@ -251,7 +241,7 @@ async fn a_third_version_gets_past_a_second_that_never_came_up(cluster: &Cluster
         assert!(second.shows("Failed InstallCheckFailed").await.unwrap().contains("marline rollback"));
         upgrade(first, version(first, "1.2.0").replaces("1.1.0")).await;
     };
-    under_load(cluster, SampleBundle::new("overtaken"), scenario).await;
+    under_load(cluster, SampleBundle::new("overtaken").replicas(2), scenario).await;
 }
 
 async fn a_renamed_deployment_takes_neither_the_calls_nor_the_orphaned_pods_of_the_one_that_serves(cluster: &Cluster) {
@@ -260,10 +250,8 @@ async fn a_renamed_deployment_takes_neither_the_calls_nor_the_orphaned_pods_of_t
         second.shows("ImagePullBackOff").await.unwrap();
 
         // This one has the first one's labels, so its selector fits the ReplicaSet that the second has orphaned.
-        let third = begin(first, renamed(version(first, "1.2.0").replaces("1.1.0"))).await;
-        let service = format!("{}-service", first.bundle.package());
-        let is_narrowed = |live: &Value| live["spec"]["selector"]["marline/service"] == service;
-        until(&first.objects(kind::SERVICE), &service, PATIENCE, is_narrowed).await;
+        let third = begin(first, version(first, "1.2.0").replaces("1.1.0").with_deployment_named("renamed")).await;
+
         third.stands_alone().await.unwrap();
     };
     under_load(cluster, SampleBundle::new("orphaned"), scenario).await;

@@ -132,7 +132,12 @@ async fn a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion
     first.stands_alone().await.unwrap();
 
     let second = cluster.install(next, "preview").await.unwrap();
-    assert_eq!(second.crd().await.unwrap()["spec"]["conversion"], before["spec"]["conversion"]);
+    let [now, before] = [second.crd().await.unwrap(), before].map(|mut crd| {
+        let ca_bundle = &mut crd["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"];
+        *ca_bundle = certificates_in(ca_bundle).into();
+        crd["spec"]["conversion"].take()
+    });
+    assert_eq!(now, before);
     traffic.stop().await.assert_flawless();
     assert_refused_unchanged(
         &second,

@@ -7,7 +7,7 @@ use marline_client::ask::{Learned, Planner};
 use marline_client::{Error, watch};
 use marline_model::status::PhaseStatus;
 use marline_model::typed::Csv;
-use marline_model::{Answers, Key, Kind, Object, Plan, Problem, Question, Reason, Version, View};
+use marline_model::{Answers, Key, Kind, Object, Plan, Problem, Question, Read, Reason, Version, View};
 use marline_subscription::{PriorResults, Work};
 use serde_json::json;
 use tracing::warn;
@@ -79,7 +79,14 @@ impl<H: Host> JobPlanner<'_, H> {
         }));
         let mut work = planned.unwrap_or_else(|_| self.give_up().into());
         let csv = view.get(self.job.key()).filter(|_| work.plan.report.is_some()).map(without_spec);
-        let (reads, questions) = view.finish();
+        let (mut reads, questions) = view.finish();
+        // A plan that is thrown away neither starts nor stops a watch on pods. Each start makes the job due, so that
+        // could go on for ever.
+        let namespace = &self.job.key().namespace;
+        if !questions.is_empty() {
+            reads.remove(&Read::pods(namespace));
+            reads.extend(state.cache.objects.knows_pods(namespace).then(|| Read::pods(namespace)));
+        }
         state.queue.subscribe(self.job, &reads);
         // An answer may be older than a change that the cache has seen since. Then the job stays due.
         if answers.is_empty() {

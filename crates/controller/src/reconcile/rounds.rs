@@ -68,7 +68,7 @@ impl<H: Host> Reconcile<'_, H> {
             let began = host.monotonic_clock();
             let mut planned = self.plan(None).await?;
             self.alarm = Alarm { deadline: planned.plan.wake_at, retry: None };
-            let (mut order, pause) = (planned.plan.order, planned.plan.pause.try_into().unwrap_or_default());
+            let mut order = planned.plan.order;
             let writes = self.without_deferred(mem::take(&mut planned.plan.writes));
             let Triage { mut due, failures, is_in_doubt, .. } = self.triage(writes, order);
             if due.is_empty() && !is_in_doubt {
@@ -86,7 +86,7 @@ impl<H: Host> Reconcile<'_, H> {
             writing::carry_out(&mut self.planner, &mut self.backoff, &due, order).await?;
             self.forget_answers();
             let paced = (self.planner.lane.pace() * due.len() as u32).saturating_sub(host.monotonic_clock() - began);
-            host.sleep(paced.max(pause)).await;
+            host.sleep(paced).await;
             if writes_left == 0 {
                 break;
             }

@@ -9,12 +9,13 @@ use marline_client::Answer;
 use marline_client::watch::Source;
 use marline_model::json::{self, Json};
 use marline_model::typed::CrdSpec;
-use marline_model::{Action, Key, Kind, Object, Question, Version, names};
+use marline_model::{Action, DryRun, Key, Kind, Object, Question, Served, Version, names};
 use marline_pki::store::CERTIFICATE;
 use serde_json::{Value, json};
 
+use crate::deployments::makes_the_same_pods;
 use crate::fields::Owners;
-use crate::kubernetes::certificate_secret;
+use crate::kubernetes::{certificate_secret, listens};
 use crate::mounts::Mounts;
 use crate::releases::NAMESPACE;
 
@@ -39,6 +40,9 @@ struct Stored {
 pub struct Life {
     pub created: Timestamp,
     pub deleted: Option<Timestamp>,
+    pub ready: Option<Timestamp>,
+    /// When its annotations last changed, which has a kubelet refresh a pod's volumes.
+    pub annotated: Timestamp,
 }
 
 /// Clones share their objects, so that keeping the cluster after each write costs little.
@@ -134,11 +138,26 @@ impl Cluster {
             }
             // The model has no schemas.
             Question::Impact(_) => json!(marline_compat::Impact::default()),
+            Question::Handshake(asked) => json!(match self.get(&asked.pod) {
+                Some(pod) if listens(pod, self) =>
+                    Served::Certificate(self.mounts.loadable(pod, self)[0].certificate()),
+                Some(_) => Served::Refused,
+                None => Served::Unknown,
+            }),
+            Question::TemplateAfter(asked) => self.template_after(asked).unwrap_or_default(),
             Question::Confirm(key) => {
                 return self.get(key).map_or(Answer::Absent, |live| Answer::Objects(vec![live.clone().trimmed()]));
             }
             Question::ConfirmPods(_) => return Answer::Objects(self.list_watched(Kind::POD)),
         })
+    }
+
+    fn template_after(&self, DryRun { key, body, .. }: &DryRun) -> Option<Value> {
+        let Stored { object: live, owners, .. } = self.objects.get(key)?;
+        let mut after = live.value.clone();
+        Owners::clone(owners).apply(names::MANAGER, &mut after, &serde_json::from_str(body).unwrap());
+        let (before, after) = (&live["spec"]["template"], &after["spec"]["template"]);
+        Some(if makes_the_same_pods(before, after) { before } else { after }.clone())
     }
 
     /// One request. An error is the server's refusal.
@@ -165,6 +184,7 @@ impl Cluster {
                 json_patch::patch(&mut after, &patch).map_err(|error| format!("cannot patch {key}: {error}"))?;
             }
             Action::Status(status) => after["status"] = status.clone(),
+            Action::Migrate => after["status"]["storedVersions"] = json!([]),
             Action::MergeManagers => Rc::make_mut(&mut owners).merge(manager),
             Action::Delete => after["metadata"]["deletionTimestamp"] = json::time(self.now),
             Action::Orphan => {
@@ -243,8 +263,16 @@ impl Cluster {
             let is_in_use = self.all(Kind::POD).any(|pod| certificate_secret(pod) == object.key);
             self.mounts.deliver(&object, is_in_use, self.steady());
         }
-        let mut life = live.as_ref().map_or(Life { created: self.steady(), deleted: None }, |live| self.life(live));
+        let mut life = live
+            .as_ref()
+            .map_or(Life { created: self.steady(), deleted: None, ready: None, annotated: self.steady() }, |live| {
+                self.life(live)
+            });
         life.deleted = life.deleted.or(object.is_deleting().then(|| self.steady()));
+        life.ready = life.ready.or(object.holds("Ready").then(|| self.steady()));
+        if object.annotations() != &before["metadata"]["annotations"] {
+            life.annotated = self.steady();
+        }
         object.managers.unmerged = owners.is_unmerged();
         object.managers.has_status = !object["status"].is_null();
         self.changed.insert(object.key.clone());

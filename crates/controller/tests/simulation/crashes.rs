@@ -8,17 +8,17 @@ use std::env;
 use std::path::Path;
 
 use k8s_openapi::jiff::SignedDuration;
-use marline_model::{Action, Kind, Object, Write, names, secret};
-use marline_pki::Step;
+use marline_model::typed::{Service, Typed};
+use marline_model::{Action, DrainStep, Kind, Write, secret};
 use marline_pki::store::{HASH_ANNOTATION, ROTATE_REQUEST};
-use serde_json::json;
+use marline_pki::{Authority, Step};
 
 use crate::cluster::Cluster;
 use crate::outcome::Outcome;
 use crate::releases::{NAMESPACE, Sample};
 use crate::scenario::{Stage, installed, like_fresh_install, must_pass, subscribed, survives_every_crash};
 use crate::simulation::Simulation;
-use crate::{Checked, kubernetes, olm};
+use crate::{Checked, ensure, olm};
 
 #[test]
 fn two_upgrades_in_a_row() {
@@ -50,25 +50,45 @@ fn an_upgrade_that_renames_the_deployment_and_keeps_its_labels() {
     survives_every_crash("renamed Deployment, same labels", installed(&Sample::version(1)), &[upgrade]);
 }
 
-/// Such pods are OLM's, or an earlier marline's. Their Service can only be pinned to their ReplicaSet.
 #[test]
-fn an_upgrade_that_renames_a_deployment_whose_pods_lack_the_service_label() {
-    let mut simulation = installed(&Sample::version(1));
-    must_pass("dropping the label", &mut simulation, |simulation| {
-        let template = json!({ "metadata": { "labels": { names::SERVICE_LABEL: null } } });
-        let deployment = simulation.cluster.all(Kind::DEPLOYMENT).next().unwrap();
-        simulation.command(&Write::merge(deployment, json!({ "spec": { "template": template } })))?;
-        simulation.run(|_| {})
-    });
-    assert!(simulation.cluster.all(Kind::POD).all(|pod| pod.label(names::SERVICE_LABEL).is_none()));
-    let new = Sample::version(2).with_renamed_deployment();
-    survives_every_crash("renamed Deployment, pinned", simulation.clone(), &[Stage::upgrade(&new)]);
+fn a_rotation_of_pods_that_reload_restarts_none() {
+    let release = Sample::version(1).reloading();
+    let pods =
+        |simulation: &Simulation| simulation.cluster.all(Kind::POD).map(|pod| pod.uid().to_owned()).collect::<Vec<_>>();
+    let mut simulation = installed(&release);
+    survives_every_crash("reload", simulation.clone(), &[Stage::new(request_rotation, like_fresh_install(&release))]);
+    let before = pods(&simulation);
+    for rotations in 1..=3 {
+        must_pass("reload", &mut simulation, |simulation| {
+            request_rotation(simulation).and_then(|()| simulation.run(|_| {}))
+        });
+        assert_eq!((simulation.rotations, pods(&simulation)), (rotations, before.clone()));
+    }
+}
 
-    let mut was_pinned = false;
-    simulation.install(&new.bundle).unwrap();
-    let is_pinned = |service: &Object| service["spec"]["selector"]["pod-template-hash"].is_string();
-    simulation.run(|written| was_pinned |= written.cluster.all(Kind::SERVICE).any(is_pinned)).unwrap();
-    assert!(was_pinned);
+#[test]
+fn a_secret_that_is_put_back_from_a_backup_keeps_the_ca_that_pods_have_reloaded() {
+    let release = Sample::version(1).reloading();
+    let mut simulation = installed(&release);
+    let backup = simulation.cluster.all(Kind::SECRET).next().unwrap().clone();
+    must_pass("backup", &mut simulation, |simulation| {
+        request_rotation(simulation)?;
+        simulation.run(|_| {})?;
+        let served = secret::read(simulation.cluster.get(&backup.key).unwrap()).unwrap().authorities();
+        // No caBundle has its CA, so a pod that mounted it now would fail, whatever marline did.
+        simulation
+            .promises
+            .excuses
+            .lost
+            .extend(secret::read(&backup).unwrap().authorities().iter().map(Authority::pem));
+        simulation.cluster.put(backup.clone());
+        let mut was_kept = false;
+        simulation.run(|written| {
+            was_kept |= secret::read(written.cluster.get(&backup.key).unwrap()).unwrap().previous == served
+        })?;
+        ensure!(was_kept, "the CA that the pods serve was dropped");
+        like_fresh_install(&release).check(simulation)
+    });
 }
 
 #[test]
@@ -123,19 +143,28 @@ fn a_rollback_restores_the_selector_the_crd_and_the_bundles_objects() {
 }
 
 #[test]
-fn a_rollback_while_pods_of_both_releases_serve() {
-    let (old, new) = (Sample::version(1), Sample::version(2).with_other_webhooks());
-    let mut states = Vec::new();
+fn a_rollback_and_a_further_upgrade_at_each_step_of_a_drain() {
+    let (old, third) = (Sample::version(1).with_one_pod(), Sample::version(3).with_one_pod());
+    let mut steps: Vec<(DrainStep, Simulation)> = Vec::new();
     must_pass("upgrade", &mut installed(&old), |simulation| {
-        simulation.install(&new.bundle)?;
-        simulation.run(|written| states.push(written.clone()))
+        simulation.install(&Sample::version(2).with_one_pod().with_other_webhooks().bundle)?;
+        simulation.run(|written| {
+            let drain = written.cluster.all(Kind::SERVICE).find_map(|live| Service::of(live).drain());
+            let has_new_pod = written.cluster.all(Kind::POD).count() > 1;
+            let step = drain
+                .map(|drain| drain.step)
+                .filter(|step| has_new_pod && steps.last().is_none_or(|(last, _)| last != step));
+            steps.extend(step.map(|step| (step, written.clone())));
+        })
     });
-    let is_rolling = |state: &Simulation| state.cluster.all(Kind::DEPLOYMENT).any(|live| live.generation() > 1);
-    let mut halfway = states.into_iter().find(is_rolling).unwrap();
-    halfway.run_without_marline(halfway.cluster.now + kubernetes::STARTUP).unwrap();
-    let serving = halfway.cluster.all(Kind::REPLICA_SET).filter(|set| set["status"]["readyReplicas"] == 1);
-    assert_eq!(serving.count(), 2);
-    survives_every_crash("rollback halfway", halfway, &[Stage::rollback(&old)]);
+    assert_eq!(
+        steps.iter().map(|(step, _)| step.to_string()).collect::<Vec<_>>(),
+        ["Hold", "Switch", "Reconnect", "Release"]
+    );
+    for (step, simulation) in steps {
+        survives_every_crash(&format!("rollback at {step}"), simulation.clone(), &[Stage::rollback(&old)]);
+        survives_every_crash(&format!("further upgrade at {step}"), simulation, &[Stage::upgrade(&third)]);
+    }
 }
 
 #[test]

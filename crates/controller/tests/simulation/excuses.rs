@@ -20,6 +20,10 @@ pub struct Excuses {
     pub services: Vec<(Key, Option<Value>)>,
     /// A Deployment was deleted, so there may be no ready pod.
     pub pods: bool,
+    /// Someone else changed the pod template, and that rollout is not drained.
+    pub foreign_rollout: bool,
+    /// A Service was deleted with the state of its drain.
+    pub lost_drain: bool,
     /// A role or binding that grants a CSV's `permissions` was damaged.
     pub rights: bool,
     /// A certificate may be out of date: the clock has jumped, or marline has warned of a rollout that cannot end.

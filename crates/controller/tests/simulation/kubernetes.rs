@@ -1,4 +1,4 @@
-//! What Kubernetes does by itself: garbage collection, rolling updates (surge 1, unavailable 0), and running pods.
+//! What Kubernetes does by itself: garbage collection, ReplicaSets, and running pods.
 
 use std::collections::HashSet;
 
@@ -9,25 +9,13 @@ use marline_render::Owner;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, ORPHAN_FINALIZER};
+use crate::deployments::roll;
 
 pub const BROKEN_IMAGE: &str = "example.com/operators/never-ready";
+/// From Ready until its webhooks listen.
+pub const LISTEN_DELAY: SignedDuration = SignedDuration::from_millis(500);
 pub const STARTUP: SignedDuration = SignedDuration::from_secs(5);
 const SHUTDOWN: SignedDuration = SignedDuration::from_secs(10);
-const TEMPLATE_HASH: &str = "pod-template-hash";
-/// What the API server fills into a pod template. An apply that leaves these out rolls no pod.
-const DEFAULTED: [&str; 11] = [
-    "defaultMode",
-    "dnsPolicy",
-    "imagePullPolicy",
-    "resources",
-    "restartPolicy",
-    "schedulerName",
-    "securityContext",
-    "serviceAccount",
-    "terminationGracePeriodSeconds",
-    "terminationMessagePath",
-    "terminationMessagePolicy",
-];
 
 /// Makes one change, if any is due, and says which.
 pub fn step(cluster: &mut Cluster) -> Option<(Key, &'static str)> {
@@ -50,7 +38,9 @@ pub fn step(cluster: &mut Cluster) -> Option<(Key, &'static str)> {
 
 /// When the next pod is up or down.
 pub fn next_change(cluster: &Cluster) -> Option<Timestamp> {
-    cluster.all(Kind::POD).filter_map(|pod| due_at(pod, cluster)).min()
+    let listens_at = |pod| Some(cluster.on_the_wall(cluster.life(pod).ready? + LISTEN_DELAY));
+    let next = |pod| due_at(pod, cluster).or_else(|| listens_at(pod).filter(|at| *at > cluster.now));
+    cluster.all(Kind::POD).filter_map(next).min()
 }
 
 /// `None` for a pod that has started, or has no certificate to start with.
@@ -65,15 +55,19 @@ pub fn is_ready(pod: &Object) -> bool {
     pod.holds("Ready") && !pod.is_deleting()
 }
 
+pub fn listens(pod: &Object, cluster: &Cluster) -> bool {
+    cluster.life(pod).ready.is_some_and(|at| at + LISTEN_DELAY <= cluster.steady())
+}
+
 pub fn certificate_secret(pod: &Object) -> Key {
     Kind::SECRET
         .key(pod.namespace(), pod["spec"]["volumes"].find("name", "webhook-cert")["secret"]["secretName"].text())
 }
 
 /// What happens to an object, and the object after it.
-type Change = (&'static str, Object);
+pub type Change = (&'static str, Object);
 
-fn change(what: &'static str, object: &Object, edit: impl FnOnce(&mut Value)) -> Change {
+pub fn change(what: &'static str, object: &Object, edit: impl FnOnce(&mut Value)) -> Change {
     let mut object = object.clone();
     edit(&mut object.value);
     (what, object)
@@ -83,17 +77,17 @@ fn delete(object: &Object, cluster: &Cluster) -> Change {
     change("is deleted", object, |object| object["metadata"]["deletionTimestamp"] = json::time(cluster.now))
 }
 
-fn report(object: &Object, status: Value) -> Option<Change> {
+pub fn report(object: &Object, status: Value) -> Option<Change> {
     (object["status"] != status).then(|| change("has a new status", object, |object| object["status"] = status))
 }
 
-fn controller_reference(owner: &Object) -> Value {
+pub fn controller_reference(owner: &Object) -> Value {
     let mut reference = Owner::reference(owner);
     reference["controller"] = true.into();
     reference
 }
 
-fn controlled<'a>(kind: Kind, owner: &Object, cluster: &'a Cluster) -> Vec<&'a Object> {
+pub fn controlled<'a>(kind: Kind, owner: &Object, cluster: &'a Cluster) -> Vec<&'a Object> {
     let is_controlled = |object: &&Object| object.is_controlled_by(owner);
     cluster.all(kind).filter(is_controlled).filter(|object| !object.is_deleting()).collect()
 }
@@ -125,7 +119,8 @@ fn start(pod: &Object, cluster: &Cluster) -> Option<Change> {
         let state = json!({ "waiting": { "reason": "ImagePullBackOff" } });
         json!({ "phase": "Pending", "containerStatuses": [{ "name": container["name"], "state": state }] })
     } else {
-        json!({ "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] })
+        let ready = json!({ "type": "Ready", "status": "True", "lastTransitionTime": json::time(cluster.now) });
+        json!({ "phase": "Running", "conditions": [ready] })
     };
     report(pod, status)
 }
@@ -143,85 +138,11 @@ fn replicate(set: &Object, cluster: &Cluster) -> Option<Change> {
         return Some(("is created", Object::at(keys.find(|key| cluster.get(key).is_none())?, pod)));
     }
     let ready = pods.iter().filter(|pod| is_ready(pod)).count();
-    let is_reported = set["status"]["replicas"] == pods.len() && set["status"]["readyReplicas"] == ready;
-    if is_reported { None } else { report(set, json!({ "replicas": pods.len(), "readyReplicas": ready })) }
+    // The model knows only a `minReadySeconds` that never passes.
+    let available = if set["spec"]["minReadySeconds"].is_zero() { ready } else { 0 };
+    report(set, json!({ "replicas": pods.len(), "readyReplicas": ready, "availableReplicas": available }))
 }
 
-fn size(workload: &Object) -> i64 {
+pub fn size(workload: &Object) -> i64 {
     workload["spec"]["replicas"].number()
-}
-
-fn ready(set: &Object) -> i64 {
-    set["status"]["readyReplicas"].number()
-}
-
-fn roll(deployment: &Object, cluster: &Cluster) -> Option<Change> {
-    let is_stray = |set: &&Object| set.controller().is_none() && deployment["spec"]["selector"].selects(set.labels());
-    if let Some(set) = cluster.all(Kind::REPLICA_SET).find(is_stray) {
-        let owner = controller_reference(deployment);
-        return Some(change("is adopted", set, |set| set["metadata"]["ownerReferences"].list().push(owner)));
-    }
-
-    let template = &deployment["spec"]["template"];
-    let sets = controlled(Kind::REPLICA_SET, deployment, cluster);
-    let Some(new) = sets.iter().find(|set| makes_the_same_pods(&set["spec"]["template"], template)) else {
-        // A real hash would depend on random keys, and so would the order of objects and the course of a seed.
-        return Some(("is created", replica_set(deployment, template.clone(), &format!("{:04}", cluster.creations))));
-    };
-
-    let resize =
-        |set: &Object, by: i64| change("is scaled", set, |body| body["spec"]["replicas"] = json!(size(set) + by));
-    let (wanted, total) = (size(deployment), sets.iter().map(|set| size(set)).sum::<i64>());
-    let available: i64 = sets.iter().map(|set| ready(set)).sum();
-    if size(new) < wanted && total <= wanted {
-        return Some(resize(new, 1));
-    }
-    let old = || sets.iter().filter(|set| set.key != new.key && size(set) > 0);
-    if let Some(spare) = old().find(|set| ready(set) < size(set)).or(old().find(|_| available > wanted)) {
-        return Some(resize(spare, -1));
-    }
-
-    let mut status = json!({
-        "observedGeneration": deployment.generation(), "replicas": total, "updatedReplicas": size(new),
-        "readyReplicas": available, "availableReplicas": available,
-    });
-    let is_complete = total == wanted && ready(new) == wanted;
-    let mut progressing = json!({
-        "type": "Progressing", "status": "True", "message": new.name(),
-        "reason": if is_complete { "NewReplicaSetAvailable" } else { "ReplicaSetUpdated" },
-    });
-    let last = deployment.condition("Progressing").json();
-    let is_same = |count: &&str| deployment["status"][count] == status[count];
-    let is_still = last.includes(&progressing) && ["replicas", "updatedReplicas", "readyReplicas"].iter().all(is_same);
-    progressing["lastUpdateTime"] = if is_still { last["lastUpdateTime"].clone() } else { json::time(cluster.now) };
-    let is_available = if available >= wanted { "True" } else { "False" };
-    status["conditions"] = json!([{ "type": "Available", "status": is_available }, progressing]);
-    report(deployment, status)
-}
-
-fn replica_set(deployment: &Object, mut template: Value, hash: &str) -> Object {
-    let mut selector = deployment["spec"]["selector"].clone();
-    selector["matchLabels"][TEMPLATE_HASH] = hash.into();
-    template["metadata"]["labels"][TEMPLATE_HASH] = hash.into();
-    let body = json!({
-        "metadata": { "labels": template["metadata"]["labels"], "ownerReferences": [controller_reference(deployment)] },
-        "spec": { "replicas": 0, "selector": selector, "template": template },
-    });
-    Object::at(Kind::REPLICA_SET.key(deployment.namespace(), &format!("{}-{hash}", deployment.name())), body)
-}
-
-fn makes_the_same_pods(one: &Value, other: &Value) -> bool {
-    fn fields(map: &Value) -> impl Iterator<Item = (&str, &Value)> {
-        map.entries().filter(|(field, _)| *field != TEMPLATE_HASH && !DEFAULTED.contains(field))
-    }
-    match (one, other) {
-        (Value::Object(_), Value::Object(_)) => {
-            fields(one).all(|(field, value)| makes_the_same_pods(value, &other[field]))
-                && fields(one).count() == fields(other).count()
-        }
-        (Value::Array(one), Value::Array(other)) => {
-            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| makes_the_same_pods(one, other))
-        }
-        _ => one == other,
-    }
 }

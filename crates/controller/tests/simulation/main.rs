@@ -6,11 +6,13 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that cannot do its work fails the test")]
 
+mod calls;
 mod catalog;
 mod cluster;
 mod commands;
 mod connection;
 mod crashes;
+mod deployments;
 mod excuses;
 mod fields;
 mod history;

@@ -2,12 +2,18 @@
 
 use std::rc::Rc;
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use marline_model::json::Json;
 use marline_model::{Key, Object, secret};
 use marline_pki::store::{CERTIFICATE, KEY};
 use serde_json::Value;
 
-use crate::cluster::SETTLE;
+use crate::cluster::{Cluster, SETTLE};
+use crate::kubernetes::certificate_secret;
+use crate::releases::READ_ONCE;
+
+/// How far a kubelet's watch of a Secret is behind its watch of a pod.
+const KUBELET_LAG: SignedDuration = SignedDuration::from_secs(3);
 
 #[derive(Hash)]
 pub struct Mounted {
@@ -18,6 +24,14 @@ pub struct Mounted {
     pub authority_pem: String,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
+}
+
+impl Mounted {
+    /// In DER.
+    pub fn certificate(&self) -> Vec<u8> {
+        let pem = String::from_utf8(secret::decode(&self.files[0])).unwrap();
+        secret::decode(&pem.lines().filter(|line| !line.starts_with('-')).collect::<String>().into())
+    }
 }
 
 /// Oldest first.
@@ -49,10 +63,18 @@ impl Mounts {
         self.0.iter().map(|mounted| &**mounted)
     }
 
-    /// Each certificate that a pod may have loaded from `secret`, when it was created or since.
-    pub fn loadable(&self, secret: &Key, created: Timestamp) -> Vec<&Mounted> {
-        let mut history: Vec<_> = self.all().filter(|mounted| mounted.secret == *secret).collect();
-        let oldest = history.iter().rposition(|mounted| mounted.since <= created - SETTLE).unwrap_or(0);
+    /// Each certificate that a pod may serve, if its kubelet is as slow as it may be. The first is the one that it
+    /// does.
+    pub fn loadable(&self, pod: &Object, cluster: &Cluster) -> Vec<&Mounted> {
+        let (life, secret) = (cluster.life(pod), certificate_secret(pod));
+        let mut as_of = life.created - SETTLE;
+        if pod["spec"]["containers"][0]["args"].texts().all(|argument| argument != READ_ONCE)
+            && life.annotated > life.created
+        {
+            as_of = as_of.max(life.annotated - KUBELET_LAG);
+        }
+        let mut history: Vec<_> = self.all().filter(|mounted| mounted.secret == secret).collect();
+        let oldest = history.iter().rposition(|mounted| mounted.since <= as_of).unwrap_or(0);
         history.split_off(oldest)
     }
 }

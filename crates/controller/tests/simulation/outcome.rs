@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use marline_model::json::Json;
 use marline_model::{Key, Kind, Object, names};
-use marline_pki::store::HASH_ANNOTATION;
+use marline_pki::store::{HASH_ANNOTATION, RELOADED};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, USERS_LABEL};
@@ -136,7 +136,9 @@ fn outline(object: &Object) -> Value {
         return outline;
     }
     let annotations = object["metadata"]["annotations"].entries().map(|(key, _)| key);
-    outline["annotations"] = annotations.filter(|key| !key.contains("/installed-alongside-")).collect();
+    outline["annotations"] = annotations
+        .filter(|key| !key.contains("/installed-alongside-") && ![names::RECONNECTED, RELOADED].contains(key))
+        .collect();
     let content = object.entries().filter(|(field, _)| !["metadata", "status"].contains(field));
     content.for_each(|(field, value)| outline[field] = value.clone());
     match object.key.kind {

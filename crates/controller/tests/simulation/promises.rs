@@ -7,6 +7,7 @@ use marline_model::json::Json;
 use marline_model::{Key, Kind, Object, names};
 use serde_json::Value;
 
+use crate::calls::Calls;
 use crate::cluster::{Cluster, users_objects};
 use crate::excuses::Excuses;
 use crate::kubernetes::is_ready;
@@ -53,6 +54,7 @@ pub struct Promises {
     is_established: bool,
     is_uninstalled: bool,
     trust: Trust,
+    calls: Calls,
     /// The UID of each CRD that there has been, and the revision of each of the users' objects.
     kept: BTreeMap<Key, String>,
     pub excuses: Excuses,
@@ -109,6 +111,8 @@ impl Promises {
             registrations(cluster).into_iter().partition(|registration| self.must_be_answered(registration.holder));
         self.trust.follow(&answered, &self.excuses, cluster);
         answered.iter().try_for_each(|registration| self.check_answered(registration, cluster))?;
+        let declares = |pod: &Object, webhook: &Feature| release_of(&self.releases, pod).features.contains_key(webhook);
+        self.calls.check(&answered, declares, &self.excuses, cluster)?;
         let mut live = BTreeSet::new();
         for Registration { holder, webhook, .. } in answered.into_iter().chain(others) {
             ensure!(live.insert(webhook), "enforcement: {} registers a webhook a second time", holder.key);
@@ -163,12 +167,17 @@ impl Promises {
         let is_selected = |pod: &&Object| !spec["selector"].is_zero() && pod.labels().includes(&spec["selector"]);
         let pods: Vec<_> = cluster.all(Kind::POD).filter(is_selected).filter(|pod| pod.holds("Ready")).collect();
         let has_pod = pods.iter().any(|pod| is_ready(pod));
-        ensure!(has_pod || self.excuses.pods, "enforcement: {holder} calls {key}, which selects no ready pod");
+        // marline follows someone else's rollout with the pin, but cannot be there first.
+        let is_outrun = self.excuses.foreign_rollout && spec["selector"][names::TEMPLATE_HASH].is_string();
+        ensure!(
+            has_pod || self.excuses.pods || is_outrun,
+            "enforcement: {holder} calls {key}, which selects no ready pod"
+        );
 
         // A terminating pod still answers on the connections that it has.
         let is_deployment_lost = self.excuses.pods;
         for pod in pods.into_iter().filter(|pod| !(is_deployment_lost && pod.is_deleting())) {
-            let declared = self.release_of(pod).features.get(webhook);
+            let declared = release_of(&self.releases, pod).features.get(webhook);
             let is_served = declared.is_some_and(|declared| declared["targetPort"] == port["targetPort"]);
             ensure!(is_served || pod.is_deleting(), "enforcement: {holder} calls {}, which does not serve it", pod.key);
             self.trust.check(registration, pod, &mut self.excuses, cluster)?;
@@ -192,16 +201,18 @@ impl Promises {
                 })
                 .flat_map(|role| role["rules"].items())
                 .collect();
-            for rule in self.release_of(pod).install[list].find("serviceAccountName", &account.name)["rules"].items() {
+            for rule in
+                release_of(&self.releases, pod).install[list].find("serviceAccountName", &account.name)["rules"].items()
+            {
                 ensure!(granted.contains(&rule), "rights: {} runs without the right to {rule}", pod.key);
             }
         }
         Ok(())
     }
+}
 
-    fn release_of(&self, pod: &Object) -> &Declaration {
-        &self.releases[pod["spec"]["containers"][0]["env"].find("name", names::CONDITION_VARIABLE)["value"].text()]
-    }
+fn release_of<'a>(releases: &'a BTreeMap<String, Rc<Declaration>>, pod: &Object) -> &'a Declaration {
+    &releases[pod["spec"]["containers"][0]["env"].find("name", names::CONDITION_VARIABLE)["value"].text()]
 }
 
 /// A webhook that the API server calls.

@@ -155,12 +155,7 @@ fn a_rotation_goes_on_when_its_next_key_is_damaged() {
 
 #[test]
 fn an_uninstall_switches_off_the_conversion_of_a_crd_that_no_watch_has_reported() {
-    from_nothing(&[
-        Lag(Kind::CRD, 120),
-        Install(PLAIN),
-        Until(Wrote("update", Kind::CSV)),
-        Uninstall(By::DeletingCsvs),
-    ]);
+    from_nothing(&[Lag(Kind::CRD, 120), Install(PLAIN), Uninstall(By::DeletingCsvs)]);
 }
 
 #[test]
@@ -171,7 +166,6 @@ fn an_uninstall_switches_off_a_conversion_that_calls_an_earlier_installs_service
         Uninstall(By::DeletingCsvs),
         Rest,
         Install(OTHER_CRD | RENAMED),
-        Until(Wrote("update", Kind::CSV)),
         Uninstall(By::Command),
     ]);
 }
@@ -287,13 +281,7 @@ fn a_rollback_does_not_wait_for_an_install_that_it_blocks() {
 
 #[test]
 fn an_uninstall_switches_off_a_conversion_while_no_watch_has_reported_the_operator_group() {
-    from_nothing(&[
-        Lag(Kind::OPERATOR_GROUP, 120),
-        Lag(Kind::CRD, 120),
-        Install(PLAIN),
-        Until(Wrote("update", Kind::CSV)),
-        Uninstall(By::DeletingCsvs),
-    ]);
+    from_nothing(&[Lag(Kind::OPERATOR_GROUP, 120), Lag(Kind::CRD, 120), Install(PLAIN), Uninstall(By::DeletingCsvs)]);
 }
 
 #[test]
@@ -324,7 +312,6 @@ fn an_uninstall_deletes_bindings_while_no_watch_has_reported_them_or_the_operato
         Lag(Kind::OPERATOR_GROUP, 120),
         Lag(Kind::CLUSTER_ROLE_BINDING, 120),
         Install(PLAIN),
-        Until(Wrote("update", Kind::CSV)),
         Uninstall(By::DeletingCsvs),
     ]);
 }
@@ -352,7 +339,6 @@ fn a_clock_that_jumps_does_not_make_a_new_csvs_unreported_bindings_stay() {
     from_nothing(&[
         Lag(Kind::CLUSTER_ROLE_BINDING, 7200),
         Install(PLAIN),
-        Until(Wrote("update", Kind::CSV)),
         ClockForward(3600),
         Uninstall(By::DeletingCsvs),
     ]);
@@ -385,4 +371,14 @@ fn no_rbac_is_restored_for_a_deleted_csv_that_a_lagging_watch_still_shows() {
         Install(OTHER_CRD),
     ];
     play_from(start, events);
+}
+
+#[test]
+fn an_outage_during_an_uninstall_does_not_use_up_the_wait_for_the_pods() {
+    after_an_install(&[Uninstall(By::DeletingCsvs), Until(Wrote("update", Kind::DEPLOYMENT)), Steps(2), Crash(3600)]);
+}
+
+#[test]
+fn pods_that_a_renamed_deployment_replaces_do_not_roll_for_their_certificate() {
+    after_an_install(&[Damage(GarbleCertificate, 0), Steps(8), Install(RENAMED)]);
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::kubernetes::BROKEN_IMAGE;
 
 pub const NAMESPACE: &str = "sample";
+pub const READ_ONCE: &str = "--read-once";
 
 #[derive(Clone)]
 pub struct Sample {
@@ -16,13 +17,16 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Each version needs a right that no other has, so that its pods depend on its own RBAC.
+    /// Each version needs a right that no other has, so that its pods depend on its own RBAC. It is the
+    /// harder case for a rotation: two pods that read their certificate once.
     pub fn version(major: u8) -> Self {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../e2e/sample-operator/bundle");
         let sample = Self { bundle: Bundle::read(&path).unwrap() };
         sample.with_image(&format!("example.com/operators/sample:{major}.0.0")).edit(|csv| {
             csv["metadata"]["name"] = format!("sample-operator.v{major}.0.0").into();
             csv["spec"]["version"] = format!("{major}.0.0").into();
+            deployment(csv)["spec"]["replicas"] = 2.into();
+            arguments(csv).push(READ_ONCE.into());
             for list in ["permissions", "clusterPermissions"] {
                 csv["spec"]["install"]["spec"][list][0]["rules"][0]["resourceNames"] = json!([format!("v{major}")]);
             }
@@ -39,6 +43,10 @@ impl Sample {
 
     pub fn with_one_pod(self) -> Self {
         self.edit(|csv| deployment(csv)["spec"]["replicas"] = 1.into())
+    }
+
+    pub fn reloading(self) -> Self {
+        self.edit(|csv| arguments(csv).retain(|argument| argument != READ_ONCE))
     }
 
     /// Drops the defaulting webhook, and adds a validating one on a port of its own.
@@ -110,6 +118,10 @@ impl Sample {
         self.bundle.csv = serde_json::from_value(csv).unwrap();
         self
     }
+}
+
+fn arguments(csv: &mut Value) -> &mut Vec<Value> {
+    deployment(csv)["spec"]["template"]["spec"]["containers"][0]["args"].list()
 }
 
 fn deployment(csv: &mut Value) -> &mut Value {

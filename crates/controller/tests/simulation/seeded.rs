@@ -103,7 +103,8 @@ fn seeds() -> Range<u64> {
 
 fn play(seed: u64, library: &mut Library) -> (History<'_>, Checked) {
     let rng = &mut Rng::with_seed(seed);
-    let traits = if rng.u8(..4) > 0 { Traits::ONE_POD } else { Traits::empty() };
+    let mut traits = if rng.u8(..4) > 0 { Traits::ONE_POD } else { Traits::empty() };
+    traits.set(Traits::RELOADS, rng.bool());
     let start = Start {
         installed: (rng.u8(..6) > 0).then_some(traits),
         installer: weighted(rng, &INSTALLERS),
@@ -144,7 +145,7 @@ fn episode(history: &mut History, rng: &mut Rng) -> Checked {
         happen_one(history, rng, cause)?;
     }
     for _ in 0..weighted(rng, &FURTHER_EVENTS) {
-        let longest = weighted(rng, &[(4, 1), (20, 2), (60, 1)]);
+        let longest = weighted(rng, &[(4, 1), (20, 2), (60, 2), (150, 1)]);
         history.happen(Event::Steps(rng.u8(..longest)))?;
         let draw = if rng.bool() { fault } else { cause };
         happen_one(history, rng, draw)?;
@@ -163,7 +164,7 @@ fn happen_one(history: &mut History, rng: &mut Rng, draw: fn(&History, &mut Rng)
 /// What gives marline work.
 fn cause(history: &History, rng: &mut Rng) -> Event {
     let mut traits = history.latest().map_or(Traits::ONE_POD, |latest| latest.traits - Traits::BROKEN);
-    for change in [Traits::OTHER_WEBHOOKS, Traits::OTHER_SELECTOR, Traits::RENAMED, Traits::SETTINGS] {
+    for change in [Traits::OTHER_WEBHOOKS, Traits::OTHER_SELECTOR, Traits::RENAMED, Traits::SETTINGS, Traits::RELOADS] {
         traits.set(change, traits.contains(change) != (rng.u8(..5) == 0));
     }
     // It is never taken back: the installer would refuse to drop a stored version.

@@ -58,7 +58,7 @@ impl Trust {
     pub fn check(&self, caller: &Registration, pod: &Object, excuses: &mut Excuses, cluster: &Cluster) -> Checked {
         let (holder, name) = (&caller.holder.key, pod.name());
         let bundle = &self.0[holder];
-        let certificates = cluster.mounts.loadable(&certificate_secret(pod), cluster.life(pod).created);
+        let certificates = cluster.mounts.loadable(pod, cluster);
         ensure!(!certificates.is_empty(), "trust: pod {name} has no certificate");
         for certificate in certificates {
             if !(certificate.not_before..=certificate.not_after).contains(&cluster.now) {

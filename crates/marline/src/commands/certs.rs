@@ -1,17 +1,24 @@
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail};
+use futures::{StreamExt, stream};
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
-use marline_client::{Api, paths};
+use marline_client::{Api, Snapshot, paths};
 use marline_model::json::{self, Json};
-use marline_model::typed::{Csv, Deployment, Secret, Typed};
-use marline_model::{Key, Kind, Object, names, secret, text};
+use marline_model::typed::{Csv, Deployment, Pod, Secret, Service, Typed};
+use marline_model::{Cache, Key, Kind, Object, Served, View, names, secret, text};
 use marline_pki::store::ROTATE_REQUEST;
 use marline_pki::{Step, Store};
+use marline_plan::pods;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cluster::{self, Connection, namespace_name};
 use crate::operators;
 use crate::output::{self, Format};
+
+const LOOKS_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +43,17 @@ enum Command {
     },
 }
 
+/// The certificate that a pod shows in a handshake. Of several ports, the first in this order counts.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Serves {
+    Other,
+    Previous,
+    Nothing,
+    Unknown,
+    Current,
+}
+
 struct Certificate {
     secret: Key,
     service: String,
@@ -54,15 +72,18 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         return rotate(&cluster.api, name, certificates).await;
     }
 
-    let rows: Vec<Value> = certificates.iter().map(Certificate::row).collect();
+    let looks = certificates.iter().map(|found| found.row(&cluster.api));
+    let rows: Vec<Value> = stream::iter(looks).buffered(LOOKS_AT_ONCE).collect().await;
     match args.output {
         Some(Format::Json) => output::json(&rows.into()),
         None if rows.is_empty() => output::tell("No operator has a webhook certificate."),
         None => {
-            let columns = ["namespace", "operator", "service", "expires", "step"];
-            let cells = rows
-                .iter()
-                .map(|row| columns.map(|column| row[column].as_str().unwrap_or("unreadable").to_owned()).to_vec());
+            let columns = ["namespace", "operator", "service", "expires", "step", "pods"];
+            let cell = |value: &Value| match value {
+                Value::Array(pods) => summary(pods),
+                value => value.as_str().unwrap_or("unreadable").to_owned(),
+            };
+            let cells = rows.iter().map(|row| columns.map(|column| cell(&row[column])).to_vec());
             output::table(&[columns.map(str::to_uppercase).to_vec()].into_iter().chain(cells).collect::<Vec<_>>())?;
         }
     }
@@ -96,14 +117,57 @@ async fn find(api: &Api, namespace: &str) -> Result<Vec<Certificate>, marline_cl
 }
 
 impl Certificate {
-    fn row(&self) -> Value {
+    async fn row(&self, api: &Api) -> Value {
         json!({
             "namespace": self.secret.namespace, "operator": self.csv.name(), "service": self.service,
             "secret": self.secret.name,
             "expires": self.store.serving.as_ref().map(|serving| json::time(serving.not_after)),
             "step": self.step.to_string(),
+            "pods": self.pods(api).await.unwrap_or_default(),
         })
     }
+
+    /// What each pod serves, by a handshake on each port that the API server calls.
+    async fn pods(&self, api: &Api) -> Result<Vec<Value>, marline_client::Error> {
+        let namespace = &self.secret.namespace;
+        let Some(service) = api.get(&Kind::SERVICE.key(namespace, &self.service)).await?.map(Service::from) else {
+            return Ok(Vec::new());
+        };
+        let ports: Vec<i64> = self.csv.called_ports(&self.service).collect();
+        let describe = |pod: &Pod, view: &View| {
+            let called = service.ports().filter(|port| ports.contains(&port.number()));
+            let served: Vec<_> = called.map(|port| pods::served(pod, port.target(), &self.service, view)).collect();
+            json!({ "name": pod.name(), "serves": served.iter().map(|served| self.name_of(served)).min() })
+        };
+        Snapshot::new(api, Cache::default())
+            .plan(|view| {
+                let pods = view
+                    .pods(namespace)
+                    .into_iter()
+                    .flatten()
+                    .filter(|pod| pod.serves(&self.service) && !pod.has_ended());
+                pods.map(|pod| describe(pod, view)).collect()
+            })
+            .await
+    }
+
+    fn name_of(&self, served: &Served) -> Serves {
+        match served {
+            Served::Refused => Serves::Nothing,
+            Served::Unknown => Serves::Unknown,
+            _ if self.store.serving.iter().any(|serving| served.is_signed_by(&serving.authority)) => Serves::Current,
+            _ if self.store.previous.iter().any(|authority| served.is_signed_by(authority)) => Serves::Previous,
+            _ => Serves::Other,
+        }
+    }
+}
+
+/// Such as `1 current, 1 previous`.
+fn summary(pods: &[Value]) -> String {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    pods.iter().for_each(|pod| *counts.entry(pod["serves"].as_str().unwrap_or("unknown")).or_default() += 1);
+    let parts: Vec<_> = counts.iter().map(|(word, count)| format!("{count} {word}")).collect();
+    if parts.is_empty() { "-".into() } else { parts.join(", ") }
 }
 
 async fn rotate(api: &Api, name: &str, mut certificates: Vec<Certificate>) -> Result<()> {

@@ -1,9 +1,10 @@
 use anyhow::{Context, Result};
+use marline_client::instances::Instances;
 use marline_model::Kind;
 use marline_model::typed::Crd;
 
 use crate::cluster::Connection;
-use crate::instances::Instances;
+
 use crate::output;
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let crd =
         cluster.api.get(&key).await?.with_context(|| format!("{key} does not exist; kubectl get crd lists them"))?;
     let crd = Crd::from(crd);
-    let count = Instances::of(&cluster.api, &crd).migrate().await?;
+    let (count, _) = Instances::of(&cluster.api, &crd).migrate(None).await?;
     output::say(&format!("{key} now stores only {} ({count} objects rewritten)", crd.spec().storage_version()));
     Ok(())
 }

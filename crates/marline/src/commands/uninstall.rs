@@ -1,13 +1,14 @@
 use anyhow::{Context, Result, bail};
 use http::Method;
 use kube::core::params::ListParams;
+use marline_client::instances::Instances;
 use marline_client::{Api, Snapshot, paths};
 use marline_model::typed::Crd;
 use marline_model::{Cache, Key, Kind, names};
 use marline_plan::uninstall::{self, Uninstall, needs_migration};
 
 use crate::cluster::Connection;
-use crate::instances::Instances;
+
 use crate::operators::{self, Named};
 use crate::output;
 use crate::waiting::Progress;
@@ -22,6 +23,9 @@ pub struct Args {
     /// With --delete-crds, do not ask first
     #[arg(short, long)]
     yes: bool,
+    /// Go on though objects have finalizers, which nothing will remove until the operator is back
+    #[arg(long, conflicts_with = "delete_crds")]
+    leave_finalizers: bool,
     /// Show what would go, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -46,6 +50,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     }
 
     let total = describe(api, &removal, &crds, args.delete_crds).await?;
+    if !args.delete_crds && !args.leave_finalizers {
+        refuse_to_strand(api, &crds, &removal).await?;
+    }
     if args.dry_run {
         output::say("Nothing was written.");
         return Ok(());
@@ -63,8 +70,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         delete_crds(api, &crds, &mut progress).await?;
     } else {
         for crd in crds.iter().filter(|crd| needs_migration(crd)) {
-            let count = Instances::of(api, crd)
-                .migrate()
+            let (count, _) = Instances::of(api, crd)
+                .migrate(None)
                 .await
                 .context("the operator stays, since its objects could not be read without it")?;
             progress.done(&format!("{count} objects of {} rewritten in the storage version", crd.key));
@@ -80,6 +87,21 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     remove_own_group(api, namespace, &progress).await
 }
 
+/// An object that keeps the operator's finalizer can never be deleted, and nor can its namespace.
+async fn refuse_to_strand(api: &Api, crds: &[Crd], removal: &Uninstall) -> Result<()> {
+    for crd in crds.iter().filter(|crd| !removal.kept_by_others.contains(&crd.key)) {
+        if let (count @ 1.., first) = Instances::of(api, crd).count(uninstall::needs_its_operator).await? {
+            bail!(
+                "{count} objects of {}, such as {first}, have finalizers, and without the operator neither they nor \
+                 their namespaces could be deleted; delete them first, or pass --delete-crds to delete all its \
+                 objects, or --leave-finalizers if the operator is to come back",
+                crd.key
+            );
+        }
+    }
+    Ok(())
+}
+
 /// Says what goes and what stays, and returns how many of the users' objects go.
 async fn describe(api: &Api, removal: &Uninstall, crds: &[Crd], delete_crds: bool) -> Result<usize> {
     let mut going: Vec<String> = removal.objects.iter().map(ToString::to_string).collect();
@@ -87,7 +109,7 @@ async fn describe(api: &Api, removal: &Uninstall, crds: &[Crd], delete_crds: boo
     let (mut staying, mut total) = (Vec::new(), 0);
     for crd in crds {
         if delete_crds {
-            let (count, _) = Instances::of(api, crd).count().await?;
+            let (count, _) = Instances::of(api, crd).count(|_| true).await?;
             total += count;
             going.push(format!("{} and its {count} objects", crd.key));
         } else {
@@ -111,7 +133,7 @@ async fn delete_crds(api: &Api, crds: &[Crd], progress: &mut Progress) -> Result
         Instances::of(api, crd).delete().await?;
     }
     for crd in crds {
-        while let (count @ 1.., first) = Instances::of(api, crd).count().await? {
+        while let (count @ 1.., first) = Instances::of(api, crd).count(|_| true).await? {
             progress
                 .wait(format!("waiting for the finalizers of {count} objects of {}, such as {first}", crd.key))
                 .await?;

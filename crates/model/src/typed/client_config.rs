@@ -88,6 +88,11 @@ pub struct Caller<'a> {
 impl<'a> Caller<'a> {
     pub const KINDS: [Kind; 4] = [Kind::MUTATING, Kind::VALIDATING, Kind::CRD, Kind::API_SERVICE];
 
+    /// The webhook's, or else the object's.
+    pub fn name(&self) -> &'a str {
+        if self.webhook.is_empty() { self.object.name() } else { self.webhook }
+    }
+
     /// All those in a webhook configuration, a CRD or an APIService.
     pub fn within(object: &'a Object) -> Vec<Self> {
         let at = |webhook, pointer: String| {

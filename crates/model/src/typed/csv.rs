@@ -69,6 +69,11 @@ impl Csv {
         self.phase() == Some(phase)
     }
 
+    /// Now, or earlier in its history.
+    pub fn has_succeeded(&self) -> bool {
+        self.is_in(Phase::Succeeded) || self.history().any(|entry| entry.is_in(Phase::Succeeded))
+    }
+
     /// `None` also for a reason that only OLM gives.
     pub fn reason(&self) -> Option<Reason> {
         self.reason_text().parse().ok()
@@ -85,6 +90,14 @@ impl Csv {
 
     pub fn deployment(&self, name: &str) -> Option<&CsvDeployment> {
         self.deployments().find(|deployment| deployment.name() == name)
+    }
+
+    /// The ports of a Service that its webhooks and APIServices name.
+    pub fn called_ports(&self, service: &str) -> impl Iterator<Item = i64> {
+        let webhooks = self.webhooks().map(|webhook| (webhook.deployment_name(), webhook.container_port()));
+        let apis = self.owned_api_services().map(|api| (api.deployment_name(), api.container_port()));
+        let own = webhooks.chain(apis).filter(move |(deployment, _)| names::service(deployment) == service);
+        own.map(|(_, port)| if port == 0 { 443 } else { port })
     }
 
     pub fn owns_crd(&self, name: &str) -> bool {
@@ -136,6 +149,8 @@ part! {
         group: &str = group;
         version: &str = version;
         kind: &str = kind;
+        deployment_name: &str = deploymentName;
+        container_port: i64 = containerPort;
     }
 }
 
@@ -182,6 +197,7 @@ part! {
         type_: &str = type;
         generate_name: &str = generateName;
         deployment_name: &str = deploymentName;
+        container_port: i64 = containerPort;
         conversion_crds: Items<'_, &str> = conversionCRDs;
     }
 }

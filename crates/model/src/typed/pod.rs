@@ -18,6 +18,7 @@ part! {
         containers: Items<'_, &Container> = spec.containers;
         init_containers: Items<'_, &Container> = spec.initContainers;
         volumes: Items<'_, &Volume> = spec.volumes;
+        has_host_network: bool = spec.hostNetwork;
     }
 }
 
@@ -42,6 +43,17 @@ impl PodTemplate {
         self.annotations()[HASH_ANNOTATION].text()
     }
 
+    /// The label that the Deployment controller adds for a ReplicaSet and its pods.
+    pub fn hash(&self) -> &str {
+        self.labels()[names::TEMPLATE_HASH].text()
+    }
+
+    /// The number of a Service's `targetPort`, which may be a name.
+    pub fn port(&self, target: &Value) -> Option<u16> {
+        let named = || self.containers().flat_map(Container::ports).find(|port| *target == port.name());
+        target.as_i64().or_else(|| named().map(ContainerPort::number))?.try_into().ok()
+    }
+
     pub fn service_account(&self) -> &str {
         let named = ["serviceAccountName", "serviceAccount"].map(|field| self.0["spec"][field].text());
         named.into_iter().find(|name| !name.is_empty()).unwrap_or("default")
@@ -53,7 +65,15 @@ part! {
         name: &str = name;
         image: &str = image;
         env: Items<'_, &Variable> = env;
+        ports: Items<'_, &ContainerPort> = ports;
         volume_mounts: Items<'_, &VolumeMount> = volumeMounts;
+    }
+}
+
+part! {
+    ContainerPort {
+        name: &str = name;
+        number: i64 = containerPort;
     }
 }
 
@@ -121,6 +141,10 @@ impl Pod {
     /// Whether a Service sends it new connections.
     pub fn is_ready(&self) -> bool {
         self.passes_readiness() && !self.is_deleting()
+    }
+
+    pub fn ready_since(&self) -> Timestamp {
+        self.condition("Ready").last_transition_time().unwrap_or(self.created())
     }
 
     pub fn is_starting(&self) -> bool {

@@ -4,6 +4,8 @@ use serde_json::Value;
 
 use super::field::{Items, part};
 use super::kinds::kind;
+use crate::json::Json;
+use crate::{Drain, names};
 
 kind! {
     Service = [SERVICE] {
@@ -17,6 +19,17 @@ kind! {
 impl Service {
     pub fn port(&self, number: i64) -> Option<&ServicePort> {
         self.ports().find(|port| port.number() == number)
+    }
+
+    /// Without the node ports, which the API server chose.
+    pub fn written_ports(&self) -> Vec<Value> {
+        let mut ports: Vec<_> = self.ports().map(|port| port.json().clone()).collect();
+        ports.iter_mut().for_each(|port| drop(port.remove("nodePort")));
+        ports
+    }
+
+    pub fn drain(&self) -> Option<Drain> {
+        serde_json::from_str(self.annotation(names::DRAIN)?).ok()
     }
 
     pub fn is_headless(&self) -> bool {

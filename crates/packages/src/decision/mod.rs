@@ -7,7 +7,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use marline_model::json::{self, Json};
 use marline_model::typed::{ClientConfig, Secret, Typed};
 use marline_model::{Clock, Kind, Object, Plan, Write, secret};
-use marline_pki::{Policy, Published, Seen, Store};
+use marline_pki::{Policy, Published, Reload, Seen, Store};
 use marline_render::backend;
 use serde_json::{Value, json};
 
@@ -83,6 +83,8 @@ impl Registration<'_> {
             template: None,
             pods: &|| Some(vec![served.clone()]),
             remembered: self.memory.last_whole.as_ref(),
+            is_served: &|_| false,
+            reload: Reload::Awaited,
         };
         let next = marline_pki::advance(&self.store, &seen, policy, self.clock.now());
         let next = next.inspect_err(|error| self.decision.notice = Some(error.to_string())).ok()?;

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use bundle_schema::api::ApiServiceDescription;
-use marline_model::typed::Csv;
+use marline_model::typed::{ClientConfig, Csv};
 use marline_model::{Object, drift, names};
 use marline_render::{Release, apis, backend};
 
 use super::answering;
 use super::certificates::Certificates;
+use super::drain::Drains;
 use super::observed::Observed;
 use super::rollout::Rollout;
 use super::step::Step;
@@ -20,6 +21,7 @@ pub fn step(
     wanted: &Wanted,
     rollout: &Rollout,
     certificates: &Certificates,
+    drains: &Drains,
     unclaimed: &mut Vec<&Object>,
 ) -> Step {
     let older = wanted.older.as_ref().map_or(&[][..], owned);
@@ -30,15 +32,26 @@ pub fn step(
     let apis = owned(wanted.release).iter().chain(returning).filter(|api| keys.insert(apis::api_service_key(api)));
     let step = Step::all(apis.map(|api| {
         let key = apis::api_service_key(api);
-        let api = older.iter().find(|old| apis::api_service_key(old) == key).unwrap_or(api);
+        let has_moved = || drains.are_new_pods_called(observed, rollout, &names::service(&api.deployment_name));
+        let api = older.iter().find(|old| apis::api_service_key(old) == key && !has_moved()).unwrap_or(api);
         let (service, live) = (names::service(&api.deployment_name), observed.view.get(&key));
         let declares = |csv: &Csv| {
             csv.owned_api_services().any(|other| other.group() == api.group && other.version() == api.version)
         };
-        let is_answered =
-            || answering::is_answered(observed, rollout, &service, backend::api_port(api.container_port), declares);
+        let is_answered = || {
+            answering::is_answered(
+                observed,
+                rollout,
+                &service,
+                (&key.name, backend::api_port(api.container_port)),
+                declares,
+            )
+        };
         let ca_bundle = match live {
-            Some(_) => certificates.ca_bundle(&service),
+            Some(live) => {
+                let called = ClientConfig::of(&live["spec"]).service_name();
+                certificates.ca_bundle(&service).filter(|_| !rollout.must_stay_with(observed, drains, called, &service))
+            }
             None => is_answered().then(|| certificates.covering_ca_bundle(observed, &service)).flatten(),
         };
         let write = ca_bundle.and_then(|ca_bundle| {

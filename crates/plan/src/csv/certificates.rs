@@ -1,12 +1,12 @@
-//! Joins the rotation of `marline-pki` to objects. This step writes the Secrets, and tells the steps after it what each
-//! `caBundle` and pod template must hold.
+//! Joins the rotation of `marline-pki` to objects. This step writes the Secrets and prompts the kubelets, and tells the
+//! steps after it what each `caBundle` and pod template must hold.
 //!
 //! It works from what is live and not from the CSV's spec, so certificates go on rotating whatever else is wrong.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use marline_model::json::{self, Json};
-use marline_model::typed::{Caller, ClientConfig, Secret};
+use marline_model::typed::{Caller, ClientConfig, Deployment, Secret, Service};
 use marline_model::{Action, Key, Kind, Object, Problem, Reason, Write, names, secret, status};
 use marline_pki::store::HASH_ANNOTATION;
 use marline_pki::{Authority, Change, Published, Seen, ServiceName, Store};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::observed::Observed;
 use super::step::Step;
-use super::{narrowing, ownership};
+use super::{ownership, reload};
 
 /// By the name of their Service.
 pub struct Certificates(pub BTreeMap<String, Certificate>);
@@ -23,6 +23,8 @@ pub struct Certificates(pub BTreeMap<String, Certificate>);
 pub struct Certificate {
     pub store: Store,
     published: Option<Published>,
+    /// What the last drain has each `caBundle` end in.
+    comment: Option<String>,
     /// Why the rotation is not getting on.
     pub stall: Option<Problem>,
 }
@@ -39,8 +41,8 @@ pub fn step(observed: &Observed, services: BTreeSet<String>) -> (Step, Certifica
             // Neither field can be changed, so the Secret is made again.
             Some(live) if live.type_() != secret::TYPE || live.is_immutable() => writes.extend(Write::delete(live)),
             _ => {
-                let (write, certificate) = rotate(observed, &service, live);
-                writes.extend(write);
+                let (own, certificate) = rotate(observed, &service, live);
+                writes.extend(own);
                 certificates.insert(service, certificate);
             }
         }
@@ -50,7 +52,8 @@ pub fn step(observed: &Observed, services: BTreeSet<String>) -> (Step, Certifica
 
 impl Certificates {
     pub fn ca_bundle(&self, service: &str) -> Option<Value> {
-        Some(secret::ca_bundle(&self.0.get(service)?.published.as_ref()?.authorities))
+        let Certificate { published, comment, .. } = self.0.get(service)?;
+        Some(secret::commented_ca_bundle(&published.as_ref()?.authorities, comment.as_deref()))
     }
 
     /// The CA hash for the pod template.
@@ -85,58 +88,47 @@ impl Certificates {
             .collect()
     }
 
-    /// Roll: for each Deployment whose pod template has another CA's hash, a patch of that alone.
-    pub fn template_patches(&self, observed: &Observed) -> Vec<Write> {
-        let patch = |service: &String| {
-            let hash = self.pod_hash(service)?;
-            let live = observed
-                .deployment_behind(service)
-                .filter(|live| !live.is_deleting() && live.template().ca_hash() != hash)?;
-            let metadata =
-                json!({ "labels": { names::SERVICE_LABEL: service }, "annotations": { HASH_ANNOTATION: hash } });
-            Some(Write::merge(live, json!({ "spec": { "template": { "metadata": metadata } } })).about(HASH_ANNOTATION))
-        };
-        self.0.keys().filter_map(patch).collect()
+    /// Roll: the CA hash that a Deployment's pod template lacks.
+    pub fn roll(&self, live: &Deployment) -> Option<&str> {
+        self.pod_hash(live.template().service()?)
+            .filter(|hash| !live.is_deleting() && live.template().ca_hash() != *hash)
     }
 }
 
-fn rotate(observed: &Observed, service: &str, live: Option<&Secret>) -> (Option<Write>, Certificate) {
+fn rotate(observed: &Observed, service: &str, live: Option<&Secret>) -> (Vec<Write>, Certificate) {
     let Observed { view, clock, policy, .. } = observed;
     let key = Kind::SECRET.key(observed.namespace(), &names::secret(service));
     let store = live.and_then(|live| view.store(live)).unwrap_or_default();
     let callers = observed.callers(service);
     // Nearly always a caBundle holds just what the Secret does, and need not be parsed.
     let known = store.authorities();
-    let as_known = secret::ca_bundle(&known);
+    let comment =
+        observed.local::<Service>(service).and_then(|live| live.annotation(names::RECONNECTED)).map(String::from);
+    let as_known = secret::commented_ca_bundle(&known, comment.as_deref());
     let read =
         |config: &ClientConfig| if *config.ca_bundle() == as_known { known.clone() } else { config.authorities() };
     let bundles: Vec<_> = callers.iter().map(|caller| read(caller.config)).collect();
     let deployment = observed.deployment_behind(service);
+    let template = deployment.map(|live| live.template().ca_hash());
+    let (mut writes, reload) = reload::step(observed, service, &store, template);
     let seen = Seen {
         service: ServiceName { name: service, namespace: observed.namespace() },
         bundles: &bundles,
-        template: deployment.map(|live| live.template().ca_hash()),
+        template,
         pods: &|| observed.pod_hashes(service),
         remembered: view.remembered(&key),
+        is_served: &|authority| reload::is_served(observed, service, authority),
+        reload,
     };
-    let mut next = match marline_pki::advance(&store, &seen, policy, clock.now()) {
+    let next = match marline_pki::advance(&store, &seen, policy, clock.now()) {
         Ok(next) => next,
         Err(error) => {
             let stall = Some(Problem::new(Reason::NeedsCertRotation, "", error.to_string(), ""));
-            return (None, Certificate { store, published: None, stall });
+            return (writes, Certificate { store, published: None, comment, stall });
         }
     };
     next.wake_at.into_iter().for_each(|at| clock.wake_at(at));
 
-    // While a Service selects one ReplicaSet, rolling the pods would scale that ReplicaSet down before the selector
-    // could follow. So the roll waits, but not until the old certificate expires, which would fail every request.
-    let last_moment = store.previous.iter().map(|old| old.not_after() - policy.validity() / 12).min();
-    if let (Some(published), Some(hash)) = (&mut next.published, seen.template)
-        && narrowing::is_pinned(observed, service)
-        && last_moment.is_none_or(|at| !clock.has_passed(at))
-    {
-        published.pod_hash = hash.into();
-    }
     if next.confirm {
         let keys = callers.iter().map(|caller| &caller.object.key).chain(live.map(|live| &live.key));
         keys.chain(deployment.map(|live| &live.key)).for_each(|key| view.confirm(key));
@@ -144,15 +136,15 @@ fn rotate(observed: &Observed, service: &str, live: Option<&Secret>) -> (Option<
             view.confirm_pods(observed.namespace());
         }
     }
-    let write = match (live, next.write) {
+    writes.extend(match (live, next.write) {
         (None, Some((_, store))) => Some(create_secret(observed, key, &store)),
         (Some(live), Some((change, store))) => Some(change_secret(observed, live, change, &store)),
         (Some(live), None) => repair_secret(observed, live, &store),
         (None, None) => None,
-    };
+    });
     let stall =
         untrusting_caller(service, &store, &callers, &bundles).or_else(|| stalled_roll(observed, service, &store));
-    (write, Certificate { store, published: next.published, stall })
+    (writes, Certificate { store, published: next.published, comment, stall })
 }
 
 fn create_secret(observed: &Observed, key: Key, store: &Store) -> Write {

@@ -2,9 +2,10 @@
 //!
 //! | Step | Writes | Passes on |
 //! |---|---|---|
-//! | `rollout` | nothing | which pods are up, and where traffic may go |
+//! | `rollout` | nothing | which pods are up |
 //! | `leftovers::services` | deletes a Service that nothing uses, with its Secret and RBAC | those still in use |
-//! | `certificates` | certificate Secrets | each Service's `caBundle` and CA hash |
+//! | `certificates` | certificate Secrets, and what has pods reload them | each Service's `caBundle` and CA hash |
+//! | `drain` | nothing: the next steps do | which pods each Service selects; whether a template may change |
 //! | `services` | Services and their RBAC | whether pods may start |
 //! | `crds` | conversions, and the versions that are served | whether pods may start; whether an upgrade is over |
 //! | `registrations` | webhook configurations and APIServices | what is not registered yet; whether pods may start |
@@ -25,7 +26,7 @@ use super::preconditions::Preconditions;
 use super::rollout::{Progress, Rollout};
 use super::step::Step;
 use super::wanted::Wanted;
-use super::{access, crds, deployments, health, leftovers, registrations, services, user_roles};
+use super::{access, crds, deployments, drain, health, leftovers, registrations, services, user_roles};
 use crate::lineage;
 use crate::record::Record;
 
@@ -61,19 +62,26 @@ fn install(
     let (unused_services, outgoing_services) = leftovers::services(observed, wanted);
     let own_services = wanted.backends.iter().map(|backend| backend.service_name.clone());
     let (secrets, certificates) = certificates::step(observed, own_services.chain(outgoing_services.clone()).collect());
-    let services = services::step(observed, wanted, rollout, &outgoing_services);
-    let crds = crds::step(observed, wanted, rollout, &certificates);
+    let drains = drain::step(observed, Some((wanted, rollout)), &certificates);
+    let services = services::step(observed, wanted, rollout, &drains, &outgoing_services);
+    let crds = crds::step(observed, wanted, rollout, &certificates, &drains);
 
     // A new pod may need its Service, its RBAC and its CRDs' conversions in order to become ready.
     let is_prepared = services.waits_for.is_none() && crds.step.waits_for.is_none();
-    let starts = if is_prepared { deployments::starts(observed, rollout, &certificates) } else { Vec::new() };
+    let starts = is_prepared.then(|| deployments::starts(observed, rollout, &certificates, &drains)).flatten();
     // It must not be called for a webhook that its release has dropped, so that goes first.
-    let registrations = registrations::step(observed, wanted, rollout, &certificates, is_prepared.then_some(&starts));
-    let deployments =
-        deployments::step(observed, rollout, &certificates, starts, registrations.step.waits_for.is_none());
-    let old_workloads = leftovers::workloads(observed, wanted, rollout, &certificates);
+    let registrations = registrations::step(observed, wanted, rollout, &certificates, &drains, starts.as_ref());
+    let deployments = deployments::step(
+        observed,
+        rollout,
+        &certificates,
+        &drains,
+        (is_prepared, registrations.step.waits_for.is_none()),
+    );
+    let old_workloads = leftovers::workloads(observed, wanted, rollout, &certificates, &drains);
 
-    let (troubles, status) = health::status(observed, wanted, rollout, registrations.missing.as_ref(), crds.are_final);
+    let (troubles, status) =
+        health::status(observed, wanted, rollout, &drains, registrations.missing.as_ref(), crds.are_final);
     let step = Step::all([
         unused_services,
         secrets,
@@ -113,7 +121,13 @@ fn after_success(observed: &Observed, release: &Release, record: &Record) -> Ste
 fn keep_trusted(observed: &Observed) -> (Step, Certificates) {
     let (secrets, certificates) = certificates::step(observed, observed.services());
     let ca_bundles = certificates.ca_bundle_patches(observed, &Caller::KINDS);
-    (secrets.and(Step::of(ca_bundles.into_iter().chain(certificates.template_patches(observed)))), certificates)
+    let drains = drain::step(observed, None, &certificates);
+    let rollouts = [
+        drains.service_patches(observed),
+        drains.deployment_patches(),
+        drains.template_patches(observed, &certificates),
+    ];
+    (secrets.and(Step::of(ca_bundles.into_iter().chain(rollouts.concat()))), certificates)
 }
 
 /// Whether a blocked CSV was installed just as it reads now, so that a repair rolls out nothing new.

@@ -8,10 +8,11 @@ use marline_model::{Action, Kind, Write, names};
 use marline_render::{Release, apis};
 
 use super::certificates::Certificates;
+use super::drain::Drains;
 use super::observed::Observed;
 use super::rollout::Rollout;
 use super::step::Step;
-use super::wanted::Wanted;
+use super::wanted::{self, Wanted};
 use crate::install::crd::FinalForm;
 use crate::{conversion, record};
 
@@ -22,8 +23,14 @@ pub struct Crds {
     pub are_final: bool,
 }
 
-pub fn step(observed: &Observed, wanted: &Wanted, rollout: &Rollout, certificates: &Certificates) -> Crds {
-    let wire = |(crd, webhook)| wire(observed, crd, webhook, wanted.older.as_ref(), rollout, certificates);
+pub fn step(
+    observed: &Observed,
+    wanted: &Wanted,
+    rollout: &Rollout,
+    certificates: &Certificates,
+    drains: &Drains,
+) -> Crds {
+    let wire = |(crd, webhook)| wire(observed, crd, webhook, wanted.older.as_ref(), rollout, certificates, drains);
     let wiring = Step::all(wanted.release.conversions().into_iter().map(wire));
     let Step { writes: finishing, notices, .. } = finish(observed, wanted.release);
     let are_final = finishing.is_empty();
@@ -41,11 +48,14 @@ fn wire(
     older: Option<&Release>,
     rollout: &Rollout,
     certificates: &Certificates,
+    drains: &Drains,
 ) -> Step {
     let key = Kind::CRD.named(name);
     let waiting = || Step::default().waiting_for(Some(&key));
     let Some(crd) = observed.view.find::<Crd>(&key) else { return waiting() };
     let old = older.and_then(|older| older.conversions().into_iter().find(|(crd, _)| *crd == name)).map(|(_, old)| old);
+    let holds = older.is_some() && wanted::is_older_in_force(observed, rollout, drains, old.unwrap_or(own), own);
+    let (older, old) = (older.filter(|_| holds), old.filter(|_| holds));
     let webhook = old.unwrap_or(own);
     let service = names::service(&webhook.deployment_name);
     // If the old pods serve all its versions with no conversion, they could not answer for one.
@@ -54,7 +64,7 @@ fn wire(
         owned.any(|old| old.name == name && old.version == version.name())
     };
     if old.is_none() && !crd.spec().has_conversion_webhook() && crd.versions().all(is_old)
-        || rollout.must_stay_with(observed, crd.client_config().service_name(), &service)
+        || rollout.must_stay_with(observed, drains, crd.client_config().service_name(), &service)
     {
         return Step::default();
     }

@@ -1,34 +1,51 @@
 //! The writes that bring an operator's Deployments to the active release.
 
 use marline_model::json::Json;
-use marline_model::typed::{Deployment, PodTemplate};
-use marline_model::{Action, Kind, Object, Question, Write, drift, names};
+use marline_model::typed::Deployment;
+use marline_model::{Action, DryRun, Kind, Object, Question, Write, drift, names};
 use marline_pki::store::HASH_ANNOTATION;
 use serde_json::{Value, json};
 
 use super::certificates::Certificates;
+use super::drain::{Decision, Drains, Start, hold};
 use super::observed::Observed;
 use super::rollout::{DeploymentRollout, Progress, Rollout};
 use super::step::Step;
+use crate::group;
 
-/// The writes that start this release's pods, or make way for them.
-pub fn starts(observed: &Observed, rollout: &Rollout, certificates: &Certificates) -> Vec<Write> {
-    let outdated = rollout.deployments.iter().filter(|own| own.progress == Progress::Outdated);
-    outdated.flat_map(|own| writes(observed, own, rollout, certificates)).collect()
+/// The writes that start this release's pods, or make way for them. `None` while a drain is not ready for one of them.
+pub fn starts(
+    observed: &Observed,
+    rollout: &Rollout,
+    certificates: &Certificates,
+    drains: &Drains,
+) -> Option<Vec<Write>> {
+    let outdated = || rollout.deployments.iter().filter(|own| own.progress == Progress::Outdated);
+    let is_waiting = |own| decision(own, drains).is_some_and(|it| it.is_outdated && matches!(it.start, Start::Wait));
+    (!outdated().any(is_waiting))
+        .then(|| outdated().flat_map(|own| writes(observed, own, rollout, certificates, drains)).collect())
 }
 
-/// Repairs the Deployments that have this release, and makes the `starts` if they `may_start`.
+/// Repairs the Deployments that have this release. The others get it once the CSV `is_prepared`, and the webhooks that
+/// it drops `are_deleted`.
 pub fn step(
     observed: &Observed,
     rollout: &Rollout,
     certificates: &Certificates,
-    mut starts: Vec<Write>,
-    may_start: bool,
+    drains: &Drains,
+    (is_prepared, are_deleted): (bool, bool),
 ) -> Step {
-    let current = rollout.deployments.iter().filter(|own| own.progress != Progress::Outdated);
-    let repairs = current.flat_map(|own| writes(observed, own, rollout, certificates));
-    // Adopting a Deployment's fields starts no pod, so it never waits.
-    starts.retain(|write| may_start || write.action == Action::MergeManagers);
+    let due = |own: &DeploymentRollout| {
+        let is_start = own.progress == Progress::Outdated;
+        // Held pods are not called before API servers have seen that, and other pods are.
+        let decision = own.live.and_then(|live| drains.of(live.template().service()?));
+        let is_seen = decision.is_none_or(|it| it.is_unregistered || matches!(it.start, Start::Held));
+        let mut writes =
+            if is_start && !is_prepared { Vec::new() } else { writes(observed, own, rollout, certificates, drains) };
+        // Adopting a Deployment's fields starts no pod, so it never waits.
+        writes.retain(|write| !is_start || are_deleted && is_seen || write.action == Action::MergeManagers);
+        writes
+    };
     // A rollback has brought back one that was about to be deleted.
     let returned = rollout
         .deployments
@@ -36,26 +53,75 @@ pub fn step(
         .filter_map(|own| own.live)
         .filter(|live| live.annotation(names::UNUSED_SINCE).is_some());
     let is_own = |patch: &Write| rollout.deployments.iter().any(|own| own.wanted.key == patch.key);
-    Step::of(repairs.chain(starts))
+    Step::of(drains.deployment_patches().into_iter().filter(is_own))
+        .or(rollout.deployments.iter().flat_map(due))
         .or(returned.map(|live| Write::annotate(live, names::UNUSED_SINCE, Value::Null)))
-        .with_rotation(certificates.template_patches(observed).into_iter().filter(is_own))
+        .with_rotation(drains.template_patches(observed, certificates).into_iter().filter(is_own))
 }
 
-fn writes(observed: &Observed, own: &DeploymentRollout, rollout: &Rollout, certificates: &Certificates) -> Vec<Write> {
-    if let Some(live) = own.with_other_selector() {
-        let is_safe = own.adopters(observed, &rollout.adopters).is_empty();
-        return if is_safe { make_way(observed, live, &own.wanted) } else { Vec::new() };
+/// Whether bringing a Deployment to its release would give it other pods.
+pub fn replaces_pods(observed: &Observed, own: &DeploymentRollout, certificates: &Certificates) -> bool {
+    let Some(live) = own.live.filter(|live| !live.is_deleting() && own.with_other_selector().is_none()) else {
+        return true;
+    };
+    let is_edited = live.annotation(names::RELEASE).is_some() && own.progress == Progress::Outdated;
+    match apply(own, certificates, live.is_held()).map(|write| write.action) {
+        // Only the API server knows what it drops, fills in and has mutated.
+        Some(Action::Apply(body)) => {
+            let account = group::scoped_user(observed.namespace(), observed.view);
+            let dry_run = DryRun { key: live.key.clone(), body: body.to_string(), account };
+            observed.view.ask(Question::TemplateAfter(dry_run.into())) != live.template().json()
+        }
+        // No apply comes of this plan, so a wrong guess lasts only until the next.
+        _ => is_edited || certificates.roll(live).is_some(),
     }
-    // `leftovers::workloads` takes the labels off such a ReplicaSet first.
-    if rollout.outgoing.iter().any(|old| own.would_adopt(old)) {
-        return Vec::new();
-    }
-    Vec::from_iter(apply(own, certificates))
 }
 
-fn apply(own: &DeploymentRollout, certificates: &Certificates) -> Option<Write> {
+fn decision<'a>(own: &DeploymentRollout, drains: &'a Drains) -> Option<&'a Decision> {
+    drains.of(own.wanted.template().service()?)
+}
+
+fn writes(
+    observed: &Observed,
+    own: &DeploymentRollout,
+    rollout: &Rollout,
+    certificates: &Certificates,
+    drains: &Drains,
+) -> Vec<Write> {
+    let decision = decision(own, drains);
+    let start = decision.filter(|decision| decision.is_outdated).map(|decision| &decision.start);
+    let is_held = match start {
+        Some(start) => matches!(start, Start::Held),
+        None => decision.is_some() && own.live.is_some_and(Deployment::is_held),
+    };
+    let mut writes = match own.with_other_selector() {
+        Some(live) if own.adopters(observed, &rollout.adopters).is_empty() => make_way(observed, live, &own.wanted),
+        Some(_) => Vec::new(),
+        // `leftovers::workloads` takes the labels off such a ReplicaSet first.
+        None if rollout.outgoing.iter().any(|old| own.would_adopt(old)) => Vec::new(),
+        None => Vec::from_iter(apply(own, certificates, is_held).map(|write| keep_paused(write, own, start.is_none()))),
+    };
+    writes.retain(|write| !matches!(start, Some(Start::Wait)) || write.action == Action::MergeManagers);
+    let starting = writes.iter_mut().find(|write| write.action != Action::MergeManagers);
+    starting.into_iter().for_each(|write| write.events.extend(start.and_then(Start::event)));
+    writes
+}
+
+/// A repair must not take back the pause of a drain.
+fn keep_paused(mut write: Write, own: &DeploymentRollout, is_repair: bool) -> Write {
+    if let Action::Apply(body) = &mut write.action
+        && is_repair
+        && own.live.is_some_and(|live| live.is_held() && live.spec().is_paused() && live.updated_replicas() > 0)
+    {
+        body["spec"]["paused"] = true.into();
+    }
+    write
+}
+
+fn apply(own: &DeploymentRollout, certificates: &Certificates, is_held: bool) -> Option<Write> {
     let live = own.live.map(|live| &**live);
-    // Neither an autoscaler nor a rotation is a change of intent, so their fields are set after the hash is taken.
+    // Neither an autoscaler, a rotation nor a drain is a change of intent, so their fields are set after the hash is
+    // taken.
     let mut wanted = Object::clone(&own.wanted);
     let replicas = wanted.value["spec"].remove("replicas");
     let mut wanted = drift::stamp(wanted);
@@ -65,11 +131,15 @@ fn apply(own: &DeploymentRollout, certificates: &Certificates) -> Option<Write> 
     }
     let service = names::service(wanted.name());
     if own.wanted.template().serves(&service) {
-        let template = &mut wanted.value["spec"]["template"];
-        template["metadata"]["annotations"][HASH_ANNOTATION] = certificates.pod_hash(&service)?.into();
-        if own.live.is_none_or(|live| takes_service_label(live.template(), PodTemplate::of(template))) {
-            template["metadata"]["labels"][names::SERVICE_LABEL] = service.into();
+        let metadata = &mut wanted.value["spec"]["template"]["metadata"];
+        metadata["annotations"][HASH_ANNOTATION] = certificates.pod_hash(&service)?.into();
+        // To take the label off would restart the pods.
+        if own.live.is_some_and(|live| live.template().labels()[names::SERVICE_LABEL].is_string()) {
+            metadata["labels"][names::SERVICE_LABEL] = service.into();
         }
+    }
+    if is_held {
+        hold::add(&mut wanted.value, own.wanted.spec());
     }
     // A field that is not marline's can exclude one that is: two kinds of probe, or a default rollingUpdate beside
     // Recreate. Then the spec is written whole.
@@ -78,7 +148,8 @@ fn apply(own: &DeploymentRollout, certificates: &Certificates) -> Option<Write> 
         if spec["replicas"].is_null() {
             spec["replicas"] = json!(live.spec().replicas());
         }
-        Action::Patch(vec![Action::set("/spec", spec)])
+        let held = Action::set_annotations(live, &[(names::HELD, wanted.annotation(names::HELD))]);
+        Action::Patch([vec![Action::set("/spec", spec)], held].concat())
     });
     drift::ensure(wanted, live).map(|write| Write { fallback, ..write })
 }
@@ -106,11 +177,4 @@ fn make_way(observed: &Observed, live: &Deployment, wanted: &Deployment) -> Vec<
     let claims: Vec<_> =
         sets.filter(|set| set.is_controlled_by(live) && !observed.lineage.owns(set)).map(own).collect();
     if claims.is_empty() { vec![Write::to(live, Action::Orphan).about("spec.selector")] } else { claims }
-}
-
-/// The label alone is no reason to replace pods, so those that run without it get it with their next rollout.
-fn takes_service_label(live: &PodTemplate, wanted: &PodTemplate) -> bool {
-    live.labels()[names::SERVICE_LABEL].is_string()
-        || live.csv_name() != wanted.csv_name()
-        || (live.service(), live.ca_hash()) != (wanted.service(), wanted.ca_hash())
 }

@@ -22,13 +22,16 @@ pub fn add(observed: &Observed, preconditions: &Preconditions) -> Step {
     if let Some(annotations) = annotations.filter(|wanted| !csv.annotations().includes(wanted)) {
         metadata["annotations"] = annotations;
     }
+    let is_new = !csv.has_finalizer(names::FINALIZER) || csv.annotation(names::OPERATOR_GROUP).is_none();
     if !csv.has_finalizer(names::FINALIZER) {
         metadata["finalizers"] = csv.finalizers().chain([names::FINALIZER]).collect();
-        // An admin's choice of namespaces for the webhooks outlasts an upgrade.
-        let inherited =
-            observed.lineage.before(csv).last().and_then(|older| older.annotation(names::NAMESPACE_SELECTOR));
-        if let Some(selector) = inherited.filter(|_| csv.annotation(names::NAMESPACE_SELECTOR).is_none()) {
-            metadata["annotations"][names::NAMESPACE_SELECTOR] = selector.into();
+    }
+    // An admin's choices outlast an upgrade. They are passed on once, when the CSV joins its OperatorGroup.
+    if let Some(older) = observed.lineage.before(csv).last().filter(|_| is_new) {
+        for key in [names::NAMESPACE_SELECTOR, names::ALWAYS_RESTART] {
+            if let Some(choice) = older.annotation(key).filter(|_| csv.annotation(key).is_none()) {
+                metadata["annotations"][key] = choice.into();
+            }
         }
     }
     Step::of((metadata != json!({})).then(|| Write::merge(csv, json!({ "metadata": metadata })).about("metadata")))

@@ -8,6 +8,7 @@ use marline_pki::ServiceName;
 use marline_render::{Release, apis};
 
 use super::certificates::Certificates;
+use super::drain::Drains;
 use super::observed::Observed;
 use super::rollout::{DeploymentRollout, Progress, Rollout};
 use super::step::Step;
@@ -22,10 +23,11 @@ pub fn status(
     observed: &Observed,
     wanted: &Wanted,
     rollout: &Rollout,
+    drains: &Drains,
     unregistered: Option<&Key>,
     are_crds_final: bool,
 ) -> (Step, PhaseStatus) {
-    if let Some(status) = unfinished(observed, rollout, unregistered, are_crds_final) {
+    if let Some(status) = unfinished(observed, rollout, drains, unregistered, are_crds_final) {
         return (Step::default(), status);
     }
     // The operator has come up, and some pod of a later rollout does not.
@@ -39,6 +41,7 @@ pub fn status(
 fn unfinished(
     observed: &Observed,
     rollout: &Rollout,
+    drains: &Drains,
     unregistered: Option<&Key>,
     are_crds_final: bool,
 ) -> Option<PhaseStatus> {
@@ -58,17 +61,24 @@ fn unfinished(
     // The same words for every step, so that an install writes the status once and not once for each.
     let all = text::listing(deployments().map(|own| own.wanted.name()));
     let rolling_out = PhaseStatus::installing(format!("waiting for the rollout of Deployment {all}"));
+    let drain = drains.describe();
+    if let Some(drain) = drain.as_ref().filter(|_| !rollout.is_established() || rollout.traffic.is_between_releases()) {
+        return Some(PhaseStatus::installing(drain));
+    }
     if !rollout.is_established() {
         return Some(rolling_out);
     }
-    if let Some(down) = deployments().find(|own| !own.live.is_some_and(Deployment::has_pods)) {
+    // A held pod is ready, and never available.
+    let has_pods =
+        |live: &Deployment| live.has_pods() || (drain.is_some() || live.is_held()) && live.ready_replicas() > 0;
+    if let Some(down) = deployments().find(|own| !own.live.is_some_and(has_pods)) {
         return Some(PhaseStatus::failed(explained(Reason::ComponentUnhealthy, down, "is not available")));
     }
     if !older.is_empty() && !rollout.traffic.are_old_pods_gone() {
         return Some(PhaseStatus::installing("waiting for the pods of the previous version to go"));
     }
     if let Some(key) = unregistered {
-        let until = "until its certificate is trusted and its target namespaces are labelled";
+        let until = "until its pods listen and their certificate is trusted";
         return Some(PhaseStatus::installing(format!("waiting to register {key}, {until}")));
     }
     (!are_crds_final).then_some(rolling_out)

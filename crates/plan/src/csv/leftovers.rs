@@ -3,19 +3,21 @@
 use std::collections::BTreeSet;
 
 use marline_model::json::Json;
-use marline_model::typed::{Binding, Service, Typed, Workload};
+use marline_model::typed::{Binding, Caller, Typed, Workload};
 use marline_model::{Kind, Object, Phase, Write, names};
 use marline_render::Owner;
 use marline_render::backend::Parts;
 use serde_json::{Value, json};
 
 use super::certificates::Certificates;
+use super::disposal;
+use super::drain::Drains;
 use super::observed::Observed;
-use super::rollout::{Progress, Rollout};
-use super::services::final_service;
+use super::rollout::{DeploymentRollout, Progress, Rollout};
+
 use super::step::Step;
 use super::wanted::Wanted;
-use super::{disposal, narrowing};
+
 use crate::install::rollback;
 use crate::record::Record;
 
@@ -32,14 +34,17 @@ pub fn services(observed: &Observed, wanted: &Wanted) -> (Step, BTreeSet<String>
     (Step::of(unused.iter().flat_map(|service| remove_service(observed, service))), in_use)
 }
 
-/// The Services that the CSV has bindings for outside its namespace. A deleted CSV's reconcile may hand these over
-/// after the Service's other parts have gone.
+/// The Services that the CSV has bindings for. A deleted CSV's reconcile may make these, or hand them over, after the
+/// Service's other parts have gone.
 fn bound_services<'a>(observed: &'a Observed) -> impl Iterator<Item = String> + 'a {
     let bindings = Binding::KINDS.iter().flat_map(|kind| observed.view.labelled(*kind, &observed.csv.key));
-    bindings.filter_map(|binding| {
-        let name = binding.name().strip_suffix(observed.namespace())?;
-        Some(name.strip_suffix("-system:auth-delegator:").or(name.strip_suffix("-auth-reader:"))?.to_owned())
-    })
+    let local = observed.lineage.objects(Kind::ROLE_BINDING, observed.view).into_iter();
+    let local = local
+        .filter_map(|binding| names::service_of_secret(binding.name()).filter(|_| !observed.is_bundled(&binding.key)));
+    bindings
+        .filter_map(|binding| Parts::service_of_binding(binding.name(), observed.namespace()))
+        .chain(local)
+        .map(String::from)
 }
 
 /// The Secret goes last, since it is how the other parts are found.
@@ -57,9 +62,17 @@ fn remove_service(observed: &Observed, name: &str) -> Vec<Write> {
 }
 
 /// The outgoing Deployments and ReplicaSets. Their certificates go on rotating until they are deleted.
-pub fn workloads(observed: &Observed, wanted: &Wanted, rollout: &Rollout, certificates: &Certificates) -> Step {
-    let outgoing =
-        rollout.outgoing.iter().filter_map(|old| hide(old, rollout).or_else(|| retire(observed, wanted, rollout, old)));
+pub fn workloads(
+    observed: &Observed,
+    wanted: &Wanted,
+    rollout: &Rollout,
+    certificates: &Certificates,
+    drains: &Drains,
+) -> Step {
+    let outgoing = rollout
+        .outgoing
+        .iter()
+        .filter_map(|old| hide(old, rollout).or_else(|| retire(observed, wanted, rollout, drains, old)));
     // After a rollback, a Deployment adopts the ReplicaSet that was orphaned from the one before it.
     let current =
         || rollout.deployments.iter().filter(|own| own.progress != Progress::Outdated).filter_map(|own| own.live);
@@ -67,7 +80,8 @@ pub fn workloads(observed: &Observed, wanted: &Wanted, rollout: &Rollout, certif
     let adopted = sets.filter(|set| current().any(|live| set.is_controlled_by(live))).map(|set| disown(observed, set));
     let is_outgoing = |patch: &Write| rollout.outgoing.iter().any(|old| old.key == patch.key);
     Step::of(outgoing.chain(adopted))
-        .with_rotation(certificates.template_patches(observed).into_iter().filter(is_outgoing))
+        .or(drains.deployment_patches().into_iter().filter(is_outgoing))
+        .with_rotation(drains.template_patches(observed, certificates).into_iter().filter(is_outgoing))
 }
 
 /// Takes its pods' labels off an orphaned ReplicaSet that a new Deployment would adopt.
@@ -79,37 +93,38 @@ fn hide(old: &Workload, rollout: &Rollout) -> Option<Write> {
     })
 }
 
-/// Old pods go `--settle` after the last request could have been routed to them.
-fn retire(observed: &Observed, wanted: &Wanted, rollout: &Rollout, old: &Workload) -> Option<Write> {
-    let since = old.time_annotation(names::UNUSED_SINCE).filter(|since| *since <= observed.now());
-    let may_go = rollout.traffic.may_reach_new_pods() || rollout.adopters.iter().any(|adopter| adopter.key == old.key);
-    let is_needed = !may_go || old.is_serving() && is_routed_to(observed, wanted, old);
-    match since {
-        Some(_) if is_needed => Some(Write::annotate(old, names::UNUSED_SINCE, Value::Null)),
-        None if is_needed => None,
-        _ if !old.is_serving() => Write::delete(old),
+/// The pods of a changed selector go when their drain releases them, and those behind another Service when that has
+/// not been called for `--settle`.
+fn retire(observed: &Observed, wanted: &Wanted, rollout: &Rollout, drains: &Drains, old: &Workload) -> Option<Write> {
+    let service = old.template().service();
+    if let Some(service) = service.filter(|service| wanted.backend(service).is_some()) {
+        return drains.are_old_pods_free(observed, rollout, service).then(|| Write::delete(old)).flatten();
+    }
+    let has_taken_over = |own: &DeploymentRollout| {
+        own.is_up()
+            || own.wanted.template().service().is_some_and(|own| drains.are_new_pods_called(observed, rollout, own))
+    };
+    let may_go = rollout.deployments.iter().all(has_taken_over) || rollout.adopters.iter().any(|it| it.key == old.key);
+    // A conversion that the release drops waits for the old pods to go, so it is no reason to keep them.
+    let is_kept = |caller: &Caller| {
+        caller.object.key.kind != Kind::CRD || wanted.release.conversions().iter().any(|(crd, _)| *crd == caller.name())
+    };
+    let is_called = || service.is_some_and(|service| observed.callers(service).iter().any(is_kept));
+    if may_go && !(old.is_serving() && is_called()) {
+        return delete_once_unused(observed, old);
+    }
+    old.annotation(names::UNUSED_SINCE).map(|_| Write::annotate(old, names::UNUSED_SINCE, Value::Null))
+}
+
+/// For pods that nothing calls any more. API servers get `--settle` to see that, from a time kept on the workload.
+pub fn delete_once_unused(observed: &Observed, old: &Workload) -> Option<Write> {
+    match old.time_annotation(names::UNUSED_SINCE).filter(|since| *since <= observed.now()) {
+        _ if !old.is_serving() || old.is_deleting() => Write::delete(old),
         None => Some(Write::annotate(old, names::UNUSED_SINCE, observed.now().to_string())),
         Some(since) => {
             observed.clock.has_passed(since + observed.policy.settle()).then(|| Write::delete(old)).flatten()
         }
     }
-}
-
-fn is_routed_to(observed: &Observed, wanted: &Wanted, old: &Workload) -> bool {
-    let Some(service) = old.template().service() else { return false };
-    let Some(backend) = wanted.backend(service) else {
-        // A conversion that the release drops waits for the old pods to go, so it is no reason to keep them.
-        let is_kept = |crd: &Object| wanted.release.conversions().iter().any(|(name, _)| *name == crd.name());
-        return observed
-            .callers(service)
-            .iter()
-            .any(|caller| caller.object.key.kind != Kind::CRD || is_kept(caller.object));
-    };
-    observed.local::<Service>(service).is_none_or(|live| {
-        let (selector, narrowed) = narrowing::split(live.selector());
-        selector != *final_service(observed, backend).selector()
-            || narrowing::is_pinned(observed, service) && old.template().labels().includes(&narrowed)
-    })
 }
 
 /// Leaves a ReplicaSet to its Deployment alone.

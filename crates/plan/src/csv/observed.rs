@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
 use marline_model::typed::{
-    Binding, Caller, Crd, Csv, Deployment, Pod, PodTemplate, Role, Rule, Secret, Typed, WebhookConfiguration, Workload,
+    Binding, Caller, Crd, Csv, Deployment, Pod, PodTemplate, Role, Rule, Secret, Service, ServicePort, Typed,
+    WebhookConfiguration, Workload,
 };
 use marline_model::{Clock, Index, Key, Kind, Object, View, names};
 use marline_pki::Policy;
 use marline_render::Owner;
 use marline_render::backend::Parts;
+use serde_json::Value;
 
 use super::ownership;
 use crate::{Lineage, conversion, pods, record};
@@ -156,14 +158,23 @@ impl<'a> Observed<'a> {
         crds
     }
 
+    /// The `targetPort` of each port of a Service that the API server calls.
+    pub fn called_targets(&self, service: &Service) -> Vec<Value> {
+        let callers = self.callers(service.name());
+        let is_called = |port: &&ServicePort| callers.iter().any(|caller| caller.config.port() == Some(port.number()));
+        service.ports().filter(is_called).map(|port| port.target().clone()).collect()
+    }
+
     /// The places from which the API server calls a Service.
     pub fn callers(&self, service: &str) -> Vec<Caller<'a>> {
+        self.all_callers().filter(|caller| caller.config.service_name() == service).collect()
+    }
+
+    pub fn all_callers(&self) -> impl Iterator<Item = Caller<'a>> {
         let calling = self.calling.get_or_init(|| {
             self.registrations().into_iter().chain(self.converted_crds().into_iter().map(|crd| &**crd)).collect()
         });
-        let calls_it = |caller: &Caller| {
-            caller.config.service_name() == service && caller.config.service_namespace() == self.namespace()
-        };
-        calling.iter().flat_map(|object| Caller::within(object)).filter(calls_it).collect()
+        let callers = calling.iter().flat_map(|object| Caller::within(object));
+        callers.filter(|caller| caller.config.service_namespace() == self.namespace())
     }
 }

@@ -1,20 +1,23 @@
 //! The writes for a CSV that no longer exists.
 
 use marline_model::typed::{Crd, Csv};
-use marline_model::{Index, Key, Kind, View, Write};
+use marline_model::{Index, Key, Kind, Object, View, Write, names};
+use marline_render::backend::Parts;
 
-use crate::conversion;
 use crate::lineage::is_owned_by;
+use crate::{conversion, record};
 
 /// A CSV whose finalizer someone removed leaves webhooks that point at nothing.
 pub fn writes(csv: &Key, view: &View) -> Vec<Write> {
     let mut left: Vec<_> = Kind::REGISTRATIONS.iter().flat_map(|kind| view.labelled(*kind, csv)).collect();
-    // An installer makes its RBAC before the CSV, so only the controller's own bindings can be told to be left over.
-    let bindings =
-        [Kind::CLUSTER_ROLE_BINDING, Kind::ROLE_BINDING].into_iter().flat_map(|kind| view.labelled(kind, csv));
-    left.extend(bindings.filter(|binding| {
-        binding.name().contains("-service-") && binding.name().ends_with(&format!(":{}", csv.namespace))
-    }));
+    // An installer makes its RBAC before the CSV, so that is left over only once the release record is. If the CSV
+    // comes back from a backup, the record restores it.
+    let unused_since = view.get(&record::key(csv)).and_then(|record| record.time_annotation(names::UNUSED_SINCE));
+    let is_left = |object: &&Object| {
+        Parts::service_of_binding(object.name(), &csv.namespace).is_some()
+            || object.namespace() != csv.namespace && unused_since.is_some_and(|since| object.created() < since)
+    };
+    left.extend(Kind::RBAC.into_iter().flat_map(|kind| view.labelled(kind, csv)).filter(is_left));
     if left.is_empty() {
         return Vec::new();
     }

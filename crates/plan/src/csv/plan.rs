@@ -15,8 +15,7 @@ use crate::{Settings, group};
 /// An installer writes the CSV last, but watches are not ordered across kinds. A new CSV gets this long for the rest
 /// to be seen before anything is reported missing.
 const GRACE: SignedDuration = SignedDuration::from_secs(2);
-/// The longest that marline holds still so that API servers see a webhook go before its pods do.
-const MAX_PAUSE: SignedDuration = SignedDuration::from_secs(1);
+
 const POLL: SignedDuration = SignedDuration::from_secs(10);
 
 pub fn plan(key: &Key, view: &View, settings: &Settings, clock: &Clock) -> Plan {
@@ -38,11 +37,11 @@ pub fn plan(key: &Key, view: &View, settings: &Settings, clock: &Clock) -> Plan 
     if awaits_pods && observed.lineage.members.len() > 1 {
         return Plan::default();
     }
-    let Step { writes, notices, needs_pause, .. } = step;
+    let Step { writes, notices, .. } = step;
     Plan {
         writes,
         report: report.filter(|_| !awaits_pods).map(|report| Report { notices, ..report }),
-        pause: if needs_pause { settings.certificates.settle().min(MAX_PAUSE) } else { SignedDuration::ZERO },
+
         ..Plan::default()
     }
 }
@@ -72,11 +71,17 @@ fn keep(observed: &Observed, settings: &Settings) -> (Step, Option<Report>) {
     let mut preconditions = Preconditions::of(csv, lineage, view);
     preconditions.add_proxy_variables(&settings.proxy_variables);
     let (recording, record) = recording::step(observed, &preconditions);
-    let as_marline = recording.and(finalizer::add(observed, &preconditions));
+    let joining = finalizer::add(observed, &preconditions);
+    let is_inheriting = !joining.is_done() && lineage.members.len() > 1;
+    let as_marline = recording.and(joining);
     // Without the finalizer, nothing may be made that only it would remove.
     if !csv.has_finalizer(names::FINALIZER) {
         let status = PhaseStatus::new(Phase::Pending, Reason::RequirementsNotMet, "the finalizer is not set yet");
         return (as_marline, Some(status.into()));
+    }
+    // What a CSV inherits must be on it before its webhooks are written.
+    if is_inheriting && csv.annotation(names::OPERATOR_GROUP).is_none() {
+        return (as_marline, None);
     }
     if preconditions.needs_polling {
         clock.wake_at(clock.now() + POLL);

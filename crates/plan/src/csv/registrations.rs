@@ -3,6 +3,7 @@
 use marline_model::{Action, Key, Kind, Object, Write};
 
 use super::certificates::Certificates;
+use super::drain::{self, Drains};
 use super::observed::Observed;
 use super::rollout::Rollout;
 use super::step::Step;
@@ -24,27 +25,29 @@ pub fn step(
     wanted: &Wanted,
     rollout: &Rollout,
     certificates: &Certificates,
+    drains: &Drains,
     starts: Option<&Vec<Write>>,
 ) -> Registrations {
     let mut dropped = observed.registrations();
-    let webhooks = webhooks::step(observed, wanted, rollout, certificates, &mut dropped);
-    let api_services = api_services::step(observed, wanted, rollout, certificates, &mut dropped);
+    let webhooks = webhooks::step(observed, wanted, rollout, certificates, drains, &mut dropped);
+    let api_services = api_services::step(observed, wanted, rollout, certificates, drains, &mut dropped);
     let Step { writes, waits_for: missing, .. } = webhooks.step.and(api_services);
     let step = Step::of(writes)
-        .and(remove(&dropped, starts))
+        .and(remove(observed, wanted, &dropped, starts))
         .with_rotation(certificates.ca_bundle_patches(observed, &Kind::REGISTRATIONS));
     Registrations { step, missing, assumes_identity: webhooks.assumes_identity }
 }
 
 /// A dropped webhook is deleted only when the pods without it can start right after: the Deployment has been adopted,
 /// and its update passes a dry run. Otherwise the old pods would run on with nothing checked.
-fn remove(dropped: &[&Object], starts: Option<&Vec<Write>>) -> Step {
-    let mut removals: Vec<Write> = dropped.iter().filter_map(|live| Write::delete(live)).collect();
-    let waits_for = removals.first().map(|removal| removal.key.clone());
+fn remove(observed: &Observed, wanted: &Wanted, dropped: &[&Object], starts: Option<&Vec<Write>>) -> Step {
+    let waits_for = dropped.iter().find(|live| !live.is_deleting()).map(|live| live.key.clone());
+    let due = dropped.iter().filter(|live| drain::may_unregister(observed, wanted.release, live));
+    let mut removals: Vec<Write> = due.filter_map(|live| Write::delete(live)).collect();
     let is_adopted = |starts: &&Vec<Write>| starts.iter().all(|write| write.action != Action::MergeManagers);
     let Some(starts) = starts.filter(is_adopted) else { return Step { waits_for, ..Step::default() } };
     for removal in &mut removals {
         removal.dry_runs = starts.iter().filter(|write| matches!(write.action, Action::Apply(_))).cloned().collect();
     }
-    Step { needs_pause: waits_for.is_some(), waits_for, ..Step::of(removals) }
+    Step { waits_for, ..Step::of(removals) }
 }

@@ -1,4 +1,4 @@
-//! How far the active release's pods have come, and so where traffic may go. Every step reads this one answer.
+//! How far the active release's pods have come. Every step reads this one answer.
 
 use k8s_openapi::jiff::SignedDuration;
 use marline_model::json::Json;
@@ -7,6 +7,7 @@ use marline_model::{Kind, Object, Problem, drift, names};
 use marline_render::{Release, deployment};
 use serde_json::json;
 
+use super::drain::Drains;
 use super::observed::Observed;
 use crate::pods::{self, Fault};
 
@@ -15,20 +16,15 @@ pub const INSTALL_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 /// Most first pods are up within this time. To look at them sooner would cost each install a list and a watch.
 const QUIET_START: SignedDuration = SignedDuration::from_secs(3);
 
-/// Which pods the operator's Services may select.
+/// Whose pods run. Which of them are called is up to the drains.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Traffic {
     /// There is one release, and its pods are not all up yet.
     Starting,
     /// There is one release, and it has come up.
     Settled,
-    /// An upgrade or a rollback, whose new pods are not up, or not known to every API server yet. Services and webhooks
-    /// stay with the old pods.
-    Hold,
-    /// Services and webhooks move to the new pods. Some old pod may still be selected.
-    Switch,
-    /// No old pod is selected, but one may still run.
-    Release,
+    /// An upgrade or a rollback, whose new pods are not all up, or whose old ones are not all gone.
+    Changing,
     /// No old pod is left, terminating ones included. Only the old CSV is.
     Done,
 }
@@ -36,14 +32,6 @@ pub enum Traffic {
 impl Traffic {
     pub fn is_between_releases(self) -> bool {
         !matches!(self, Self::Starting | Self::Settled)
-    }
-
-    pub fn may_reach_new_pods(self) -> bool {
-        !matches!(self, Self::Starting | Self::Hold)
-    }
-
-    pub fn reaches_only_new_pods(self) -> bool {
-        matches!(self, Self::Settled | Self::Release | Self::Done)
     }
 
     pub fn are_old_pods_gone(self) -> bool {
@@ -115,17 +103,22 @@ impl<'a> Rollout<'a> {
         self.has(Progress::CannotStart) || self.has(Progress::TimedOut)
     }
 
-    pub fn has_service(&self, service: &str) -> bool {
-        self.deployments.iter().any(|own| own.wanted.template().serves(service))
+    /// The Deployment that is to have a Service's certificate.
+    pub fn behind(&self, service: &str) -> Option<&DeploymentRollout<'a>> {
+        self.deployments.iter().find(|own| own.wanted.template().serves(service))
+    }
+
+    pub fn is_established_behind(&self, service: &str) -> bool {
+        self.behind(service).is_some_and(DeploymentRollout::is_up)
     }
 
     /// Whether a webhook must go on calling the Service that answers it, since `next` cannot answer yet. In a rollback
     /// or a further upgrade, the pods behind `next` may be gone already.
-    pub fn must_stay_with(&self, observed: &Observed, called: &str, next: &str) -> bool {
+    pub fn must_stay_with(&self, observed: &Observed, drains: &Drains, called: &str, next: &str) -> bool {
         let answers = |service| !observed.ready_pods(service).is_empty();
         let is_called = |old: &&Workload| old.template().serves(next) && !observed.callers(next).is_empty();
-        let may_move = self.traffic.may_reach_new_pods() || self.adopters.iter().any(is_called);
-        called != next && self.traffic.is_between_releases() && answers(called) && !(may_move && answers(next))
+        let may_move = || drains.are_new_pods_called(observed, self, next) || self.adopters.iter().any(is_called);
+        called != next && answers(called) && !(may_move() && answers(next))
     }
 }
 
@@ -134,17 +127,8 @@ fn traffic(observed: &Observed, deployments: &[DeploymentRollout], outgoing: &[&
     if observed.lineage.members.len() == 1 && outgoing.is_empty() {
         return if is_established { Traffic::Settled } else { Traffic::Starting };
     }
-    let live = || deployments.iter().filter_map(|own| own.live);
-    if !is_established || !live().all(Deployment::is_available) {
-        return Traffic::Hold;
-    }
-    // Every API server gets `--settle` to learn of the new endpoints. The condition's time is cut to whole seconds.
-    let up_since = live().filter_map(|live| live.progressing().last_update_time()).max().unwrap_or_default();
-    let known_at = up_since + SignedDuration::from_secs(1) + observed.policy.settle();
-    if outgoing.iter().any(|old| old.is_serving()) && !observed.clock.has_passed(known_at) {
-        return Traffic::Hold;
-    }
-    let Some(mut others) = observed.pods() else { return Traffic::Switch };
+    let is_up = outgoing.is_empty() && deployments.iter().all(DeploymentRollout::is_up);
+    let Some(mut others) = observed.pods().filter(|_| is_up) else { return Traffic::Changing };
     others.retain(|pod| pod.csv_name() != observed.csv.name() && pod.controller().is_some());
     let may_be_selected = |pod: &&Pod| {
         deployments.iter().any(|own| {
@@ -152,13 +136,7 @@ fn traffic(observed: &Observed, deployments: &[DeploymentRollout], outgoing: &[&
         })
     };
     let is_of_lineage = |pod: &&Pod| observed.lineage.members.iter().any(|member| member.name() == pod.csv_name());
-    if others.iter().any(may_be_selected) {
-        Traffic::Switch
-    } else if !outgoing.is_empty() || others.iter().any(is_of_lineage) {
-        Traffic::Release
-    } else {
-        Traffic::Done
-    }
+    if others.iter().any(|pod| may_be_selected(pod) || is_of_lineage(pod)) { Traffic::Changing } else { Traffic::Done }
 }
 
 impl<'a> DeploymentRollout<'a> {
@@ -172,6 +150,10 @@ impl<'a> DeploymentRollout<'a> {
 
     pub fn is_established(&self) -> bool {
         self.progress == Progress::Established
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.is_established() && self.live.is_some_and(Deployment::is_available)
     }
 
     /// The live Deployment, if its selector is not the wanted one. A selector is immutable.
@@ -237,8 +219,13 @@ fn progress(observed: &Observed, wanted: &Deployment, live: &Deployment) -> (Pro
 
     let since = live.progressing().last_update_time().filter(|_| live.is_observed() && !is_complete);
     let has_lasted = |time| since.is_some_and(|since| observed.clock.has_passed(since + time));
-    let has_timed_out =
-        || since.is_some() && live.progressing().reason() == "ProgressDeadlineExceeded" || has_lasted(INSTALL_TIMEOUT);
+    // A held Deployment has no deadline of its own, and its ready pods wait for the drain and not the other way round.
+    let own_deadline = wanted.spec().progress_deadline_seconds().filter(|_| live.is_held() && !has_ready_pod);
+    let has_timed_out = || {
+        since.is_some() && live.progressing().reason() == "ProgressDeadlineExceeded"
+            || own_deadline.is_some_and(|seconds| has_lasted(SignedDuration::from_secs(seconds)))
+            || !(live.is_held() && has_ready_pod && problem.is_none()) && has_lasted(INSTALL_TIMEOUT)
+    };
     let cannot_start = live.replica_failure().is_some() || pods.iter().any(|pod| Fault::of(pod).is_some());
     let progress = if is_established {
         Progress::Established

@@ -3,40 +3,41 @@
 use std::collections::BTreeSet;
 
 use marline_model::json::Json;
-use marline_model::typed::{Csv, Pod, Service, ServicePort, Typed, Workload};
+use marline_model::typed::{Csv, Service, ServicePort, Typed};
 use marline_model::{Action, Object, Write, drift, names};
 use marline_render::Backend;
 use serde_json::{Value, json};
 
-use super::narrowing;
+use super::drain::{self, Drains};
 use super::observed::Observed;
-use super::rollout::{Progress, Rollout};
+use super::rollout::Rollout;
 use super::step::Step;
 use super::wanted::Wanted;
 use crate::lineage;
 
 /// Waits until every part exists, and no outgoing Service would select the new pods. `outgoing` are the Services that
 /// the release does not have and that are still in use, such as that of a renamed Deployment.
-pub fn step(observed: &Observed, wanted: &Wanted, rollout: &Rollout, outgoing: &BTreeSet<String>) -> Step {
+pub fn step(
+    observed: &Observed,
+    wanted: &Wanted,
+    rollout: &Rollout,
+    drains: &Drains,
+    outgoing: &BTreeSet<String>,
+) -> Step {
     let older = wanted.older_backends();
     let backend_step = |backend: &Backend, older: Option<&Backend>| {
-        service(observed, backend, older, rollout).and(rbac(observed, backend, rollout))
+        service(observed, backend, older, rollout, drains).and(rbac(observed, backend, rollout))
     };
-    let old: Vec<_> = older.iter().filter(|old| outgoing.contains(&old.service_name)).collect();
+    let old = older.iter().filter(|old| outgoing.contains(&old.service_name));
     let own = wanted
         .backends
         .iter()
         .map(|backend| backend_step(backend, older.iter().find(|old| old.service_name == backend.service_name)));
     // The new pods do not wait for the parts of an outgoing Service.
-    let mut step = Step::of(old.iter().flat_map(|backend| backend_step(backend, None).writes)).and(Step::all(own));
-    for backend in old {
-        step = step.or(narrowing::outgoing_services(observed, backend, rollout).writes);
-    }
-    for backend in &wanted.backends {
-        let narrowed = narrowing::outgoing_services(observed, backend, rollout);
-        step = step.or(narrowed.writes).waiting_for(narrowed.waits_for.as_ref());
-    }
-    step
+    Step::of(old.flat_map(|backend| backend_step(backend, None).writes))
+        .and(Step::all(own))
+        .with_rotation(drains.service_patches(observed))
+        .and(drains.pins(wanted))
 }
 
 fn rbac(observed: &Observed, backend: &Backend, rollout: &Rollout) -> Step {
@@ -98,9 +99,7 @@ fn adopted_spec(observed: &Observed, live: &Service) -> Value {
     if !was_first {
         return Value::Null;
     }
-    let mut ports: Vec<_> = live.ports().map(|port| port.json().clone()).collect();
-    ports.iter_mut().for_each(|port| drop(port.remove("nodePort")));
-    json!({ "ports": ports, "selector": live.selector(), "type": live.type_() })
+    json!({ "ports": live.written_ports(), "selector": live.selector(), "type": live.type_() })
 }
 
 fn is_users_own(observed: &Observed, service: &Service) -> bool {
@@ -110,7 +109,13 @@ fn is_users_own(observed: &Observed, service: &Service) -> bool {
 }
 
 /// `older` is the same Service in the release that is being replaced.
-fn service(observed: &Observed, backend: &Backend, older: Option<&Backend>, rollout: &Rollout) -> Step {
+fn service(
+    observed: &Observed,
+    backend: &Backend,
+    older: Option<&Backend>,
+    rollout: &Rollout,
+    drains: &Drains,
+) -> Step {
     let last = final_service(observed, backend);
     let live = observed.view.find::<Service>(&last.key);
     if let Some(live) = live.filter(|live| live.is_headless()) {
@@ -118,47 +123,21 @@ fn service(observed: &Observed, backend: &Backend, older: Option<&Backend>, roll
         return Step::of(Write::delete(live)).waiting_for(Some(&last.key));
     }
     let mut wanted = Object::clone(&last);
-    let spec = &mut wanted.value["spec"];
-    spec["selector"] = selector(observed, &last, live.map_or(&Value::Null, Service::selector), rollout);
-    if rollout.traffic.is_between_releases() {
-        keep_old_ports(observed, live, older, spec["ports"].list());
+    let route = drains.of(last.name()).map(|decision| &decision.route);
+    let is_changing = route.is_some_and(|route| route.drain.is_some() || route.unregistered_since.is_some());
+    if rollout.traffic.is_between_releases() || is_changing {
+        keep_old_ports(observed, live, older, wanted.value["spec"]["ports"].list());
     }
+    route.into_iter().for_each(|route| route.apply_to(&mut wanted.value));
+    let spec = &wanted["spec"];
     let overwrite =
         ["ports", "selector", "type"].map(|field| Action::set(&format!("/spec/{field}"), spec[field].clone()));
     let fallback = live.map(|_| Action::Patch(overwrite.into()));
-    let write = drift::ensure(wanted, live.map(|live| &**live)).map(|write| Write { fallback, ..write });
+    let write = drift::ensure(wanted, live.map(|live| &**live)).map(|write| {
+        let is_apply = matches!(write.action, Action::Apply(_));
+        Write { fallback, ..write }.with_events(route.filter(|_| is_apply).and_then(|route| route.event.clone()))
+    });
     Step::of(write).waiting_for(live.is_none().then_some(&last.key))
-}
-
-/// The selector for now: the old pods' until traffic may reach the new ones, and then that of the `last` Service.
-fn selector(observed: &Observed, last: &Service, live: &Value, rollout: &Rollout) -> Value {
-    let (plain, _) = narrowing::split(live);
-    let is_held = !rollout.traffic.may_reach_new_pods() && plain != *last.selector();
-    let held = is_held.then(|| selector_of_old_pods(observed, last, &plain, rollout)).flatten();
-    let mut selector = held.unwrap_or_else(|| last.selector().clone());
-    selector.extend(&narrowing::extra_selector(observed, last.name(), &selector, live, rollout));
-    selector
-}
-
-/// Where the selector of the `last` Service would miss the pods that serve now, one that finds them.
-fn selector_of_old_pods(observed: &Observed, last: &Service, live: &Value, rollout: &Rollout) -> Option<Value> {
-    let outdated =
-        rollout.deployments.iter().filter(|own| own.progress == Progress::Outdated).filter_map(|own| own.live);
-    let is_missed = |old: &&Workload| {
-        old.is_serving() && old.template().serves(last.name()) && !old.template().labels().includes(last.selector())
-    };
-    let missed: Vec<_> =
-        outdated.map(|live| Workload::of(live)).chain(rollout.outgoing.iter().copied()).filter(is_missed).collect();
-    let is_live_right = match missed[..] {
-        _ if live.is_zero() => false,
-        // The pods tell this even while the cache lacks the ReplicaSet that was orphaned with them.
-        [] => {
-            let is_lost = |pod: &&Pod| pod.labels().includes(live) && !pod.labels().includes(last.selector());
-            rollout.traffic.is_between_releases() && observed.ready_pods(last.name()).iter().any(is_lost)
-        }
-        _ => missed.iter().any(|old| old.template().labels().includes(live)),
-    };
-    if is_live_right { Some(live.clone()) } else { missed.first().map(|old| old.spec().match_labels().clone()) }
 }
 
 /// A port stays while it is called. So does that of a dropped webhook, which comes back if the rollout stalls.
@@ -169,7 +148,7 @@ fn keep_old_ports(observed: &Observed, live: Option<&Service>, older: Option<&Ba
         for port in live.ports().filter(|port| callers.iter().any(|caller| caller.config.port() == Some(port.number())))
         {
             match ports.iter_mut().find(|wanted| ServicePort::of(wanted).number() == port.number()) {
-                None => ports.push(port.json().clone()),
+                None => drain::add_port(ports, port),
                 Some(wanted) if ServicePort::of(wanted).target() != port.target() && !has_new_pod() => {
                     wanted["targetPort"] = port.target().clone()
                 }

@@ -10,8 +10,6 @@ pub struct Step {
     pub waits_for: Option<Key>,
     /// What the admin should know, though it does not change the phase.
     pub notices: Vec<Problem>,
-    /// The writes take a webhook away. API servers need a moment to see that, before the next plan stops its pods.
-    pub needs_pause: bool,
 }
 
 impl Step {
@@ -31,7 +29,7 @@ impl Step {
     pub fn and(mut self, next: Self) -> Self {
         self.writes.extend(next.writes);
         self.notices.extend(next.notices);
-        Self { waits_for: self.waits_for.or(next.waits_for), needs_pause: self.needs_pause || next.needs_pause, ..self }
+        Self { waits_for: self.waits_for.or(next.waits_for), ..self }
     }
 
     /// This step while it has anything to write or to wait for, and after that the next.
@@ -58,8 +56,8 @@ impl Step {
         self
     }
 
-    /// Adds a rotation's patches. Where this step writes the whole object, that write includes the patch's change, and
-    /// the patch is made only while that write keeps being refused.
+    /// Adds a rotation's or a drain's patches. Where this step writes the whole object, that write includes the patch's
+    /// change, and the patch is made only while that write keeps being refused.
     pub fn with_rotation(mut self, patches: impl IntoIterator<Item = Write>) -> Self {
         for patch in patches {
             match self.writes.iter_mut().find(|planned| planned.key == patch.key) {

@@ -2,24 +2,37 @@
 
 use marline_model::status::{self, PhaseStatus, Report};
 use marline_model::typed::{Crd, Workload};
-use marline_model::{Kind, Object, Phase, Reason, Write};
-use marline_render::admission;
+use marline_model::{Action, Kind, Object, Phase, Reason, Write, names};
+use marline_render::{Targets, admission};
+use serde_json::json;
 
-use super::disposal;
 use super::finalizer::{self, SHUTDOWN_PATIENCE};
 use super::observed::Observed;
 use super::preconditions::Preconditions;
 use super::step::Step;
+use super::{disposal, leftovers};
+use crate::rbac::Allowed;
 use crate::{conversion, lineage};
 
 pub fn step(observed: &Observed) -> (Step, Report) {
     let doing =
         |step, message: &str| (step, PhaseStatus::new(Phase::Deleting, Reason::WaitingOnCleanup, message).into());
+    let migrating = Step::of(observed.registrations().into_iter().filter_map(Write::delete)).then(|| migrate(observed));
+    if migrating.writes.iter().any(|write| write.action == Action::Migrate) {
+        return doing(migrating, "rewriting the operator's objects in their storage version");
+    }
     let (unregistering, warning) = unregister(observed);
     if !unregistering.is_done() {
         return doing(unregistering, "removing the operator's webhooks");
     }
-    let stopping = stop_pods(observed);
+    let deleting = delete_workloads(observed);
+    if !deleting.is_done() {
+        // A reason of its own, so that the wait for the pods counts from its end.
+        let message = "waiting until no API server calls the operator's pods";
+        return (deleting, PhaseStatus::new(Phase::Deleting, Reason::Deleting, message).into());
+    }
+    let deadline = finalizer::reported_at(observed, Reason::WaitingOnCleanup) + SHUTDOWN_PATIENCE;
+    let stopping = finalizer::await_pods(observed, &observed.lineage.members, Some(deadline));
     if !stopping.is_done() {
         return doing(stopping, "waiting for the operator's pods to stop");
     }
@@ -39,16 +52,39 @@ pub fn unregister(observed: &Observed) -> (Step, Option<Object>) {
         };
         Step::of(observed.converted_crds().into_iter().filter_map(switch_off))
     });
-    (Step { needs_pause: !step.is_done(), ..step }, warning)
+    (step, warning)
 }
 
-fn stop_pods(observed: &Observed) -> Step {
-    let deletions = Step::of(observed.owned::<Workload>().into_iter().filter_map(|workload| Write::delete(workload)));
+/// Objects that are stored in several versions can be read only while the operator converts them. They are rewritten as
+/// its own ServiceAccount, since marline may write nobody's objects.
+fn migrate(observed: &Observed) -> Step {
+    let (namespace, view) = (observed.namespace(), observed.view);
+    let mut scopes = Targets::last(observed.csv).unwrap_or(Targets::All).listed();
+    scopes.push(String::new());
+    let migrate = |crd: &Crd| {
+        let workloads = observed.workloads_behind(crd.client_config().service_name());
+        let is_kept = |live: &&Workload| !live.is_deleting() && live.annotation(names::UNUSED_SINCE).is_none();
+        let account =
+            workloads.into_iter().filter(is_kept).find(|live| live.is_serving())?.template().service_account();
+        let rule = json!({ "apiGroups": [crd.group()], "resources": [crd.plural()], "verbs": ["patch"] });
+        let allowed = Allowed::of(namespace, account, view);
+        let deadline = finalizer::reported_at(observed, Reason::WaitingOnCleanup) + SHUTDOWN_PATIENCE;
+        (scopes.iter().any(|scope| allowed.cover_json(&rule, scope)) && !observed.clock.has_passed(deadline)).then(
+            || Write { account: Some(names::account_user(namespace, account)), ..Write::to(crd, Action::Migrate) },
+        )
+    };
+    let crds = observed.converted_crds().into_iter().filter(|crd| crd.stored_versions().len() > 1);
+    Step::of(crds.filter(|_| !observed.is_namespace_terminating()).filter_map(migrate))
+}
+
+fn delete_workloads(observed: &Observed) -> Step {
+    let workloads = observed.owned::<Workload>();
+    let deletions = Step::of(workloads.iter().filter_map(|workload| leftovers::delete_once_unused(observed, workload)));
     if !deletions.is_done() {
         confirm_unregistered(observed);
     }
-    let deadline = finalizer::reported_at(observed, Reason::WaitingOnCleanup) + SHUTDOWN_PATIENCE;
-    deletions.and(finalizer::await_pods(observed, &observed.lineage.members, Some(deadline)))
+    let running = workloads.iter().find(|workload| !workload.is_deleting()).map(|workload| &workload.key);
+    deletions.waiting_for(running)
 }
 
 /// A webhook may exist that no watch has reported yet, if the answer to its creation was lost. It must not outlive its

@@ -3,16 +3,17 @@
 use bundle_schema::api::WebhookDescription;
 use marline_model::json::Json;
 use marline_model::typed::{Csv, Typed, Webhook, WebhookConfiguration};
-use marline_model::{Action, Kind, Object, Question, Write, drift, names};
-use marline_render::{Release, Targets, admission};
+use marline_model::{Action, Object, Question, Write, drift, names};
+use marline_render::admission;
 use serde_json::{Value, json};
 
 use super::answering;
 use super::certificates::Certificates;
+use super::drain::Drains;
 use super::observed::Observed;
 use super::rollout::Rollout;
 use super::step::Step;
-use super::wanted::Wanted;
+use super::wanted::{self, Wanted};
 
 pub struct Webhooks {
     /// Waits for the first webhook of the release that is not registered.
@@ -26,6 +27,7 @@ pub fn step<'a>(
     wanted: &Wanted,
     rollout: &Rollout,
     certificates: &Certificates,
+    drains: &Drains,
     unclaimed: &mut Vec<&'a Object>,
 ) -> Webhooks {
     let is_same =
@@ -34,8 +36,8 @@ pub fn step<'a>(
         || wanted.older.iter().flat_map(|older| older.admission_webhooks().map(move |webhook| (older, webhook)));
     let own = || wanted.release.admission_webhooks();
     // Each with the definition that holds now, and the release's own.
-    let kept =
-        own().map(|own| (older().find(|(_, old)| is_same(old, own)).unwrap_or((wanted.release, own)), Some(own)));
+    let holds = |old, own| is_same(old, own) && wanted::is_older_in_force(observed, rollout, drains, old, own);
+    let kept = own().map(|own| (older().find(|(_, old)| holds(old, own)).unwrap_or((wanted.release, own)), Some(own)));
     // What this release drops went before its pods started. If they never come up, the old pods carry on.
     let returning = older().filter(|(_, old)| rollout.is_stalled() && !own().any(|own| is_same(old, own)));
 
@@ -44,13 +46,13 @@ pub fn step<'a>(
         let live = find(observed, webhook, unclaimed);
         unclaimed.retain(|other| live.is_none_or(|live| live.key != other.key));
         awaited.extend(own.filter(|_| live.is_none()));
-        let Some(ca_bundle) = ca_bundle(observed, wanted, rollout, certificates, webhook, live) else { continue };
+        let Some(ca_bundle) = ca_bundle(observed, rollout, certificates, drains, webhook, live) else { continue };
         let identity = observed.view.known(&Question::Identity).and_then(Value::as_str);
         let marline = identity.or(live.and_then(|live| live.annotation(names::EXEMPT_USER))).unwrap_or_default();
         let running: Vec<_> = wanted.older.iter().chain([wanted.release]).collect();
         let configuration = admission::render(release, webhook, &running, marline);
         assumes_identity |= identity.is_none() && configuration.annotation(names::EXEMPT_USER).is_some();
-        writes.extend(write(configuration, ca_bundle, live, are_targets_labelled(observed, wanted.release)));
+        writes.extend(write(configuration, ca_bundle, live));
     }
     // A webhook that only changes its name stays until the one with the new name is there.
     unclaimed.retain(|live| !awaited.iter().any(|own| is_renamed_to(WebhookConfiguration::of(live), own)));
@@ -76,15 +78,15 @@ fn find<'a>(
 /// `None` while the configuration must stay as it is, or cannot be made yet.
 fn ca_bundle(
     observed: &Observed,
-    wanted: &Wanted,
     rollout: &Rollout,
     certificates: &Certificates,
+    drains: &Drains,
     webhook: &WebhookDescription,
     live: Option<&WebhookConfiguration>,
 ) -> Option<Value> {
     let service = names::service(&webhook.deployment_name);
     if let Some(live) = live {
-        let must_stay = rollout.must_stay_with(observed, live.first().client_config().service_name(), &service);
+        let must_stay = rollout.must_stay_with(observed, drains, live.first().client_config().service_name(), &service);
         return certificates.ca_bundle(&service).filter(|_| !must_stay);
     }
     let declares = |csv: &Csv| {
@@ -92,17 +94,12 @@ fn ca_bundle(
             other.generate_name() == webhook.generate_name && other.admission_kind() == Some(admission::kind(webhook))
         })
     };
-    let may_register = answering::is_answered(observed, rollout, &service, webhook.port(), declares)
-        && are_targets_labelled(observed, wanted.release);
+    let may_register =
+        answering::is_answered(observed, rollout, &service, (&webhook.generate_name, webhook.port()), declares);
     may_register.then(|| certificates.covering_ca_bundle(observed, &service)).flatten()
 }
 
-fn write(
-    mut wanted: Object,
-    ca_bundle: Value,
-    live: Option<&WebhookConfiguration>,
-    are_targets_labelled: bool,
-) -> Option<Write> {
+fn write(mut wanted: Object, ca_bundle: Value, live: Option<&WebhookConfiguration>) -> Option<Write> {
     if let Some(live) = live {
         wanted = Object::at(live.key.clone(), wanted.value);
     }
@@ -113,9 +110,7 @@ fn write(
     let Some(live) = live else { return Some(Write::apply(wanted, None)) };
 
     let live_entry = live.webhook(Webhook::of(entry).name());
-    if !are_targets_labelled && live_entry.exists() {
-        entry["namespaceSelector"] = live_entry.namespace_selector().clone();
-    } else if let expressions @ [_, ..] = &with_platforms_expressions(Webhook::of(entry), live_entry, live)[..] {
+    if let expressions @ [_, ..] = &with_platforms_expressions(Webhook::of(entry), live_entry, live)[..] {
         entry["namespaceSelector"]["matchExpressions"] = expressions.into();
     }
     if has_harmful_additions(live, Webhook::of(entry)) {
@@ -142,19 +137,10 @@ fn with_platforms_expressions(wanted: &Webhook, live_entry: &Webhook, live: &Obj
     kept.iter().copied().chain(own.iter().filter(|expression| !kept.contains(expression))).cloned().collect()
 }
 
-fn is_renamed_to(live: &WebhookConfiguration, own: &WebhookDescription) -> bool {
+pub fn is_renamed_to(live: &WebhookConfiguration, own: &WebhookDescription) -> bool {
     let config = live.first().client_config();
     admission::kind(own) == live.key.kind
         && config.path().unwrap_or_default() == own.webhook_path
         && config.port() == Some(own.port().into())
         && *live.first().rules() == admission::rules(own)
-}
-
-/// A selector on the OperatorGroup's label would miss a target namespace that does not carry it yet.
-fn are_targets_labelled(observed: &Observed, release: &Release) -> bool {
-    let (Some(label), Targets::Some(targets)) = (release.membership.label(), &release.membership.targets) else {
-        return true;
-    };
-    let mut namespaces = targets.iter().filter_map(|name| observed.view.get(&Kind::NAMESPACE.named(name)));
-    namespaces.all(|namespace| namespace.label(label).is_some() || namespace.is_deleting())
 }

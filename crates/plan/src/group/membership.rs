@@ -3,7 +3,6 @@
 use marline_model::typed::{Csv, Namespace, OperatorGroup};
 use marline_model::{Index, Key, Kind, Problem, Reason, View, names, text};
 use marline_render::{Membership, Targets};
-use serde_json::json;
 
 pub fn targets(group: &OperatorGroup, view: &View) -> Targets {
     if group.lists_targets() {
@@ -26,11 +25,7 @@ pub fn last_membership(csv: &Csv, view: &View) -> Option<Membership> {
     let group = view.find(&Kind::OPERATOR_GROUP.key(csv.namespace(), csv.annotation(names::OPERATOR_GROUP)?))?;
     membership_in(group, csv, view).ok().or_else(|| {
         let targets = Targets::last(csv)?;
-        // The OperatorGroup's label is on its new targets by now, so webhooks select the old ones by name.
-        let by_name = json!({ "key": "kubernetes.io/metadata.name", "operator": "In", "values": targets.listed() });
-        let namespace_selector =
-            if targets == Targets::All { json!({}) } else { json!({ "matchExpressions": [by_name] }) };
-        Some(Membership { namespace_selector, ..Membership::new(group, targets) })
+        Some(Membership { namespace_selector: targets.by_name(), ..Membership::new(group, targets) })
     })
 }
 

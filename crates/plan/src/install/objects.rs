@@ -31,7 +31,10 @@ pub fn csv(bundle: &Bundle, listed: Option<&Listed>, namespace: &str) -> Object 
     let metadata = &mut body["metadata"];
     let name = metadata["name"].text().to_owned();
     metadata.keep(&["labels", "annotations"]);
+    let mut authors = metadata["annotations"].clone();
+    authors.keep(&[names::ALWAYS_RESTART]);
     metadata["annotations"] = names::without_own_keys(&metadata["annotations"]);
+    metadata["annotations"].extend(&authors);
     for key in [names::OPERATOR_GROUP, names::OPERATOR_NAMESPACE, names::TARGET_NAMESPACES, names::LAST_APPLIED] {
         metadata["annotations"].remove(key);
     }

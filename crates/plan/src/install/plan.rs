@@ -174,10 +174,10 @@ fn plan_from(
         let after = Object::at(write.key.clone(), body.clone());
         installer.steps.insert(place_of_record, Step { write, before: None, after });
     }
-    // An InstallPlan is run by the controller, so a first CSV gets the finalizer and its OperatorGroup's annotations at
-    // once. A command leaves them out: the controller may not be running, and nothing would remove the finalizer.
+    // A CSV is born with the finalizer, or one that is deleted at once would leave its cluster-wide RBAC behind. A
+    // first one gets its OperatorGroup's annotations too, which saves the controller a write.
     let group_annotations = match &live {
-        None => (listing.is_some() && !is_upgrade).then(|| release.membership.annotations()),
+        None => Some(if is_upgrade { json!({}) } else { release.membership.annotations() }),
         Some(live) => live.has_finalizer(names::FINALIZER).then(|| live.annotations().clone()),
     };
     installer.apply(with_finalizer(drift::stamp(csv), group_annotations), live);

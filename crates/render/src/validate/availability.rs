@@ -4,6 +4,8 @@ use bundle_schema::Finding;
 use bundle_schema::api::{ClusterServiceVersion, StrategyDeploymentSpec, WebhookDescription};
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use marline_model::json::Json;
+use marline_model::typed::DeploymentSpec;
+use serde_json::Value;
 
 use super::admission_rules::{covers, values};
 use super::deployments::pod_metadata;
@@ -11,24 +13,36 @@ use super::labels;
 use super::rule::CsvRule;
 use super::view::{admission_webhooks, pod_spec, serving_deployments};
 
-pub const RULES: &[CsvRule] = &[rollout_strategy, readiness, self_interception];
+pub const RULES: &[CsvRule] = &[rollout_strategy, room_for_new_pods, readiness, self_interception];
 
 fn rollout_strategy(csv: &ClusterServiceVersion) -> Vec<Finding> {
-    let stops_all_pods = |deployment: &StrategyDeploymentSpec| {
-        let strategy = &deployment.spec["strategy"];
-        let unavailable = &strategy["rollingUpdate"]["maxUnavailable"];
-        let replicas = deployment.spec["replicas"].as_i64().unwrap_or(1).max(1);
-        strategy["type"] == "Recreate"
-            || unavailable.text() == "100%"
-            || unavailable.as_i64().is_some_and(|pods| pods >= replicas)
+    serving_deployments(csv)
+        .filter(|deployment| DeploymentSpec::of(&deployment.spec).forbids_surge())
+        .map(|deployment| {
+            let message = "with Recreate or maxSurge: 0 the old pods cannot be drained, so a rollout fails requests";
+            Finding::warning("rollout-gap", deployment.field("spec.strategy"), message)
+                .fix("use RollingUpdate with a maxSurge of at least 1")
+        })
+        .collect()
+}
+
+fn room_for_new_pods(csv: &ClusterServiceVersion) -> Vec<Finding> {
+    let excludes_its_like = |pod: &Value| {
+        let mut ports = pod["containers"].items().iter().flat_map(|container| container["ports"].items());
+        if !pod["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"].is_zero() {
+            Some("affinity")
+        } else if pod["hostNetwork"] == true {
+            Some("hostNetwork")
+        } else {
+            ports.any(|port| !port["hostPort"].is_zero()).then_some("containers")
+        }
     };
     serving_deployments(csv)
-        .filter(|deployment| stops_all_pods(deployment))
-        .map(|deployment| {
-            let message =
-                "with Recreate, or maxUnavailable as high as replicas, no pod serves during a rotation or upgrade";
-            Finding::warning("rollout-gap", deployment.field("spec.strategy"), message)
-                .fix("use RollingUpdate with maxUnavailable: 0")
+        .filter_map(|deployment| {
+            let pod = pod_spec(&deployment);
+            let message = "a new pod cannot start on an old one's node, so without a spare node there is no drain";
+            let finding = Finding::warning("no-room-to-drain", pod.field(excludes_its_like(&pod)?), message);
+            Some(finding.fix("use a preferred anti-affinity, and no host port"))
         })
         .collect()
 }
@@ -38,7 +52,8 @@ fn readiness(csv: &ClusterServiceVersion) -> Vec<Finding> {
         .map(|deployment| pod_spec(&deployment))
         .filter(|pod| pod.items("containers").all(|container| container["readinessProbe"].is_null()))
         .map(|pod| {
-            let message = "without a readiness probe, a new pod gets requests before it can answer them";
+            let message =
+                "without a readiness probe, a pod that replaces a lost one gets requests before it can answer";
             Finding::warning("no-readiness-probe", pod.field("containers"), message)
                 .fix("add a readinessProbe that passes once the webhook server listens")
         })

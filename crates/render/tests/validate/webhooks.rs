@@ -94,7 +94,9 @@ fn conversion_needs_an_owned_crd_and_all_namespaces() {
 fn gaps_in_service_are_warnings() {
     assert_codes(&[
         ("deployment: {spec: {strategy: {type: Recreate}}}", "rollout-gap?"),
-        ("deployment: {spec: {strategy: {rollingUpdate: {maxUnavailable: 1}}}}", "rollout-gap?"),
+        ("deployment: {spec: {strategy: {rollingUpdate: {maxSurge: 0}}}}", "rollout-gap?"),
+        ("deployment: {spec: {strategy: {rollingUpdate: {maxSurge: 0%}}}}", "rollout-gap?"),
+        ("deployment: {spec: {template: {spec: {hostNetwork: true}}}}", "no-room-to-drain?"),
         ("deployment: {spec: {replicas: 2, strategy: {rollingUpdate: {maxUnavailable: 1}}}}", ""),
         ("container: {readinessProbe: null}", "no-readiness-probe?"),
         ("hook: {containerPort: 8443, targetPort: other}", "undeclared-port?"),

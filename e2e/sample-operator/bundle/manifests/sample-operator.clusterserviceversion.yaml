@@ -61,10 +61,7 @@ spec:
       deployments:
         - name: sample-operator
           spec:
-            replicas: 2
-            strategy:
-              type: RollingUpdate
-              rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+            replicas: 1
             selector:
               matchLabels:
                 app: sample-operator
@@ -82,7 +79,6 @@ spec:
                       - --admission-port=9443
                       - --conversion-port=9444
                       - --api-group=sample.example.com
-                      - --shutdown-delay=1s
                     ports:
                       - {name: admission, containerPort: 9443}
                       - {name: conversion, containerPort: 9444}

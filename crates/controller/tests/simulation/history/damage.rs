@@ -77,10 +77,12 @@ pub fn inflict(simulation: &mut Simulation, harm: Harm, which: usize) -> Checked
         DeleteService | ChangeSelector => {
             let selector = cluster.get(&target.key).map(|live| live["spec"]["selector"].clone());
             excuses.services.push((target.key.clone(), selector));
+            excuses.lost_drain |= harm == DeleteService && target.annotation(names::DRAIN).is_some();
         }
         DeleteDeployment => excuses.pods = true,
+        ChangeHash | ChangeArguments => excuses.foreign_rollout = true,
         DeleteRbac | EmptyRbac => excuses.rights |= grants_permissions(&target),
-        ChangeHash | ChangeArguments | RequestRotation => {}
+        RequestRotation => {}
         _ => excuses.lost.extend(lost_authorities(cluster)),
     }
     promises.check(cluster)

@@ -17,6 +17,7 @@ bitflags::bitflags! {
         const SETTINGS = 1 << 5;
         /// Its pods never start.
         const BROKEN = 1 << 6;
+        const RELOADS = 1 << 7;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::SignedDuration;
 use marline_model::typed::{InstallPlan, Pod, Typed};
-use marline_model::{Action, Kind, Object, Phase, Write, names};
+use marline_model::{Action, Kind, Object, Phase, Write};
 
 use super::event::{By, Event, Moment, Traits};
 use super::library::Release;
@@ -14,12 +14,10 @@ use crate::{Checked, ensure};
 impl History<'_> {
     pub fn is_possible(&self, event: Event) -> bool {
         let installed = self.installed();
-        // A CSV that is deleted before it has marline's finalizer takes with it the list of what its installer made.
-        let have_finalizers = installed.iter().all(|csv| csv.has_finalizer(names::FINALIZER));
+
         match (event, self.start.installer) {
             (Event::Rollback(_), _) => {
                 matches!(installed[..], [.., _, newest] if !newest.is_in(Phase::Succeeded))
-                    && have_finalizers
                     && self.are_install_plans_over()
             }
             // The Subscription would bring them back.
@@ -27,9 +25,7 @@ impl History<'_> {
             (Event::Uninstall(_), installer) => {
                 let is_at_head =
                     |name| installer == Installer::Command || self.simulation.published.head() == Some(name);
-                installed.last().is_some_and(|newest| is_at_head(newest.name()))
-                    && have_finalizers
-                    && self.are_install_plans_over()
+                installed.last().is_some_and(|newest| is_at_head(newest.name())) && self.are_install_plans_over()
             }
             (Event::Damage(harm, _), _) => {
                 !installed.is_empty() && !damage::targets(&self.simulation.cluster, harm).is_empty()

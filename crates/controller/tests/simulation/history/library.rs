@@ -32,6 +32,7 @@ impl Library {
             (Traits::RENAMED, Sample::with_renamed_deployment),
             (Traits::OTHER_CRD, Sample::with_other_crd),
             (Traits::SETTINGS, Sample::with_settings),
+            (Traits::RELOADS, Sample::reloading),
             (Traits::BROKEN, Sample::never_ready),
         ];
         let changes = changes.into_iter().filter(|(which, _)| release.traits.contains(*which));

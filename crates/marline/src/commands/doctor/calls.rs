@@ -6,7 +6,8 @@ use kube::core::params::ListParams;
 use marline_client::{Api, Error};
 use marline_model::json::Json;
 use marline_model::typed::{Caller, ClientConfig, Csv, EndpointSlice, Pod, Service};
-use marline_model::{Key, Kind, Object, names};
+use marline_model::{Key, Kind, Object, Served, names};
+use marline_plan::pods::served;
 use serde_json::Value;
 
 use crate::inspect::Observed;
@@ -77,6 +78,26 @@ pub fn pods<'a>(observed: &'a Observed, service: &Key) -> Vec<&'a Pod> {
     let mut pods = observed.objects::<Pod>(&service.namespace);
     pods.retain(|pod| !selector.is_zero() && pod.labels().includes(selector) && pod.passes_readiness());
     pods
+}
+
+/// What each pod behind a call shows in a handshake.
+pub fn handshakes<'a>(observed: &'a Observed, call: &Call) -> Vec<(&'a Pod, Served)> {
+    let port = observed.find::<Service>(&call.service).and_then(|service| service.port(call.port()));
+    let pods = pods(observed, &call.service).into_iter().filter(|pod| !pod.is_deleting());
+    pods.filter_map(|pod| Some((pod, served(pod, port?.target(), &call.service.name, &observed.view())))).collect()
+}
+
+/// Makes the handshakes, where the caller may forward a port.
+pub async fn shake_hands(api: &Api, observed: &mut Observed, namespace: &str) -> Result<(), Error> {
+    let asked = calls(observed, namespace).into_iter().flat_map(|call| {
+        let port = observed.find::<Service>(&call.service).and_then(|service| service.port(call.port()));
+        let pods = pods(observed, &call.service).into_iter();
+        pods.filter_map(move |pod| Some((pod.clone(), port?.target().clone(), call.service.name.clone())))
+    });
+    let asked: Vec<_> = asked.collect();
+    observed
+        .ask(api, |view| asked.iter().for_each(|(pod, target, service)| drop(served(pod, target, service, view))))
+        .await
 }
 
 /// The Secret that marline and OLM keep for a Service.

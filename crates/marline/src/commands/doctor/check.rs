@@ -20,8 +20,18 @@ pub struct Check {
     pub ready_endpoints: Option<usize>,
     /// Of the certificate or its CA, whichever is first. Absent unless the `caBundle` verifies it.
     pub expires: Option<String>,
+    /// What each pod that answered a handshake serves.
+    pub served: Vec<ServedCertificate>,
     pub health: Health,
     pub problems: Vec<Diagnosis>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct ServedCertificate {
+    pub pod: String,
+    pub expires: String,
+    /// By the `caBundle`, for the Service's name, and now.
+    pub trusted: bool,
 }
 
 impl Check {
@@ -35,6 +45,7 @@ impl Check {
             service: None,
             ready_endpoints: None,
             expires: None,
+            served: Vec::new(),
             health: Health::Ok,
             problems: Vec::new(),
         }
@@ -53,6 +64,11 @@ impl Check {
             Some(self.service.as_ref().map_or("not registered".into(), |service| format!("calls {service}"))),
             self.ready_endpoints.map(|ready| format!("{ready} ready")),
             self.expires.as_ref().map(|expires| format!("trusted until {expires}")),
+            self.served
+                .iter()
+                .map(|served| &served.expires)
+                .min()
+                .map(|expires| format!("pods serve a certificate until {expires}")),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }

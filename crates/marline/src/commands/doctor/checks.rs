@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use marline_model::typed::{Crd, Csv, EndpointSlice, Service, Typed};
-use marline_model::{Key, Kind, Phase, Reason};
+use marline_model::{Key, Kind, Reason, names};
 
 use super::calls::{self, Call};
 use super::check::{Check, REPAIRED};
@@ -102,6 +102,10 @@ fn endpoints(call: &Call, service: &Service, observed: &Observed, check: &mut Ch
     if ready.is_empty() {
         let fix = match &call.operator {
             Some(csv) => format!("marline status {} -n {} shows its pods", csv.name, csv.namespace),
+            None if is_marlines(call) => format!(
+                "no namespace can be deleted meanwhile; start marline's pods, or run: kubectl delete apiservice {}",
+                call.object.name()
+            ),
             None => "start the pods that the Service selects".into(),
         };
         let cause = format!("has no ready endpoint for port {}", call.port());
@@ -109,10 +113,15 @@ fn endpoints(call: &Call, service: &Service, observed: &Observed, check: &mut Ch
     }
 }
 
-/// What a CSV that has succeeded declares, and the API server does not call.
+/// The `packagemanifests` API, which marline's own pods serve.
+fn is_marlines(call: &Call) -> bool {
+    call.object.key.kind == Kind::API_SERVICE && call.service.namespace == names::SYSTEM_NAMESPACE
+}
+
+/// What a CSV that has once succeeded declares, and the API server does not call.
 fn unregistered(csv: &Csv, calls: &[Call], observed: &Observed) -> Vec<Check> {
     let is_replaced = observed.objects::<Csv>(csv.namespace()).iter().any(|newer| newer.replaces() == Some(csv.name()));
-    if !csv.is_in(Phase::Succeeded) || csv.is_deleting() || is_replaced {
+    if !csv.has_succeeded() || csv.is_deleting() || is_replaced {
         return Vec::new();
     }
     let mut missing = Vec::new();

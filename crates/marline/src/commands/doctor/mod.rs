@@ -92,6 +92,7 @@ async fn look(api: &Api, namespace: &str) -> Result<(Vec<Check>, Vec<String>)> {
         _ => {}
     }
     read_backends(api, &mut observed, namespace).await?;
+    calls::shake_hands(api, &mut observed, namespace).await?;
     observed.finish(api).await;
     Ok((examine(&observed, namespace), observed.unseen()))
 }

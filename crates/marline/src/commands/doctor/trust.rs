@@ -1,8 +1,8 @@
 //! Whether the API server would accept a Service's certificate. A TLS library verifies it, not the code that issued it.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use marline_model::typed::{Secret, Typed};
-use marline_model::{Kind, Object, Problem, Reason, secret, text};
+use marline_model::typed::{Pod, Secret, Typed};
+use marline_model::{Kind, Object, Problem, Reason, Served, secret, text};
 use marline_pki::Authority;
 use marline_pki::store::{CERTIFICATE, HASH_ANNOTATION, KEY};
 use rustls::RootCertStore;
@@ -14,7 +14,7 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
 use super::calls::{self, Call};
-use super::check::{Check, REPAIRED};
+use super::check::{Check, REPAIRED, ServedCertificate};
 use crate::inspect::{Diagnosis, Health, Observed};
 
 /// A certificate is near its end with this much left, or a tenth of its life if that is less. marline replaces it
@@ -31,7 +31,10 @@ struct Chain {
 impl Chain {
     fn of(secret: &Object) -> Option<Self> {
         let pem = Secret::of(secret).data(CERTIFICATE);
-        let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem).map_while(Result::ok).collect();
+        Self::new(CertificateDer::pem_slice_iter(&pem).map_while(Result::ok).collect())
+    }
+
+    fn new(certificates: Vec<CertificateDer<'static>>) -> Option<Self> {
         let validity = x509_parser::parse_x509_certificate(certificates.first()?).ok()?.1.validity().clone();
         let not_before = Timestamp::from_second(validity.not_before.timestamp()).ok()?;
         let not_after = Timestamp::from_second(validity.not_after.timestamp()).ok()?;
@@ -70,7 +73,7 @@ impl Chain {
 
 pub fn examine(call: &Call, observed: &Observed, check: &mut Check) {
     let own = calls::own_secret(&call.service);
-    let pods = calls::pods(observed, &call.service);
+
     let mounted = calls::mounted_secrets(observed, &call.service);
     let is_managed = mounted.contains(&own) || observed.get(&own).is_some();
     let (renew, republish) = if is_managed {
@@ -85,6 +88,7 @@ pub fn examine(call: &Call, observed: &Observed, check: &mut Check) {
         let object = format!("the caBundle of {}", call.object.key);
         return check.add(Diagnosis::fault(Reason::NoCABundle, object, "holds no certificate", republish));
     }
+    let handshakes = calls::handshakes(observed, call);
     let is_for_service = |secret: &&Object| Chain::of(secret).is_some_and(|chain| chain.is_for(&call.host()));
     let foreign = || mounted.iter().filter_map(|key| observed.get(key)).find(is_for_service);
     let Some(secret) = observed.get(&own).or_else(foreign) else {
@@ -92,6 +96,7 @@ pub fn examine(call: &Call, observed: &Observed, check: &mut Check) {
             let cause = "does not exist, so no pod of the operator can start";
             return check.add(Diagnosis::fault(Reason::NoCertificate, &own, cause, REPAIRED));
         }
+        examine_served(call, &handshakes, &authorities, observed.now, check);
         return check.cannot_tell();
     };
 
@@ -116,17 +121,62 @@ pub fn examine(call: &Call, observed: &Observed, check: &mut Check) {
         Err(problem) => return check.add(Diagnosis::new(Health::Fault, problem)),
     }
 
-    // Whether a pod reads its certificate again cannot be seen from outside.
-    let is_trusted = |hash: &str| authorities.iter().any(|ca| ca.hash() == hash && ca.not_after() > observed.now);
-    let stale: Vec<_> = pods
-        .iter()
-        .filter(|pod| !pod.is_deleting() && pod.annotation(HASH_ANNOTATION).is_some_and(|hash| !is_trusted(hash)))
+    examine_served(call, &handshakes, &authorities, observed.now, check);
+    // With no handshake, only a pod's CA hash is left to go by.
+    let reloaded = secret::read(secret).and_then(|store| store.reloaded);
+    let is_trusted = |hash: &str| {
+        let hash = reloaded.as_ref().map_or(hash, |reloaded| reloaded.authority_of(hash));
+        authorities.iter().any(|ca| ca.hash() == hash && ca.not_after() > observed.now)
+    };
+    let unseen = handshakes.iter().filter(|(_, served)| !matches!(served, Served::Certificate(_))).map(|(pod, _)| pod);
+    let stale: Vec<_> = unseen
+        .filter(|pod| pod.annotation(HASH_ANNOTATION).is_some_and(|hash| !is_trusted(hash)))
         .map(|pod| pod.name())
         .collect();
     if secret.key == own && !stale.is_empty() {
         let cause = format!("started under a CA that {} no longer trusts", call.object.key);
         let fix = "make the Deployment's rollout finish, unless the operator reloads its certificate";
         check.add(Diagnosis::warning(Reason::StalePod, format!("pod {}", text::listing(stale)), cause, fix));
+    }
+}
+
+/// What the pods really serve, which need not be what their Secret holds.
+fn examine_served(
+    call: &Call,
+    handshakes: &[(&Pod, Served)],
+    authorities: &[Authority],
+    now: Timestamp,
+    check: &mut Check,
+) {
+    let has_answer = handshakes.iter().any(|(_, served)| matches!(served, Served::Certificate(_)));
+    for (pod, served) in handshakes {
+        let object = format!("pod {}", pod.name());
+        let chain = match served {
+            Served::Certificate(certificate) => Chain::new(vec![certificate.clone().into()]),
+            // A sandbox refuses every port forward, so a refusal counts only beside an answer.
+            Served::Refused if has_answer => {
+                let cause = format!("is ready, but does not listen behind port {}", call.port());
+                check.add(Diagnosis::fault(Reason::NotListening, object, cause, "see its log"));
+                continue;
+            }
+            _ => None,
+        };
+        let Some(chain) = chain else { continue };
+        // A handshake's intermediate certificates are not kept, so only marline's and OLM's can be verified.
+        let is_signed = authorities.iter().any(|ca| ca.not_after() >= now && chain.is_signed_by(ca, now));
+        let is_own = pod.serves(&call.service.name);
+        let trusted =
+            (is_signed || !is_own) && chain.is_for(&call.host()) && (chain.not_before..=chain.not_after).contains(&now);
+        check.served.push(ServedCertificate {
+            pod: pod.name().into(),
+            expires: format!("{:.0}", chain.not_after),
+            trusted,
+        });
+        if !trusted {
+            let cause = format!("serves a certificate that {} does not trust", call.object.key);
+            let fix = "see that the caBundle is right; then make the Deployment's rollout finish, or delete the pod";
+            check.add(Diagnosis::fault(Reason::StalePod, object, cause, fix));
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use marline_model::text::{self, printable};
 use marline_model::typed::{
-    CatalogSource, Csv, Deployment, InstallPlan, InstallPlanPhase, OperatorGroup, Pod, Subscription, Typed,
+    CatalogSource, Csv, Deployment, InstallPlan, InstallPlanPhase, OperatorGroup, Pod, Service, Subscription, Typed,
 };
 use marline_model::{ConditionType, Key, Kind, Object, Phase};
 use marline_plan::pods::Fault;
@@ -160,15 +160,19 @@ fn csv(found: &Csv, case: &Case) -> Node {
 fn deployment(live: &Deployment, observed: &Observed) -> Node {
     let (ready, wanted) = (live.ready_replicas(), live.spec().replicas().unwrap_or_default());
     let children: Vec<_> = pods_of(live, observed).into_iter().map(pod).collect();
+    let service = live.template().service().map(|name| Kind::SERVICE.key(live.namespace(), name));
+    let step = service.and_then(|key| observed.find::<Service>(&key)?.drain()).map(|drain| drain.step);
     let health = match () {
         () if live.replica_failure().is_some() || children.iter().any(|pod| pod.health == Health::Fault) => {
             Health::Fault
         }
         () if wanted == 0 => Health::Warning,
-        () if ready < wanted => Health::Waiting,
+        () if ready < wanted || step.is_some() => Health::Waiting,
         () => Health::Ok,
     };
-    Node { children, ..Node::new(&live.key, health, format!("{ready} of {wanted} ready")) }
+    let drain =
+        step.map(|step| format!("; its drain is at {step}, and waits for {}", step.waits_for())).unwrap_or_default();
+    Node { children, ..Node::new(&live.key, health, format!("{ready} of {wanted} ready{drain}")) }
 }
 
 fn pod(live: &Pod) -> Node {
