@@ -1,5 +1,6 @@
 //! Polls until a cluster reaches some state.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -11,6 +12,9 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// A longer wait is printed, to show where a test spends its time.
 const SLOW: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Added to every timeout of this process, for a marline that settles for longer than in the tests.
+pub(crate) static EXTRA_PATIENCE: OnceLock<Duration> = OnceLock::new();
 
 /// The result of one check of a condition: `true`, `Some` or `Ok` ends the wait.
 ///
@@ -51,7 +55,7 @@ pub async fn wait_for<A: Attempt>(
     timeout: Duration,
     mut attempt: impl AsyncFnMut() -> A,
 ) -> Result<A::Value> {
-    let began = Instant::now();
+    let (began, timeout) = (Instant::now(), timeout + EXTRA_PATIENCE.get().copied().unwrap_or_default());
     let deadline = began + timeout;
     let mut last_error = anyhow!("the first attempt never returned");
     while Instant::now() < deadline {

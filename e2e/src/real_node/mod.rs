@@ -11,11 +11,13 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use k8s_openapi::jiff::SignedDuration;
 
 use self::daemons::RealNode;
 use self::scenarios::Scenario;
 use crate::control_plane::{Contents, NodeKind};
 use crate::programs::Programs;
+use crate::wait::EXTRA_PATIENCE;
 use crate::{Cluster, Options, block_on, dump, tool};
 
 pub(crate) const NODE_NAME: &str = "real";
@@ -35,9 +37,9 @@ pub struct Args {
     /// Requests a second
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
-    /// marline's --settle
+    /// marline's --settle, in whole seconds
     #[arg(long, default_value = "2s")]
-    settle: String,
+    settle: SignedDuration,
     /// marline's image, from scripts/build-image. Default: one made of the binary that the tests run
     #[arg(long)]
     image: Option<PathBuf>,
@@ -79,7 +81,9 @@ async fn measure(args: Args, state: PathBuf) -> Result<ExitCode> {
 /// Prints a row for each scenario. True if no request failed or slipped through.
 async fn play(args: &Args, cluster: &Cluster, node: &RealNode) -> Result<bool> {
     images::provide(node, args.image.as_deref()).await?;
-    cluster.deploy_marline(&[&format!("--settle={}", args.settle)]).await?;
+    cluster.deploy_marline(&[&format!("--settle={}s", args.settle.as_secs())]).await?;
+    // A rotation that ends in a rollout waits for it five times.
+    EXTRA_PATIENCE.get_or_init(|| args.settle.unsigned_abs() * 5);
 
     println!(
         "| Scenario | Runs | Requests | A second | Retried | Failed | Slipped through |\n|---|---|---|---|---|---|---|"

@@ -88,6 +88,12 @@ pub async fn finds_each_fault(operator: &Installed<'_>, old_ca: Value) {
     assert!(text.stdout.contains("does not verify the certificate in Secret sound/"), "{}", text.stdout);
     assert_eq!(doctor(cluster, &["-n", "default"]).await, "");
 
+    // As after an edit whose pods never start.
+    operator
+        .objects(kind::CSV)
+        .patch_status(operator.bundle.csv_name(), &json!({ "phase": "Installing" }))
+        .await
+        .unwrap();
     cluster.all(kind::VALIDATING_WEBHOOKS).delete(name_of(&validating)).await.unwrap();
     operator.objects(kind::DEPLOYMENT).patch("sound-operator", &json!({ "spec": { "replicas": 0 } })).await.unwrap();
     comes_to_say(cluster, "sound", "M:NoEndpoints C:NoEndpoints A:NoEndpoints V:NotRegistered").await;

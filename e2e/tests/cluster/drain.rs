@@ -12,7 +12,9 @@ pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
         an_operator_that_listens_only_as_leader_rotates_in_place_and_is_upgraded,
         an_operator_whose_second_pod_does_not_fit_is_upgraded,
         an_upgrade_mends_a_crashing_operator_without_a_drain,
-        an_operator_that_forbids_a_surge_rolls_as_written
+        an_operator_that_forbids_a_surge_rolls_as_written,
+        a_scoped_group_needs_no_right_to_pods_for_a_rotation_in_place,
+        a_pod_that_no_handshake_reaches_is_replaced_once_the_next_is_ready
     ]
 }
 
@@ -20,7 +22,8 @@ pub fn scenarios_under_load(cluster: &Cluster) -> Scenarios<'_> {
     scenarios![
         cluster,
         an_edit_that_never_starts_leaves_the_webhooks_repaired_and_the_next_is_drained,
-        pods_that_reload_are_restarted_only_if_their_csv_asks
+        pods_that_reload_are_restarted_only_if_their_csv_asks,
+        an_operator_with_no_probe_is_called_only_once_it_listens
     ]
 }
 
@@ -166,4 +169,41 @@ async fn a_target_that_is_created_later_is_checked_from_its_first_moment(cluster
     let is_checked = is_denied("late").await;
     down.restart().unwrap();
     assert!(is_checked);
+}
+
+async fn an_operator_with_no_probe_is_called_only_once_it_listens(cluster: &Cluster) {
+    let bundle = SampleBundle::new("unprobed").edit_container(|container| {
+        container.as_object_mut().unwrap().remove("readinessProbe").unwrap();
+    });
+    let first = cluster.install(bundle.clone(), "unprobed").await.unwrap();
+    let traffic = first.traffic().await.unwrap();
+    cluster.install(bundle.version("1.1.0"), "unprobed").await.unwrap().stands_alone().await.unwrap();
+    traffic.stop().await.assert_flawless();
+}
+
+async fn a_scoped_group_needs_no_right_to_pods_for_a_rotation_in_place(cluster: &Cluster) {
+    let operator = install(cluster, "podless").await;
+    cluster.apply(&core_object("ServiceAccount", "podless", "installer")).await.unwrap();
+    let groups = ["apps", "apiextensions.k8s.io", "admissionregistration.k8s.io", "operators.coreos.com"];
+    let rules = json!([
+        { "apiGroups": groups, "resources": ["*"], "verbs": ["*"] },
+        { "apiGroups": [""], "resources": ["secrets", "services"], "verbs": ["*"] },
+    ]);
+    grant(cluster, ("podless", "installer"), None, "podless-installer", &rules).await;
+    let scope = json!({ "spec": { "serviceAccountName": "installer" } });
+    let groups = operator.objects(kind::OPERATOR_GROUP);
+    groups.patch("podless", &scope).await.unwrap();
+    until(&groups, "podless", PATIENCE, |live| live["status"]["serviceAccountRef"].is_object()).await;
+
+    let pods = operator.pod_uids().await.unwrap();
+    operator.rotate().await.unwrap();
+    assert_eq!(operator.pod_uids().await.unwrap(), pods);
+}
+
+async fn a_pod_that_no_handshake_reaches_is_replaced_once_the_next_is_ready(cluster: &Cluster) {
+    let operator =
+        cluster.install(SampleBundle::new("unreached").image("example.com/idle:1"), "unreached").await.unwrap();
+    let pods = operator.pod_uids().await.unwrap();
+    operator.rotate().await.unwrap();
+    assert!(!operator.pod_uids().await.unwrap().contains(&pods[0]));
 }
