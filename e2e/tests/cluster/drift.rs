@@ -70,7 +70,10 @@ async fn every_edit_and_deletion_is_repaired_in_time(cluster: &Cluster) {
         println!("{name}: {edit}");
         let before = objects.get(name).await.unwrap();
         assert_ne!(objects.patch(name, &edit).await.unwrap().pointer(part), before.pointer(part));
-        until(objects, name, REPAIR_TIME, |after| after.pointer(part) == before.pointer(part)).await;
+        // A Deployment's template is repaired at once, and its strategy when that rollout has been drained.
+        let first = if *name == deployment.1 { "/spec/template" } else { part };
+        until(objects, name, REPAIR_TIME, |after| after.pointer(first) == before.pointer(first)).await;
+        until(objects, name, PATIENCE, |after| after.pointer(part) == before.pointer(part)).await;
     }
 
     for (objects, name) in [validating, mutating, service, role, binding, delegator, reader, secret, deployment] {
