@@ -99,6 +99,8 @@ pub const UNUSED_SINCE: &str = "marline/unused-since";
 pub const MADE_BY_INSTALL: &str = "marline/made-by-install";
 /// On a Subscription: the versions that it may install.
 pub const VERSION_RANGE: &str = "marline/version-range";
+/// On a Subscription or an InstallPlan: the CSV whose schema checks an admin overrules.
+pub const FORCE: &str = "marline/force";
 /// On a Subscription: `subscription` gives it InstallPlans and an approval of its own, `namespace` is OLM's way.
 pub const APPROVAL_SCOPE: &str = "marline/approval-scope";
 /// On a Subscription: pull Secrets for the operator's ServiceAccounts, separated by commas.

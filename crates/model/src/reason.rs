@@ -38,6 +38,14 @@ pub enum Reason {
     SharedCrdReplaced,
     /// A Secret or ConfigMap keeps values that were set in the cluster, where the release has others.
     ValuesKept,
+    /// A new schema rejects only what is in objects' `status`.
+    StatusRejected,
+    /// A version that is new, and not stored, would reject the objects.
+    NewVersionRejectsObjects,
+    /// A part of a new schema could not be tried on the objects.
+    RulesUnchecked,
+    /// An admin has overruled a check of a schema, for this release.
+    Overruled,
 
     // A CSV's status.
     APIServiceResourceIssue,
@@ -97,12 +105,15 @@ pub enum Reason {
     ErrorPreventedResolution,
     Installing,
     InstallPlanNotYetReconciled,
+    IncompatibleVersion,
+    InstallPlanIgnored,
     NoCatalogSourcesFound,
     OutOfRange,
     ReferencedInstallPlanNotFound,
     RequiresApproval,
     ResolutionFailed,
     UnhealthyCatalogSourceFound,
+    UnknownAnnotation,
     UpgradeFailed,
 
     // Events alone.
@@ -111,6 +122,7 @@ pub enum Reason {
     CertificateRotated,
     ConversionKept,
     DisabledCopiedCSVs,
+    EditReverted,
     NotDrained,
     WriteRefused,
 
