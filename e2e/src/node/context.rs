@@ -5,14 +5,14 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, ResourceExt};
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLock, Semaphore};
 
 use super::network::Network;
 use super::volumes::VolumeSources;
@@ -32,6 +32,8 @@ pub(super) struct Context {
     pub routed: Network,
     /// The UID of the pod that has each host port.
     pub host_ports: Mutex<HashMap<i32, String>>,
+    /// By pod UID. See [`Self::connections_to`].
+    pub connections: Mutex<HashMap<String, Arc<RwLock<()>>>>,
     pub restart_every: Option<Duration>,
     /// Held through a restart, so that two pods never each count on the other to serve.
     pub restart_turn: Semaphore,
@@ -43,6 +45,12 @@ pub(super) struct Context {
 impl Context {
     pub fn host_ports(&self) -> MutexGuard<'_, HashMap<i32, String>> {
         self.host_ports.lock().expect("no holder of this lock panics")
+    }
+
+    /// Each connection through the tunnel holds a read lock, so a write lock waits for them to end.
+    pub fn connections_to(&self, pod: &Pod) -> Arc<RwLock<()>> {
+        let mut all = self.connections.lock().expect("no holder of this lock panics");
+        all.entry(pod.uid().unwrap_or_default()).or_default().clone()
     }
 
     /// Connects to a container port of a pod, if its program listens there.

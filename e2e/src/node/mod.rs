@@ -110,6 +110,7 @@ impl Setup {
             current,
             routed,
             host_ports: Mutex::default(),
+            connections: Mutex::default(),
             restart_every: self.options.restart_every,
             restart_turn: Semaphore::new(1),
             pods_folder: self.pods_folder,

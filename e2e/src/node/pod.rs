@@ -24,6 +24,8 @@ use crate::sample_operator::PORT_MAP_FILE;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 const BACKOFF: Duration = Duration::from_millis(500);
+/// An API server may keep a spare connection that it never uses.
+const LAST_CALLS: Duration = Duration::from_secs(5);
 /// A kubelet's sync period. It adds up to half as much again.
 const SYNC: Duration = Duration::from_secs(90);
 
@@ -136,6 +138,8 @@ impl PodWorker {
             } else {
                 self.report(State::Running { ready: false }).await;
                 poll_until(|| !context.routed.sends_traffic_to(&self.uid)).await;
+                // SIGTERM would close a connection that is still shaking hands.
+                drop(timeout(LAST_CALLS, context.connections_to(&self.pod).write()).await);
             }
             self.stop_container(None).await;
             self.restarts += 1;

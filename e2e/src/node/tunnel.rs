@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::sync::OwnedRwLockReadGuard;
 use tokio_rustls::TlsAcceptor;
 
 use super::context::Context;
@@ -40,7 +41,7 @@ async fn relay(client: UnixStream, turn: usize, kubelet: &TlsAcceptor, context: 
         return port_forward::serve(kubelet.accept(client).await?, context).await;
     }
     match dial(address, turn, context).await {
-        Ok(mut pod) => {
+        Ok((mut pod, _counted)) => {
             client.write_all(CONNECTED).await?;
             // Either side may hang up abruptly, which is its own business.
             copy_bidirectional(&mut client, &mut pod).await.ok();
@@ -64,9 +65,10 @@ async fn read_connect(client: &mut BufReader<UnixStream>) -> Result<SocketAddr> 
     target.parse().with_context(|| format!("{target} is not an address in the cluster"))
 }
 
-async fn dial(address: SocketAddr, turn: usize, context: &Context) -> Result<TcpStream> {
+async fn dial(address: SocketAddr, turn: usize, context: &Context) -> Result<(TcpStream, OwnedRwLockReadGuard<()>)> {
     let backends = context.routed.backends(address);
     ensure!(!backends.is_empty(), "no ready pod serves {address}");
     let backend = &backends[turn % backends.len()];
-    context.connect(&backend.pod, backend.container_port).await
+    let counted = context.connections_to(&backend.pod).read_owned().await;
+    Ok((context.connect(&backend.pod, backend.container_port).await?, counted))
 }
