@@ -35,6 +35,8 @@ impl SharedConfig {
         let mut api_server_flags = vec![
             "--authorization-mode=Node,RBAC".to_owned(),
             "--allow-privileged".to_owned(),
+            // OpenShift has the second by default.
+            "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement".to_owned(),
             "--service-account-issuer=https://kubernetes.default.svc".to_owned(),
             "--requestheader-username-headers=X-Remote-User".to_owned(),
             "--requestheader-group-headers=X-Remote-Group".to_owned(),
@@ -46,11 +48,11 @@ impl SharedConfig {
             NodeKind::StandIn => {
                 ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
                     .map(String::from)
+                    .to_vec()
             }
             // All addresses are those of the node's own network namespace.
-            NodeKind::Real => [
+            NodeKind::Real => vec![
                 format!("--advertise-address={NODE_ADDRESS}"),
-                "--enable-admission-plugins=NodeRestriction".to_owned(),
                 "--kubelet-preferred-address-types=InternalIP".to_owned(),
             ],
         });
