@@ -1,5 +1,6 @@
 //! Requests to the API server, for any kind, each with a deadline.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::connections::Connections;
 use crate::decode;
 use crate::error::Error;
 use crate::fence::Fence;
@@ -25,6 +27,7 @@ pub struct Api {
     pub(crate) manager: &'static str,
     pub(crate) timeout: Duration,
     fence: Option<Fence>,
+    connections: Option<Arc<Connections>>,
 }
 
 /// One page of a list.
@@ -43,7 +46,15 @@ impl Page {
 
 impl Api {
     pub fn new(client: kube::Client, manager: &'static str, timeout: Duration) -> Self {
-        Self { client, manager, timeout, fence: None }
+        Self { client, manager, timeout, fence: None, connections: None }
+    }
+
+    /// For a process that runs for long. It notices when a watch's connection goes silent, and it never retries a
+    /// request by itself: a late write would be planned against an old cluster.
+    pub fn lasting(mut config: kube::Config, manager: &'static str, timeout: Duration) -> Result<Self, kube::Error> {
+        config.default_retry = false;
+        let client = config.clone().try_into()?;
+        Ok(Self { connections: Connections::to(config).map(Arc::new), ..Self::new(client, manager, timeout) })
     }
 
     pub fn within(self, timeout: Duration) -> Self {
@@ -62,6 +73,11 @@ impl Api {
 
     pub(crate) fn client(&self) -> kube::Client {
         self.client.clone()
+    }
+
+    /// To be held for as long as the watch lasts.
+    pub(crate) fn watch_client(&self) -> Arc<kube::Client> {
+        self.connections.as_deref().and_then(Connections::take).unwrap_or_else(|| Arc::new(self.client()))
     }
 
     async fn text(&self, request: http::Request<Vec<u8>>) -> Result<String, Error> {

@@ -65,6 +65,11 @@ impl Backoff {
         self.entries.get(&identity(write)).is_some_and(|entry| entry.has_failed)
     }
 
+    /// Whether the same write was made, or tried, a moment ago.
+    pub fn is_repeated(&self, write: &Write) -> bool {
+        self.entries.contains_key(&identity(write))
+    }
+
     pub fn has_any_failure(&self) -> bool {
         self.entries.values().any(|entry| entry.has_failed)
     }

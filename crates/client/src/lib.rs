@@ -8,6 +8,7 @@ pub mod ask;
 pub mod backoff;
 mod clock;
 pub mod commands;
+mod connections;
 mod decode;
 mod error;
 pub mod fence;

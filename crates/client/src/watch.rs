@@ -1,10 +1,13 @@
 //! What is watched, and the streams of changes.
 
+use std::future::ready;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use kube::core::Status;
 use kube::runtime::watcher::{self, Event};
 use marline_model::{Key, Kind, Object, names};
 use tracing::warn;
@@ -16,6 +19,9 @@ use crate::unread::{Raw, Unread};
 const MANAGED: &str = "olm.managed=true";
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(5);
+/// A little more than the API server's own limit.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
+pub const APPLY_CRDS: &str = "run marline setup --crds-only, or apply deploy/crds";
 
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
@@ -81,23 +87,24 @@ impl<'a> Source<'a> {
 
     /// Never ends: after an error it says so once, waits, and resumes or lists again.
     pub fn follow(self, api: &Api) -> BoxStream<'static, Event<Object>> {
-        self.follow_unread(api).map(|event| read(event, Unread::cached)).boxed()
+        decoded(self.follow_unread(api), Unread::cached)
     }
 
     /// The same with nothing trimmed, for the content of a Secret or a ConfigMap.
     pub fn follow_whole(self, api: &Api) -> BoxStream<'static, Event<Object>> {
-        self.stream::<false>(api).map(|event| read(event, Unread::whole)).boxed()
+        decoded(self.stream::<false>(api), Unread::whole)
     }
 
-    pub fn follow_unread(self, api: &Api) -> BoxStream<'static, Event<Unread>> {
+    /// The same with nothing parsed, and with each gap before the list that closes it.
+    pub fn follow_unread(self, api: &Api) -> Changes {
         if paths::is_metadata_enough(self.kind) { self.stream::<true>(api) } else { self.stream::<false>(api) }
     }
 
-    fn stream<const METADATA: bool>(self, api: &Api) -> BoxStream<'static, Event<Unread>> {
-        let kind = self.kind;
+    fn stream<const METADATA: bool>(self, api: &Api) -> Changes {
+        let (kind, client) = (self.kind, api.watch_client());
         let objects: kube::Api<Raw<METADATA>> = match self.namespace {
-            "" => kube::Api::all_with(api.client(), &paths::resource(kind)),
-            namespace => kube::Api::namespaced_with(api.client(), namespace, &paths::resource(kind)),
+            "" => kube::Api::all_with(kube::Client::clone(&client), &paths::resource(kind)),
+            namespace => kube::Api::namespaced_with(kube::Client::clone(&client), namespace, &paths::resource(kind)),
         };
         let non_empty = |selector: &str| (!selector.is_empty()).then(|| selector.to_owned());
         let config = watcher::Config {
@@ -107,18 +114,35 @@ impl<'a> Source<'a> {
         };
         let config = config.page_size(paths::page_size(kind));
         let start = Box::new(move || watcher::watcher(objects.clone(), config.clone()).boxed());
-        let watch = Watch { kind, events: start(), start, failures: 0, failed_at: Instant::now() };
+        let (events, failed_at) = (start(), Instant::now());
+        let watch =
+            Watch { kind, events, start, _client: client, is_listing: true, failures: 0, failed_at, pause: None };
         stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch))).boxed()
     }
 }
 
-fn read(event: Event<Unread>, decode: fn(&Unread) -> Object) -> Event<Object> {
+pub type Changes = BoxStream<'static, Result<Event<Unread>, Gap>>;
+
+/// Why a watch has to list again, where that matters beyond its own kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gap {
+    /// The API server was out of reach, so etcd may have been restored from a backup. A watch that resumed would wait
+    /// for a resourceVersion that is yet to come, and nothing that was seen before need still be true.
+    Outage,
+    NotServed,
+}
+
+fn decoded(changes: Changes, decode: fn(&Unread) -> Object) -> BoxStream<'static, Event<Object>> {
+    changes.filter_map(move |change| ready(change.ok().map(|event| map(event, |unread| decode(&unread))))).boxed()
+}
+
+fn map<A, B>(event: Event<A>, convert: impl FnOnce(A) -> B) -> Event<B> {
     match event {
         Event::Init => Event::Init,
-        Event::InitApply(unread) => Event::InitApply(decode(&unread)),
+        Event::InitApply(object) => Event::InitApply(convert(object)),
         Event::InitDone => Event::InitDone,
-        Event::Apply(unread) => Event::Apply(decode(&unread)),
-        Event::Delete(unread) => Event::Delete(decode(&unread)),
+        Event::Apply(object) => Event::Apply(convert(object)),
+        Event::Delete(object) => Event::Delete(convert(object)),
     }
 }
 
@@ -128,71 +152,95 @@ struct Watch<const METADATA: bool> {
     kind: Kind,
     start: Box<dyn Fn() -> Events<METADATA> + Send>,
     events: Events<METADATA>,
+    _client: Arc<kube::Client>,
+    is_listing: bool,
     /// In a row.
     failures: u32,
     failed_at: Instant,
+    /// Before the next attempt.
+    pause: Option<Duration>,
 }
 
 impl<const METADATA: bool> Watch<METADATA> {
-    async fn next(&mut self) -> Option<Event<Unread>> {
-        let kind = self.kind;
-        let read = |raw: Raw<METADATA>| raw.unread(kind);
+    async fn next(&mut self) -> Option<Result<Event<Unread>, Gap>> {
         loop {
-            let event = match self.events.next().await? {
-                // A list that fails on a later page has not ended the trouble.
-                Ok(Event::Init) => return Some(Event::Init),
-                Ok(Event::InitApply(raw)) => return Some(Event::InitApply(read(raw))),
-                Ok(Event::InitDone) => return Some(Event::InitDone),
-                Ok(Event::Apply(raw)) => Event::Apply(read(raw)),
-                Ok(Event::Delete(raw)) => Event::Delete(read(raw)),
-                Err(error) => {
-                    self.recover(&error).await;
-                    continue;
-                }
+            if let Some(pause) = self.pause.take() {
+                tokio::time::sleep(pause).await;
+            }
+            let next = if self.is_listing {
+                let late = |_| kube::Error::Service("a page did not arrive in time".into());
+                let page = tokio::time::timeout(PAGE_TIMEOUT, self.events.next()).await.map_err(late);
+                page.unwrap_or_else(|late| Some(Err(watcher::Error::InitialListFailed(late))))
+            } else {
+                self.events.next().await
             };
-            self.failures = 0;
-            return Some(event);
+            match next? {
+                Ok(event) => {
+                    self.is_listing = matches!(event, Event::Init | Event::InitApply(_));
+                    // A list that fails on a later page has not ended the trouble.
+                    if matches!(event, Event::Apply(_) | Event::Delete(_)) {
+                        self.failures = 0;
+                    }
+                    return Some(Ok(map(event, |raw| raw.unread(self.kind))));
+                }
+                Err(error) => {
+                    if let Some(gap) = self.recover(&error) {
+                        return Some(Err(gap));
+                    }
+                }
+            }
         }
     }
 
-    async fn recover(&mut self, error: &watcher::Error) {
+    fn recover(&mut self, error: &watcher::Error) -> Option<Gap> {
         // A watch that resumes on a quiet kind shows it only by not failing.
         if self.failed_at.elapsed() > 3 * LAST_RETRY {
             self.failures = 0;
         }
-        let is_expired = is_expired(error);
-        if is_expired {
+        let (gap, is_expired) = (gap(error), status(error).is_some_and(|status| status.code == 410));
+        if self.is_listing || is_expired || gap.is_some() {
             // After some of these errors, kube's watcher would retry from the same resourceVersion for ever.
-            self.events = (self.start)();
-        } else if self.failures == 0 {
-            complain(self.kind, error);
+            (self.events, self.is_listing) = ((self.start)(), true);
         }
-        // A 410 needs no back-off: the API server is up, and after an outage every watch gets one.
+        if !is_expired && self.failures == 0 {
+            complain(self.kind, gap, error);
+        }
+        // A 410 needs no back-off: the API server is up.
         let delay = if is_expired { FIRST_RETRY } else { FIRST_RETRY * 2u32.pow(self.failures.min(8)) };
         (self.failures, self.failed_at) = (self.failures.saturating_add(1), Instant::now());
         // Without jitter, watches that got a 429 together would retry together, and get it again.
         let spread = RandomState::new().hash_one(self.kind) % 500;
-        tokio::time::sleep(delay.min(LAST_RETRY) * (500 + spread as u32) / 1000).await;
+        self.pause = Some(delay.min(LAST_RETRY) * (500 + spread as u32) / 1000);
+        gap
     }
 }
 
-/// Whether the server cannot watch from the last resourceVersion seen: it is compacted away, or etcd was restored to
-/// before it.
-fn is_expired(error: &watcher::Error) -> bool {
-    use watcher::Error::{WatchError, WatchFailed, WatchStartFailed};
-    let (WatchError(status) | WatchStartFailed(kube::Error::Api(status)) | WatchFailed(kube::Error::Api(status))) =
-        error
-    else {
-        return false;
-    };
-    status.code == 410 || status.message.contains("Too large resource version")
+fn status(error: &watcher::Error) -> Option<&Status> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        WatchError(status)
+        | InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status)) => Some(status),
+        _ => None,
+    }
 }
 
-fn complain(kind: Kind, error: &watcher::Error) {
-    match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
-            warn!("the cluster does not serve {}; run marline setup --crds-only, or apply deploy/crds", kind.plural);
-        }
+fn gap(error: &watcher::Error) -> Option<Gap> {
+    match (status(error).map(|status| status.code), error) {
+        (Some(404), _) => Some(Gap::NotServed),
+        // Nothing rests on a list that has not ended, nor on an event that cannot be read.
+        (_, watcher::Error::InitialListFailed(_) | watcher::Error::WatchFailed(kube::Error::SerdeError(_))) => None,
+        // These are a load balancer's answers for a server that is down. The API server's own 504 says that the
+        // resourceVersion is too large.
+        (None | Some(502..=504), _) => Some(Gap::Outage),
+        _ => None,
+    }
+}
+
+fn complain(kind: Kind, gap: Option<Gap>, error: &watcher::Error) {
+    match gap {
+        Some(Gap::NotServed) => warn!("the cluster does not serve {}; {APPLY_CRDS}", kind.plural),
         _ => warn!("cannot watch {}, and keeps trying: {error}", kind.plural),
     }
 }

@@ -35,8 +35,19 @@ pub struct Setup {
 }
 
 /// Dropping the future stops every watch and every write.
-pub async fn run(Setup { api, settings, catalog_store, metrics }: &Setup) -> Infallible {
-    let (shared, mut tasks) = (Arc::new(Shared::new(settings.clone())), JoinSet::new());
+pub async fn run(setup: &Setup) -> Infallible {
+    loop {
+        let shared = Arc::new(Shared::new(setup.settings.clone()));
+        tokio::select! {
+            biased;
+            () = shared.outdated.notified() => {}
+            never = run_on(&shared, setup) => match never {},
+        }
+    }
+}
+
+async fn run_on(shared: &Arc<Shared>, Setup { api, catalog_store, metrics, .. }: &Setup) -> Infallible {
+    let mut tasks = JoinSet::new();
     tasks.spawn(feed_catalogs(catalog_store.clone(), shared.clone()));
     for source in SOURCES {
         tasks.spawn(feed(api.clone(), shared.clone(), source.kind, String::new()));
@@ -45,7 +56,7 @@ pub async fn run(Setup { api, settings, catalog_store, metrics }: &Setup) -> Inf
     while !shared.state().has_listed_all() {
         shared.changed.notified().await;
     }
-    metrics.follow(&shared);
+    metrics.follow(shared);
     info!("watching the cluster");
 
     let (mut pod_watches, mut fetches, mut tidied_at) = (HashMap::new(), HashMap::new(), Instant::now());

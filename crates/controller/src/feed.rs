@@ -6,10 +6,16 @@ use std::sync::Arc;
 use futures::StreamExt;
 use kube::runtime::watcher::Event;
 use marline_client::Api;
-use marline_client::watch::Source;
+use marline_client::watch::{Gap, Source};
 use marline_model::Kind;
+use marline_model::typed::{Crd, Typed};
+use tracing::{info, warn};
 
 use crate::state::Shared;
+
+/// The kinds that rotations and repairs can do without.
+const OPTIONAL: [Kind; 5] =
+    [Kind::INSTALL_PLAN, Kind::OLM_CONFIG, Kind::OPERATOR, Kind::OPERATOR_CONDITION, Kind::SUBSCRIPTION];
 
 /// An empty `namespace` stands for all.
 pub async fn feed(api: Api, shared: Arc<Shared>, kind: Kind, namespace: String) {
@@ -18,7 +24,20 @@ pub async fn feed(api: Api, shared: Arc<Shared>, kind: Kind, namespace: String) 
     let mut events = source.follow_unread(&api);
     // Held back, so that planners see what a list changes all at once.
     let mut listed = Vec::new();
-    while let Some(event) = events.next().await {
+    while let Some(change) = events.next().await {
+        let event = match change {
+            Ok(event) => event,
+            Err(Gap::Outage) => {
+                warn!("lost the API server, and lists everything again before it writes");
+                return shared.outdated.notify_one();
+            }
+            Err(Gap::NotServed) => {
+                if OPTIONAL.contains(&kind) {
+                    do_without(&api, &shared, kind).await;
+                }
+                continue;
+            }
+        };
         match event {
             Event::Init => {
                 listed.clear();
@@ -34,5 +53,30 @@ pub async fn feed(api: Api, shared: Arc<Shared>, kind: Kind, namespace: String) 
             Event::Apply(seen) => shared.learn(|cache| cache.upsert(seen.cached())),
             Event::Delete(gone) => shared.learn(|cache| cache.remove(&gone.key, gone.revision)),
         }
+    }
+}
+
+/// Lets plans be made with no objects of a kind, until its CRD serves it. The CRD is the evidence, since an API server
+/// that is starting may answer 404 for a kind that has objects.
+async fn do_without(api: &Api, shared: &Shared, kind: Kind) {
+    let key = Kind::CRD.named(&format!("{}.{}", kind.plural, kind.group()));
+    let (mut events, mut is_missing) = (Source::named(&key).follow(api), false);
+    while let Some(event) = events.next().await {
+        match event {
+            Event::InitApply(crd) | Event::Apply(crd)
+                if crd.holds("Established") && Crd::of(&crd).spec().serves(kind.version()) =>
+            {
+                break;
+            }
+            Event::InitDone => {
+                is_missing = true;
+                shared.learn_unserved(kind);
+            }
+            _ => {}
+        }
+    }
+    if is_missing {
+        info!("the cluster now serves {}", kind.plural);
+        shared.outdated.notify_one();
     }
 }

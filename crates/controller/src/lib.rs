@@ -29,5 +29,5 @@ mod state;
 
 pub use host::Host;
 pub use reconcile::reconcile;
-pub use run::{LostLease, Options, run};
+pub use run::{Options, Stopped, run};
 pub use state::Shared;

@@ -33,12 +33,16 @@ pub struct Options {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("lost the Lease, and another marline may be writing")]
-pub struct LostLease;
+pub enum Stopped {
+    #[error("lost the Lease, and another marline may be writing")]
+    LostLease,
+    #[error(transparent)]
+    Config(#[from] kube::Error),
+}
 
 /// Runs until `shutdown`, and writes nothing whenever OLM itself is running.
-pub async fn run(client: kube::Client, options: Options, shutdown: impl Future<Output = ()>) -> Result<(), LostLease> {
-    let api = Api::new(client, names::MANAGER, REQUEST_TIMEOUT);
+pub async fn run(config: kube::Config, options: Options, shutdown: impl Future<Output = ()>) -> Result<(), Stopped> {
+    let api = Api::lasting(config, names::MANAGER, REQUEST_TIMEOUT)?;
     let (catalog_store, readiness) =
         (CatalogStore::new(options.registries, options.catalog_namespace), Readiness::default());
     let setup = Setup {
@@ -80,7 +84,7 @@ pub async fn run(client: kube::Client, options: Options, shutdown: impl Future<O
     Ok(())
 }
 
-async fn lead(setup: &Setup, packages: Option<&Packages>, lease: Option<&mut Lease>) -> LostLease {
+async fn lead(setup: &Setup, packages: Option<&Packages>, lease: Option<&mut Lease>) -> Stopped {
     let work = async |setup: &Setup| {
         tokio::select! {
             never = engine::run(setup) => never,
@@ -93,6 +97,6 @@ async fn lead(setup: &Setup, packages: Option<&Packages>, lease: Option<&mut Lea
     let setup = &Setup { api: lease.guard(&setup.api), ..setup.clone() };
     tokio::select! {
         never = work(setup) => match never {},
-        () = lease.hold() => LostLease,
+        () = lease.hold() => Stopped::LostLease,
     }
 }

@@ -24,6 +24,8 @@ pub struct Shared {
     state: Mutex<State>,
     /// Notified when a job may be due.
     pub changed: Notify,
+    /// Notified when all that is held here has to be thrown away.
+    pub outdated: Notify,
 }
 
 /// Under one lock, so that no change can fall between a plan's reading of the cache and its subscription to changes.
@@ -36,11 +38,13 @@ pub struct State {
     pub bundle_requests: BundleRequests,
     pub tally: Tally,
     listed: Vec<Kind>,
+    /// The kinds whose CRD is missing, or too old. Nothing is written to them.
+    pub unserved: Vec<Kind>,
 }
 
 impl Shared {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, state: Mutex::default(), changed: Notify::new() }
+        Self { settings, state: Mutex::default(), changed: Notify::new(), outdated: Notify::new() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -84,10 +88,22 @@ impl Shared {
         }
     }
 
+    pub fn learn_unserved(&self, kind: Kind) {
+        self.state().unserved.push(kind);
+        self.state().cache.begin_list(kind, "");
+        self.learn_list(kind, "", Vec::new());
+    }
+
     /// CatalogSources reach the cache from the catalog store, with their content, and not from a watch of their own.
     pub fn learn_catalogs(&self, new: &Catalogs) {
         let old = std::mem::replace(&mut self.state().catalog_inputs.catalogs, new.clone());
         self.state().tally.count_catalogs(new);
+        // After etcd is restored, the store lists lower resourceVersions than it had.
+        for (key, loaded) in &new.loaded_catalogs {
+            if old.loaded_catalogs.get(key).is_some_and(|held| held.source.revision() > loaded.source.revision()) {
+                self.learn(|cache| cache.objects.remove(key));
+            }
+        }
         self.learn(|cache| catalog_inputs::update(cache, &old, new));
     }
 

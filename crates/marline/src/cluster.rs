@@ -31,7 +31,7 @@ pub struct Cluster {
 }
 
 impl Connection {
-    async fn config(&self) -> Result<Config> {
+    pub async fn config(&self) -> Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         Ok(match &self.kubeconfig {
             Some(file) => {
@@ -42,13 +42,6 @@ impl Connection {
             None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
             None => Config::infer().await.context("no cluster is configured; set KUBECONFIG, or pass --kubeconfig")?,
         })
-    }
-
-    /// A client that never retries by itself: a late write would be planned against an old cluster.
-    pub async fn client(&self) -> Result<Client> {
-        let mut config = self.config().await?;
-        config.default_retry = false;
-        Ok(Client::try_from(config)?)
     }
 
     pub async fn open(&self) -> Result<Cluster> {

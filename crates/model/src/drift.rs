@@ -4,6 +4,7 @@
 //! its spelling of quantities, and other managers' fields are neither.
 
 use k8s_openapi::api::apps::v1::Deployment;
+use marline_pki::store::HASH_ANNOTATION;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -33,6 +34,14 @@ const EXACT_FIELDS: [&str; 6] =
 
 /// Maps of names, where an empty value still counts.
 const NAME_MAPS: [&str; 5] = ["annotations", "labels", "matchLabels", "nodeSelector", "selector"];
+
+/// What a rotation, a drain or a handover changes, with the intent as it was.
+const SET_AFTER_STAMP: [(&str, &[&str]); 4] = [
+    ("/metadata", &["annotations", "ownerReferences"]),
+    ("/spec", &["caBundle", "minReadySeconds", "paused", "progressDeadlineSeconds", "replicas", "strategy"]),
+    ("/spec/template/metadata/annotations", &[HASH_ANNOTATION]),
+    ("/webhooks/0/clientConfig", &["caBundle"]),
+];
 
 /// Records the hash of what is wanted so far. Fields that are set afterwards are checked for drift only.
 pub fn stamp(mut wanted: Object) -> Object {
@@ -69,7 +78,18 @@ pub fn ensure(wanted: Object, live: Option<&Object>) -> Option<Write> {
     if live.managers.unmerged {
         return Some(Write::to(live, Action::MergeManagers));
     }
-    Some(Write::apply(wanted, Some(live)).about(field))
+    Some(Write { reverts: edited_field(&wanted, live), ..Write::apply(wanted, Some(live)).about(field) })
+}
+
+/// A field that differs though marline wants what it wanted before.
+fn edited_field(wanted: &Object, live: &Object) -> Option<String> {
+    let mut stamped = (wanted.annotation(names::INTENT) == live.annotation(names::INTENT)).then(|| wanted.clone())?;
+    for (parent, fields) in SET_AFTER_STAMP {
+        if let Some(Value::Object(all)) = stamped.value.pointer_mut(parent) {
+            all.retain(|field, _| !fields.contains(&field.as_str()));
+        }
+    }
+    difference(&stamped, live)
 }
 
 /// A binding's role cannot be changed.

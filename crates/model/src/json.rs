@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub trait Json {
@@ -116,6 +117,11 @@ pub fn drop_nulls(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
     }
+}
+
+/// `value` if it has the form of a `T`, or else null. Anyone may edit an annotation, and to index into a number panics.
+pub fn shaped<T: DeserializeOwned>(value: Value) -> Value {
+    if T::deserialize(&value).is_ok() { value } else { Value::Null }
 }
 
 /// As `to_string`, which goes through a formatter and takes twice as long.

@@ -52,6 +52,8 @@ const OWN_PREFIX: &str = "marline/";
 pub const INTENT: &str = "marline/intent";
 /// On a Deployment: the hash of its spec, less the CA's hash.
 pub const RELEASE: &str = "marline/release";
+/// On a Deployment: the CSV's `replicas`, as it was when marline last wrote it.
+pub const REPLICAS: &str = "marline/replicas";
 /// On an adopted object: OLM's value for its hash label, which stays until the intent changes.
 pub const OLM_HASH: &str = "marline/olm-hash";
 /// On a CSV whose installer could not write its release record: the objects that came with it.

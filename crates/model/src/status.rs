@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::json::{self, Json};
 use crate::typed::Csv;
-use crate::{Action, Kind, Object, Phase, Problem, Reason, Write, names};
+use crate::{Action, Key, Kind, Object, Phase, Problem, Reason, Write, names};
 
 const HISTORY: usize = 20;
 const MAX_MESSAGE: usize = 4096;
@@ -80,6 +80,12 @@ impl WriteFailure {
         let problem = Problem::new(Reason::InstallComponentFailed, manager, cause, "stop that manager from writing it");
         Self { problem, is_required: false }
     }
+}
+
+/// What the Event says when marline has undone an edit.
+pub fn reverted(object: &Key, field: &str, other_manager: &str) -> Problem {
+    let cause = format!("had {field} changed, last by field manager {other_manager:?}, and marline changed it back");
+    Problem::new(Reason::EditReverted, object, cause, "change the CSV, or the Subscription's spec.config, instead")
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,6 @@
 //! What is dropped from an object before it is cached.
 
-use marline_pki::store::HASH_ANNOTATION;
+use marline_pki::store::{AUTHORITY, CERTIFICATE, HASH_ANNOTATION, KEY, TRANSIENT_KEYS};
 use serde_json::Value;
 
 use crate::json::Json;
@@ -12,6 +12,9 @@ pub const RECORD_CONTENT: &str = "record";
 
 /// The fields of a CRD's version that are kept. Its schema is not.
 pub const CRD_VERSION_FIELDS: [&str; 3] = ["name", "served", "storage"];
+
+/// In base64. It holds some twenty certificates.
+const LONGEST_PEM: usize = 32 << 10;
 
 impl Object {
     /// Without what no decision needs.
@@ -33,7 +36,7 @@ fn trim(key: &Key, object: &mut Value) {
         Kind::CRD => each(object, "/spec/versions", |version| version.keep(&CRD_VERSION_FIELDS)),
         Kind::POD => pod(object),
         Kind::RECORD => record(object),
-        Kind::SECRET if names::service_of_secret(&key.name).is_some() => {}
+        Kind::SECRET if names::service_of_secret(&key.name).is_some() => certificate(object),
         Kind::INSTALL_PLAN => each(object, "/status/plan", |step| {
             let kind = step["resource"]["kind"].text();
             if kind != Kind::SUBSCRIPTION.name && !Kind::bundled(kind).is_some_and(Kind::is_access) {
@@ -71,6 +74,14 @@ fn csv(csv: &mut Value) {
     }
 }
 
+/// Anyone can give a Secret marline's label and a certificate's name, so only what marline could have written is kept.
+fn certificate(secret: &mut Value) {
+    if let Some(Value::Object(data)) = secret.get_mut("data") {
+        let is_own = |key: &str| [CERTIFICATE, KEY, AUTHORITY].contains(&key) || TRANSIENT_KEYS.contains(&key);
+        data.retain(|key, value| is_own(key) && value.text().len() <= LONGEST_PEM);
+    }
+}
+
 /// Decodes a release record once, so that no plan has to.
 fn record(secret: &mut Value) {
     let content = serde_json::from_slice(&secret::decode(&secret["data"][RECORD_KEY]));
@@ -94,4 +105,19 @@ fn pod(pod: &mut Value) {
 
 fn each(object: &mut Value, list: &str, change: impl FnMut(&mut Value)) {
     object.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten().for_each(change);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn of_a_secret_only_a_certificate_is_held() {
+        let large = "A".repeat(500_000);
+        let data = json!({ "tls.key": "a2V5", "tls.crt": large, "backup": large, "small": "YQ==" });
+        let held = |name| Object::at(Kind::SECRET.key("ns", name), json!({ "data": data })).trimmed()["data"].clone();
+        assert_eq!([held("users"), held("a-service-cert")], [Value::Null, json!({ "tls.key": "a2V5" })]);
+    }
 }

@@ -61,6 +61,8 @@ pub struct Write {
     pub action: Action,
     /// For a repair, the first field that differs, to name in a fight with another manager.
     pub field: Option<String>,
+    /// A field that someone else has changed, and that this changes back.
+    pub reverts: Option<String>,
     /// The user to write as, in place of marline.
     pub account: Option<String>,
     pub need: Need,
@@ -84,6 +86,7 @@ impl Write {
             seen,
             action,
             field: None,
+            reverts: None,
             account: None,
             need: Need::Required,
             fallback: None,

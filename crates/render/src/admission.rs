@@ -43,7 +43,7 @@ pub fn render(release: &Release, webhook: &WebhookDescription, running: &[&Relea
         annotations[names::OWN_SELECTOR] = selector.to_string().into();
     }
     if let Some(exemption) = lockout::exemption(Webhook::of(&entry), release, running, marline) {
-        entry["matchConditions"] = json!([{ "name": lockout::CONDITION, "expression": exemption.expression }]);
+        entry["matchConditions"] = exemption.conditions.into();
         if exemption.names_marline {
             annotations[names::EXEMPT_USER] = marline.into();
         }

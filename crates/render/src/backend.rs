@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use bundle_schema::api::StrategyDeploymentSpec;
-use marline_model::json::Json;
+use k8s_openapi::api::core;
+use marline_model::json::{self, Json};
 use marline_model::typed::{DeploymentSpec, PodTemplate, ServicePort};
 use marline_model::{Key, Kind, Object, names, secret};
 use marline_pki::store::{CERTIFICATE, KEY};
@@ -108,9 +109,10 @@ impl<'a> Backend<'a> {
 
     /// `adopted` is the spec of a Service that was there before marline's, or null. It is merged like a bundled one.
     pub fn service(&self, adopted: &Value) -> Object {
-        let mut body = self.release.json_annotation(names::BUNDLED_SERVICES).remove(&self.service_name);
+        let bundled = self.release.json_annotation(names::BUNDLED_SERVICES).remove(&self.service_name);
+        let mut body = json::shaped::<core::v1::Service>(bundled);
         if !body.is_object() {
-            body = json!({ "spec": adopted });
+            body = json!({ "spec": json::shaped::<core::v1::ServiceSpec>(adopted.clone()) });
         }
         let theirs = body["spec"].take();
         let mut spec = if theirs.is_object() { theirs.clone() } else { json!({}) };
@@ -187,4 +189,29 @@ pub fn secret_body() -> Value {
 
 pub fn api_port(container_port: i32) -> i32 {
     if container_port == 0 { DEFAULT_PORT } else { container_port }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::release;
+
+    #[test]
+    fn an_annotation_that_holds_no_service_is_passed_over() {
+        let service = |bundled: &Value, adopted: &Value| {
+            let release = release(1, &json!({ names::BUNDLED_SERVICES: json!({ "d0-service": bundled }).to_string() }));
+            Backend::all(&release)[0].service(adopted).value
+        };
+        let (none, ports) = (Value::Null, json!({ "ports": [3] }));
+        let cases = [
+            (json!({ "metadata": 3 }), &none),
+            (json!({ "metadata": { "labels": [] } }), &none),
+            (json!({ "spec": ports }), &none),
+            (Value::Null, &ports),
+        ];
+        for (bundled, adopted) in cases {
+            assert_eq!(service(&bundled, adopted), service(&none, &none), "{bundled} {adopted}");
+        }
+        assert_eq!(service(&json!({ "spec": { "type": "NodePort" } }), &none)["spec"]["type"], "NodePort");
+    }
 }

@@ -8,6 +8,8 @@ pub mod apis;
 pub mod backend;
 pub mod condition;
 pub mod deployment;
+#[cfg(test)]
+mod fixture;
 mod lockout;
 mod membership;
 mod objects;

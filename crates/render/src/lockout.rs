@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use crate::{Backend, Release, Targets};
 
 pub const CONDITION: &str = "marline/can-come-back";
+/// Half of what the API server's CEL parser takes.
+const LONGEST_EXPRESSION: usize = 50_000;
 
 const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
 const WRITES: &[&str] = &["CREATE", "UPDATE", "DELETE"];
@@ -19,7 +21,8 @@ const WRITES: &[&str] = &["CREATE", "UPDATE", "DELETE"];
 const MAX_PREFIX: usize = 58;
 
 pub struct Exemption {
-    pub expression: String,
+    /// A webhook is called only if all of them hold.
+    pub conditions: Vec<Value>,
     pub names_marline: bool,
 }
 
@@ -47,7 +50,7 @@ enum Requester {
     Node,
 }
 
-/// The match condition for `webhook`, if it would intercept one of those requests and fail closed.
+/// The match conditions for `webhook`, if it would intercept one of those requests and fail closed.
 pub fn exemption(webhook: &Webhook, release: &Release, running: &[&Release], marline: &str) -> Option<Exemption> {
     // Most webhooks are for their operator's own APIs, and this runs in every plan.
     let is_built_in = |group: &str| !group.contains('.') || group.ends_with(".k8s.io");
@@ -71,9 +74,26 @@ pub fn exemption(webhook: &Webhook, release: &Release, running: &[&Release], mar
     clauses.sort();
     clauses.dedup();
     (!clauses.is_empty()).then(|| Exemption {
-        expression: format!("!({})", clauses.join("\n|| ")),
+        conditions: conditions(&clauses),
         names_marline: exempt.iter().any(|request| request.requester == Requester::Marline),
     })
+}
+
+fn conditions(mut clauses: &[String]) -> Vec<Value> {
+    let mut conditions = Vec::new();
+    while !clauses.is_empty() {
+        let mut length = 0;
+        let fitting = clauses.iter().take_while(|clause| {
+            length += clause.len();
+            length < LONGEST_EXPRESSION
+        });
+        let (these, others) = clauses.split_at(fitting.count().max(1));
+        let name =
+            if conditions.is_empty() { CONDITION.into() } else { format!("{CONDITION}-{}", conditions.len() + 1) };
+        conditions.push(json!({ "name": name, "expression": format!("!({})", these.join("\n|| ")) }));
+        clauses = others;
+    }
+    conditions
 }
 
 /// What Kubernetes writes to bring a Deployment's pods up. `None` stands for marline's, alone in their namespace.

@@ -41,11 +41,15 @@ impl Daemon {
 
     /// Sends SIGKILL, and after `downtime` starts the program again on the same port and files.
     pub async fn restart<A: Attempt>(&self, downtime: Duration, is_ready: impl AsyncFnMut() -> A) -> Result<()> {
-        let (process, command) = &mut *self.running.lock().await;
-        process.kill();
+        self.kill().await;
         tokio::time::sleep(downtime).await;
+        let (process, command) = &mut *self.running.lock().await;
         *process = Process::spawn_logged(command, &self.log)?;
         become_ready(process, is_ready).await.with_context(|| format!("no restart:\n{}", log_tail(&self.log, 15)))
+    }
+
+    pub async fn kill(&self) {
+        self.running.lock().await.0.kill();
     }
 
     pub async fn process_id(&self) -> Result<u32> {

@@ -19,8 +19,34 @@ pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
         a_rival_injector_is_named_and_serve_waits_for_it,
         other_managers_fields_stay_through_a_rotation_and_an_upgrade,
         every_edit_and_deletion_is_repaired_in_time,
-        a_missing_bundled_object_is_reported_while_the_rest_is_still_kept
+        a_missing_bundled_object_is_reported_while_the_rest_is_still_kept,
+        the_latest_choice_of_replicas_holds
     ]
+}
+
+async fn the_latest_choice_of_replicas_holds(cluster: &Cluster) {
+    let bundle = |version| without_webhooks(for_any_targets("scaled").version(version));
+    let operator = cluster.install(bundle("1.0.0"), "scaled").await.unwrap();
+    let deployments = operator.objects(kind::DEPLOYMENT);
+    let stays_at = async |replicas: u8| {
+        until(&deployments, "scaled-operator", PATIENCE, |live| live["spec"]["replicas"] == replicas).await;
+        operator.quiet_for(Duration::from_secs(1)).await.unwrap();
+        assert_eq!(operator.deployment().await.unwrap()["spec"]["replicas"], replicas);
+    };
+    let scale = async |replicas: u8| {
+        let patch = json!({ "spec": { "replicas": replicas } }).to_string().into_bytes();
+        let request = http::Request::patch("/apis/apps/v1/namespaces/scaled/deployments/scaled-operator/scale");
+        let request = request.header("Content-Type", "application/merge-patch+json").body(patch).unwrap();
+        cluster.client().request_text(request).await.unwrap();
+        stays_at(replicas).await;
+    };
+    scale(3).await;
+    scale(0).await;
+    cluster.install(bundle("1.1.0"), "scaled").await.unwrap();
+    stays_at(0).await;
+    scale(3).await;
+    cluster.install(bundle("1.2.0").replicas(2), "scaled").await.unwrap();
+    stays_at(2).await;
 }
 
 async fn every_edit_and_deletion_is_repaired_in_time(cluster: &Cluster) {
@@ -76,6 +102,12 @@ async fn every_edit_and_deletion_is_repaired_in_time(cluster: &Cluster) {
         until(objects, name, PATIENCE, |after| after.pointer(part) == before.pointer(part)).await;
     }
 
+    let events = operator.objects(kind::EVENT);
+    has_event(
+        &events,
+        "Warning EditReverted: Deployment drift/drift-operator had spec.template.spec.containers[0].image changed",
+    )
+    .await;
     for (objects, name) in [validating, mutating, service, role, binding, delegator, reader, secret, deployment] {
         let uid = objects.get(&name).await.unwrap()["metadata"]["uid"].take();
         objects.delete(&name).await.unwrap();
@@ -118,6 +150,9 @@ async fn other_managers_fields_stay_through_a_rotation_and_an_upgrade(cluster: &
         configurations.get(name_of(&name)).await.unwrap()["webhooks"][0]["namespaceSelector"]["matchExpressions"],
         platforms
     );
+
+    let events = operator.objects(kind::EVENT).list().await.unwrap();
+    assert!(events.iter().all(|event| event["reason"] != "EditReverted"), "{events:#?}");
 
     // An admin's own scope comes and goes, and the platform's stays.
     let csvs = operator.objects(kind::CSV);

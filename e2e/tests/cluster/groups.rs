@@ -1,5 +1,7 @@
 //! OperatorGroups: targets, faults, conflicts, roles and copies.
 
+use std::time::Duration;
+
 use e2e::{Cluster, Installed, PATIENCE, SampleBundle, eventually, has_condition, kind};
 use serde_json::{Value, json};
 
@@ -32,8 +34,22 @@ pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
     scenarios![
         cluster,
         webhooks_rbac_and_copies_follow_a_groups_targets,
-        an_api_has_one_provider_wherever_groups_overlap
+        an_api_has_one_provider_wherever_groups_overlap,
+        a_group_whose_name_fits_no_label_has_its_roles
     ]
+}
+
+async fn a_group_whose_name_fits_no_label_has_its_roles(cluster: &Cluster) {
+    let name = "long.".repeat(20) + "group";
+    create_group(cluster, "long", &name, json!({ "targetNamespaces": ["long"] })).await;
+    let operator = cluster.install(without_webhooks(for_any_targets("long")), "long").await.unwrap();
+    let labels = "olm.owner.namespace=long,olm.owner.kind=OperatorGroup";
+    let roles = async || cluster.all(kind::CLUSTER_ROLE).list_labelled(labels).await.unwrap().len();
+    eventually("the roles", PATIENCE, async || roles().await == 3).await;
+    operator.quiet_for(Duration::from_secs(1)).await.unwrap();
+    assert_eq!(roles().await, 3);
+    operator.objects(kind::OPERATOR_GROUP).delete(&name).await.unwrap();
+    eventually("the roles to go", PATIENCE, async || roles().await == 0).await;
 }
 
 async fn webhooks_rbac_and_copies_follow_a_groups_targets(cluster: &Cluster) {

@@ -1,10 +1,31 @@
 //! A fail-closed webhook never blocks what would bring it back, and still checks all else.
 
 use e2e::sample_operator::FORBIDDEN_LABEL;
-use e2e::{ControllerIdentity, Options, PATIENCE, SampleBundle, eventually, has_condition, kind};
-use serde_json::json;
+use e2e::{Cluster, ControllerIdentity, Options, PATIENCE, SampleBundle, eventually, has_condition, kind};
+use serde_json::{Value, json};
 
+use crate::scenario::*;
 use crate::support::*;
+
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![cluster, the_exemptions_of_64_deployments_are_not_too_long]
+}
+
+async fn the_exemptions_of_64_deployments_are_not_too_long(cluster: &Cluster) {
+    let bundle = with_guard(SampleBundle::new("many"), "core", "", &["pods", "pods/status"]).edit_csv(|csv| {
+        let deployments = &mut csv["spec"]["install"]["spec"]["deployments"];
+        for index in 1..64 {
+            let another = deployments[0].to_string().replace("many-operator", &format!("many-{index}"));
+            push(deployments, another.parse().unwrap());
+        }
+    });
+    let folder = bundle.write().unwrap();
+    let rendered = cluster.marline(&["render", folder.as_str(), "-n", "many"]).await.unwrap().succeeded().unwrap();
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered.stdout).unwrap();
+    let guard = objects.iter().find(|object| object["webhooks"][0]["name"] == "core.many.example.com").unwrap();
+    assert!(guard["webhooks"][0]["matchConditions"].to_string().contains("many-63-"));
+    cluster.all(kind::VALIDATING_WEBHOOKS).dry_run().create(guard).await.unwrap();
+}
 
 #[tokio::test]
 async fn an_operator_that_guards_pods_comes_back_when_controllers_use_service_accounts() {

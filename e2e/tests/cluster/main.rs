@@ -40,6 +40,7 @@ mod status;
 mod subscribed;
 mod subscriptions;
 mod support;
+mod surroundings;
 mod takeover;
 mod tenants;
 mod uninstall;

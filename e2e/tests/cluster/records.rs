@@ -99,6 +99,14 @@ async fn install_as_olm(cluster: &Cluster, bundle: SampleBundle, namespace: &str
     service_account["metadata"]["labels"] = json!({ "olm.managed": "true" });
     cluster.apply(&service_account).await.unwrap();
 
+    // The bundle's own cluster RBAC has no owner, or only this label of one.
+    let bundled = format!("{namespace}-reader");
+    grant(cluster, (namespace, &account), None, &bundled, &json!([])).await;
+    for (kind, owner) in [(kind::CLUSTER_ROLE, None), (kind::CLUSTER_ROLE_BINDING, Some(&csv))] {
+        let labels = json!({ "olm.managed": "true", "olm.owner": owner });
+        cluster.all(kind).patch(&bundled, &json!({ "metadata": { "labels": labels } })).await.unwrap();
+    }
+
     let reference = json!({ "kind": "ConfigMap", "name": "0c1f", "namespace": "olm", "catalogSourceName": "main" });
     let step = |(kind, name): (&str, &String)| {
         let resource = json!({
@@ -107,8 +115,14 @@ async fn install_as_olm(cluster: &Cluster, bundle: SampleBundle, namespace: &str
         });
         json!({ "resolving": csv, "resource": resource, "status": "Created" })
     };
-    let steps =
-        [("ClusterServiceVersion", &csv), ("ServiceAccount", &account), ("Role", &role), ("RoleBinding", &role)];
+    let steps = [
+        ("ClusterServiceVersion", &csv),
+        ("ServiceAccount", &account),
+        ("Role", &role),
+        ("RoleBinding", &role),
+        ("ClusterRole", &bundled),
+        ("ClusterRoleBinding", &bundled),
+    ];
     let plan = json!({
         "apiVersion": "operators.coreos.com/v1alpha1", "kind": "InstallPlan", "metadata": { "name": "install-olm" },
         "spec": { "approval": "Automatic", "approved": true, "clusterServiceVersionNames": [csv] },
@@ -137,6 +151,11 @@ async fn after_olm_installed_from_a_bundle_image(cluster: &Cluster) {
     let accounts = cluster.namespaced(kind::SERVICE_ACCOUNT, "imaged");
     accounts.delete("imaged-operator").await.unwrap();
     eventually("the account", 3 * REPAIR_TIME, async || accounts.get("imaged-operator").await).await;
+
+    cluster.marline(&["uninstall", "imaged-operator", "-n", "imaged"]).await.unwrap().succeeded().unwrap();
+    for kind in [kind::CLUSTER_ROLE, kind::CLUSTER_ROLE_BINDING] {
+        gone(&cluster.all(kind), "imaged-reader").await;
+    }
 }
 
 async fn but_not_after_an_uninstall(cluster: &Cluster) {

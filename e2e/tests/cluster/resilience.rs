@@ -15,7 +15,7 @@ const LEASE_TIME: Duration = Duration::from_secs(15);
 const SLACK: Duration = Duration::from_secs(1);
 const FLOW_CONTROL: &str = "flowcontrol.apiserver.k8s.io/v1";
 
-async fn logs(controller: &Marline, text: &str) {
+pub async fn logs(controller: &Marline, text: &str) {
     eventually(&format!("marline to log {text:?}"), PATIENCE, async || controller.log().contains(text)).await;
 }
 
@@ -88,7 +88,7 @@ async fn a_standby_takes_over_from_a_leader_that_ends_or_falls_silent() {
 }
 
 /// Something that marline repairs, and that no webhook needs.
-async fn user_role(operator: &Installed<'_>) -> Value {
+pub async fn user_role(operator: &Installed<'_>) -> Value {
     let name = format!("{}-v1-view", operator.bundle.crd_name());
     operator.cluster.all(kind::CLUSTER_ROLE).get(&name).await.unwrap()
 }

@@ -9,8 +9,8 @@ use e2e::Options;
 use crate::scenario::*;
 use crate::support::*;
 use crate::{
-    api_services, catalogs, drain, drift, groups, harness, install, install_plans, records, rights, rotation,
-    subscriptions, tenants, uninstall, upgrade, upgrade_safety, users_data,
+    api_services, catalogs, drain, drift, groups, harness, install, install_plans, lockout, records, rights, rotation,
+    subscriptions, surroundings, tenants, uninstall, upgrade, upgrade_safety, users_data,
 };
 
 /// The load of more would take all of two cores, and requests would time out.
@@ -41,6 +41,7 @@ async fn with_little_load() {
     let (cluster, controller) = start().await;
     disable_copies(&cluster).await;
     let scenarios = [
+        surroundings::scenarios(&cluster),
         drain::scenarios(&cluster),
         uninstall::scenarios(&cluster),
         records::scenarios(&cluster),
@@ -49,6 +50,7 @@ async fn with_little_load() {
         groups::scenarios(&cluster),
         install_plans::scenarios(&cluster),
         catalogs::scenarios(&cluster),
+        lockout::scenarios(&cluster),
         rights::scenarios(&cluster, &controller),
     ];
     share_cluster(8, scenarios.into_iter().flatten().collect()).await;

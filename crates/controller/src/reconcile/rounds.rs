@@ -110,7 +110,8 @@ impl<H: Host> Reconcile<'_, H> {
         writes
     }
 
-    fn triage(&mut self, writes: Vec<Write>, order: Order) -> Triage {
+    fn triage(&mut self, mut writes: Vec<Write>, order: Order) -> Triage {
+        writes.retain(|write| !self.planner.shared.state().unserved.contains(&write.key.kind));
         let triage = Triage::of(writes, order, &self.backoff, self.planner.host.monotonic_clock());
         triage.retry_at.into_iter().for_each(|at| self.retry_at(at));
         triage

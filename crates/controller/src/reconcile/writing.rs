@@ -2,9 +2,10 @@
 
 use marline_client::ask::{self, Learned, Planner};
 use marline_client::backoff::Backoff;
+use marline_client::watch::APPLY_CRDS;
 use marline_client::writer::{self, Failure};
 use marline_client::{Error, Response, Writer};
-use marline_model::{Kind, Object, Order, Reason, Version, Write, status};
+use marline_model::{Action, Kind, Object, Order, Reason, Version, Write, status};
 use tracing::{debug, info, warn};
 
 use super::planning::JobPlanner;
@@ -35,6 +36,13 @@ pub async fn carry_out<H: Host>(
         shared.state().tally.wrote(job, write, None);
         let seen = write.seen.as_ref().and_then(|seen| seen.resource_version.parse().ok());
         let changed_nothing = object.as_ref().is_some_and(|object| Some(object.revision()) == seen);
+        if changed_nothing && matches!(write.action, Action::Status(_)) {
+            warn!("{job}: the cluster's CRD for {} drops a part of the status; {APPLY_CRDS}", write.key.kind.plural);
+        }
+        if let (Some(field), Some(manager), false) = (&write.reverts, &other_manager, backoff.is_repeated(write)) {
+            warn_on_subject(planner, Reason::EditReverted, status::reverted(&write.key, field, manager).to_string())
+                .await;
+        }
         planner
             .learn(object.map_or_else(|| Learned::Gone(write.key.clone(), seen.unwrap_or_default()), Learned::Object));
         backoff.succeeded(write, changed_nothing, other_manager.as_deref(), host.monotonic_clock());

@@ -80,7 +80,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         options.settings.proxy_variables =
             names::PROXY_VARIABLES.iter().filter_map(|name| Some(((*name).into(), read(name)?))).collect();
     }
-    Ok(marline_controller::run(connection.client().await?, options, shutdown).await?)
+    Ok(marline_controller::run(connection.config().await?, options, shutdown).await?)
 }
 
 /// `[::]` takes both IPv6 and IPv4, and IPv4 alone on a node whose kernel has no IPv6.

@@ -8,22 +8,12 @@ use marline_model::{Object, drift, names};
 use marline_render::{Release, apis, backend};
 
 use super::answering;
-use super::certificates::Certificates;
-use super::drain::Drains;
-use super::observed::Observed;
-use super::rollout::Rollout;
+use super::situation::Situation;
 use super::step::Step;
-use super::wanted::Wanted;
 
 /// Waits for the first that is not registered. Takes out of `unclaimed` the live ones that are to stay.
-pub fn step(
-    observed: &Observed,
-    wanted: &Wanted,
-    rollout: &Rollout,
-    certificates: &Certificates,
-    drains: &Drains,
-    unclaimed: &mut Vec<&Object>,
-) -> Step {
+pub fn step(situation: Situation, unclaimed: &mut Vec<&Object>) -> Step {
+    let Situation { observed, wanted, rollout, certificates, drains } = situation;
     let older = wanted.older.as_ref().map_or(&[][..], owned);
     // What this release drops went before its pods started. If they never come up, the old pods carry on.
     let returning = older.iter().filter(|_| rollout.is_stalled());

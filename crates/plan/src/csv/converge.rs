@@ -24,6 +24,7 @@ use super::certificates::{self, Certificates};
 use super::observed::Observed;
 use super::preconditions::Preconditions;
 use super::rollout::{Progress, Rollout};
+use super::situation::Situation;
 use super::step::Step;
 use super::wanted::Wanted;
 use super::{access, crds, deployments, drain, health, leftovers, registrations, services, user_roles};
@@ -63,14 +64,15 @@ fn install(
     let own_services = wanted.backends.iter().map(|backend| backend.service_name.clone());
     let (secrets, certificates) = certificates::step(observed, own_services.chain(outgoing_services.clone()).collect());
     let drains = drain::step(observed, Some((wanted, rollout)), &certificates);
+    let situation = Situation { observed, wanted, rollout, certificates: &certificates, drains: &drains };
     let services = services::step(observed, wanted, rollout, &drains, &outgoing_services);
-    let crds = crds::step(observed, wanted, rollout, &certificates, &drains);
+    let crds = crds::step(situation);
 
     // A new pod may need its Service, its RBAC and its CRDs' conversions in order to become ready.
     let is_prepared = services.waits_for.is_none() && crds.step.waits_for.is_none();
     let starts = is_prepared.then(|| deployments::starts(observed, rollout, &certificates, &drains)).flatten();
     // It must not be called for a webhook that its release has dropped, so that goes first.
-    let registrations = registrations::step(observed, wanted, rollout, &certificates, &drains, starts.as_ref());
+    let registrations = registrations::step(situation, starts.as_ref());
     let deployments = deployments::step(
         observed,
         rollout,
@@ -78,7 +80,7 @@ fn install(
         &drains,
         (is_prepared, registrations.step.waits_for.is_none()),
     );
-    let old_workloads = leftovers::workloads(observed, wanted, rollout, &certificates, &drains);
+    let old_workloads = leftovers::workloads(situation);
 
     let (troubles, status) =
         health::status(observed, wanted, rollout, &drains, registrations.missing.as_ref(), crds.are_final);

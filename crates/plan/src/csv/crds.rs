@@ -7,12 +7,10 @@ use marline_model::typed::{Crd, CrdVersion, Service};
 use marline_model::{Action, Kind, Write, names};
 use marline_render::{Release, apis};
 
-use super::certificates::Certificates;
-use super::drain::Drains;
 use super::observed::Observed;
-use super::rollout::Rollout;
+use super::situation::Situation;
 use super::step::Step;
-use super::wanted::{self, Wanted};
+use super::wanted;
 use crate::install::crd::FinalForm;
 use crate::{conversion, record};
 
@@ -23,14 +21,9 @@ pub struct Crds {
     pub are_final: bool,
 }
 
-pub fn step(
-    observed: &Observed,
-    wanted: &Wanted,
-    rollout: &Rollout,
-    certificates: &Certificates,
-    drains: &Drains,
-) -> Crds {
-    let wire = |(crd, webhook)| wire(observed, crd, webhook, wanted.older.as_ref(), rollout, certificates, drains);
+pub fn step(situation: Situation) -> Crds {
+    let Situation { observed, wanted, rollout, certificates, .. } = situation;
+    let wire = |(crd, webhook)| wire(situation, crd, webhook);
     let wiring = Step::all(wanted.release.conversions().into_iter().map(wire));
     let Step { writes: finishing, notices, .. } = finish(observed, wanted.release);
     let are_final = finishing.is_empty();
@@ -41,15 +34,9 @@ pub fn step(
     Crds { step, are_final }
 }
 
-fn wire(
-    observed: &Observed,
-    name: &str,
-    own: &WebhookDescription,
-    older: Option<&Release>,
-    rollout: &Rollout,
-    certificates: &Certificates,
-    drains: &Drains,
-) -> Step {
+fn wire(situation: Situation, name: &str, own: &WebhookDescription) -> Step {
+    let Situation { observed, wanted, rollout, certificates, drains } = situation;
+    let older = wanted.older.as_ref();
     let key = Kind::CRD.named(name);
     let waiting = || Step::default().waiting_for(Some(&key));
     let Some(crd) = observed.view.find::<Crd>(&key) else { return waiting() };

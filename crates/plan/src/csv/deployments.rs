@@ -123,11 +123,13 @@ fn apply(own: &DeploymentRollout, certificates: &Certificates, is_held: bool) ->
     // Neither an autoscaler, a rotation nor a drain is a change of intent, so their fields are set after the hash is
     // taken.
     let mut wanted = Object::clone(&own.wanted);
-    let replicas = wanted.value["spec"].remove("replicas");
+    wanted.value["spec"].remove("replicas");
     let mut wanted = drift::stamp(wanted);
     drift::keep_olms_hash(&mut wanted, live, names::DEPLOYMENT_HASH);
-    if !replicas.is_null() && live.is_none_or(|live| !live.managers.scaled_by_other) {
-        wanted.value["spec"]["replicas"] = replicas;
+    let stated = own.wanted.spec().replicas().unwrap_or(1);
+    wanted.value["metadata"]["annotations"][names::REPLICAS] = stated.to_string().into();
+    if let Some(replicas) = replicas(stated, own.live) {
+        wanted.value["spec"]["replicas"] = replicas.into();
     }
     let service = names::service(wanted.name());
     if own.wanted.template().serves(&service) {
@@ -152,6 +154,18 @@ fn apply(own: &DeploymentRollout, certificates: &Certificates, is_held: bool) ->
         Action::Patch([vec![Action::set("/spec", spec)], held].concat())
     });
     drift::ensure(wanted, live).map(|write| Write { fallback, ..write })
+}
+
+/// The latest choice holds, be it the CSV's or someone else's. `None` leaves the field to the manager that has it.
+fn replicas(stated: i64, live: Option<&Deployment>) -> Option<i64> {
+    let Some(live) = live else { return Some(stated) };
+    // A scale to 0 through the subresource leaves the field with no manager.
+    let (current, is_others) = (live.spec().replicas(), live.managers.scaled_by_other);
+    let is_new = match live.annotation(names::REPLICAS) {
+        Some(before) => before != stated.to_string(),
+        None => !is_others && current != Some(0),
+    };
+    if is_new { Some(stated) } else { current.filter(|_| !is_others) }
 }
 
 /// A selector cannot change, so the Deployment is deleted and made again. Its ReplicaSets get the CSV as an owner and

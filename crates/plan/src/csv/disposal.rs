@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use super::observed::Observed;
 use super::ownership;
 use super::step::Step;
+use crate::group;
 use crate::install::values;
 use crate::lineage::{self, is_owned_by};
-use crate::{group, record};
+use crate::record::{self, Record};
 
 /// All that is cached of what this CSV owns.
 pub fn owned_objects<'a>(observed: &Observed<'a>) -> Vec<&'a Object> {
@@ -21,7 +22,22 @@ pub fn owned_objects<'a>(observed: &Observed<'a>) -> Vec<&'a Object> {
     let elsewhere = Kind::REGISTRATIONS.iter().chain(&Kind::RBAC).flat_map(|kind| view.labelled(*kind, &csv.key));
     here.filter(|object| is_owned_by(object, csv))
         .chain(elsewhere.filter(|object| object.namespace() != csv.namespace()))
+        .chain(left_by_olm(observed))
         .collect()
+}
+
+/// OLM gives a bundle's accounts and RBAC no owner, or only a part of the labels that name one. That they came with
+/// this CSV is known from its InstallPlan, by way of the release record.
+fn left_by_olm<'a>(observed: &Observed<'a>) -> Vec<&'a Object> {
+    let Observed { view, csv, .. } = observed;
+    let Some(record) = Record::stored(csv, view).filter(|record| record.adopted) else { return Vec::new() };
+    let keys = record.access.iter().filter_map(|manifest| record::key_of_manifest(manifest, csv.namespace()));
+    let has_no_owner = |live: &&Object| {
+        live.label(names::MANAGED).is_some() && live.labelled_owner().is_none() && live.owner_references().is_empty()
+    };
+    // A tenant's plan may name what the tenant had no right to write.
+    let is_scoped = group::scoped_user(csv.namespace(), view).is_some();
+    keys.filter(|key| key.kind.namespaced || !is_scoped).filter_map(|key| view.get(&key)).filter(has_no_owner).collect()
 }
 
 /// Deletes `objects`, and the bundle's cluster-wide objects that no cache holds and no garbage collector would remove.

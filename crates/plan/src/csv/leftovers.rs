@@ -9,12 +9,11 @@ use marline_render::Owner;
 use marline_render::backend::Parts;
 use serde_json::{Value, json};
 
-use super::certificates::Certificates;
 use super::disposal;
-use super::drain::Drains;
 use super::observed::Observed;
 use super::rollout::{DeploymentRollout, Progress, Rollout};
 
+use super::situation::Situation;
 use super::step::Step;
 use super::wanted::Wanted;
 
@@ -62,17 +61,9 @@ fn remove_service(observed: &Observed, name: &str) -> Vec<Write> {
 }
 
 /// The outgoing Deployments and ReplicaSets. Their certificates go on rotating until they are deleted.
-pub fn workloads(
-    observed: &Observed,
-    wanted: &Wanted,
-    rollout: &Rollout,
-    certificates: &Certificates,
-    drains: &Drains,
-) -> Step {
-    let outgoing = rollout
-        .outgoing
-        .iter()
-        .filter_map(|old| hide(old, rollout).or_else(|| retire(observed, wanted, rollout, drains, old)));
+pub fn workloads(situation: Situation) -> Step {
+    let Situation { observed, rollout, certificates, drains, .. } = situation;
+    let outgoing = rollout.outgoing.iter().filter_map(|old| hide(old, rollout).or_else(|| retire(situation, old)));
     // After a rollback, a Deployment adopts the ReplicaSet that was orphaned from the one before it.
     let current =
         || rollout.deployments.iter().filter(|own| own.progress != Progress::Outdated).filter_map(|own| own.live);
@@ -95,7 +86,7 @@ fn hide(old: &Workload, rollout: &Rollout) -> Option<Write> {
 
 /// The pods of a changed selector go when their drain releases them, and those behind another Service when that has
 /// not been called for `--settle`.
-fn retire(observed: &Observed, wanted: &Wanted, rollout: &Rollout, drains: &Drains, old: &Workload) -> Option<Write> {
+fn retire(Situation { observed, wanted, rollout, drains, .. }: Situation, old: &Workload) -> Option<Write> {
     let service = old.template().service();
     if let Some(service) = service.filter(|service| wanted.backend(service).is_some()) {
         return drains.are_old_pods_free(observed, rollout, service).then(|| Write::delete(old)).flatten();

@@ -33,6 +33,7 @@ mod registrations;
 mod reload;
 mod rollout;
 mod services;
+mod situation;
 mod step;
 mod succession;
 mod uninstall;

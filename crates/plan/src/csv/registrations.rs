@@ -2,10 +2,9 @@
 
 use marline_model::{Action, Key, Kind, Object, Write};
 
-use super::certificates::Certificates;
-use super::drain::{self, Drains};
+use super::drain;
 use super::observed::Observed;
-use super::rollout::Rollout;
+use super::situation::Situation;
 use super::step::Step;
 use super::wanted::Wanted;
 use super::{api_services, webhooks};
@@ -20,17 +19,11 @@ pub struct Registrations {
 }
 
 /// `starts` are the writes that start the release's pods, once they have all else that they need.
-pub fn step(
-    observed: &Observed,
-    wanted: &Wanted,
-    rollout: &Rollout,
-    certificates: &Certificates,
-    drains: &Drains,
-    starts: Option<&Vec<Write>>,
-) -> Registrations {
+pub fn step(situation: Situation, starts: Option<&Vec<Write>>) -> Registrations {
+    let Situation { observed, wanted, certificates, .. } = situation;
     let mut dropped = observed.registrations();
-    let webhooks = webhooks::step(observed, wanted, rollout, certificates, drains, &mut dropped);
-    let api_services = api_services::step(observed, wanted, rollout, certificates, drains, &mut dropped);
+    let webhooks = webhooks::step(situation, &mut dropped);
+    let api_services = api_services::step(situation, &mut dropped);
     let Step { writes, waits_for: missing, .. } = webhooks.step.and(api_services);
     let step = Step::of(writes)
         .and(remove(observed, wanted, &dropped, starts))

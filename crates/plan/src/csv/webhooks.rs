@@ -8,12 +8,10 @@ use marline_render::admission;
 use serde_json::{Value, json};
 
 use super::answering;
-use super::certificates::Certificates;
-use super::drain::Drains;
 use super::observed::Observed;
-use super::rollout::Rollout;
+use super::situation::Situation;
 use super::step::Step;
-use super::wanted::{self, Wanted};
+use super::wanted;
 
 pub struct Webhooks {
     /// Waits for the first webhook of the release that is not registered.
@@ -22,14 +20,8 @@ pub struct Webhooks {
 }
 
 /// Takes out of `unclaimed` the live configurations that are to stay.
-pub fn step<'a>(
-    observed: &Observed<'a>,
-    wanted: &Wanted,
-    rollout: &Rollout,
-    certificates: &Certificates,
-    drains: &Drains,
-    unclaimed: &mut Vec<&'a Object>,
-) -> Webhooks {
+pub fn step<'a>(situation: Situation<'_, 'a>, unclaimed: &mut Vec<&'a Object>) -> Webhooks {
+    let Situation { observed, wanted, rollout, drains, .. } = situation;
     let is_same =
         |a: &WebhookDescription, b: &WebhookDescription| a.generate_name == b.generate_name && a.type_ == b.type_;
     let older =
@@ -46,7 +38,7 @@ pub fn step<'a>(
         let live = find(observed, webhook, unclaimed);
         unclaimed.retain(|other| live.is_none_or(|live| live.key != other.key));
         awaited.extend(own.filter(|_| live.is_none()));
-        let Some(ca_bundle) = ca_bundle(observed, rollout, certificates, drains, webhook, live) else { continue };
+        let Some(ca_bundle) = ca_bundle(situation, webhook, live) else { continue };
         let identity = observed.view.known(&Question::Identity).and_then(Value::as_str);
         let marline = identity.or(live.and_then(|live| live.annotation(names::EXEMPT_USER))).unwrap_or_default();
         let running: Vec<_> = wanted.older.iter().chain([wanted.release]).collect();
@@ -76,14 +68,8 @@ fn find<'a>(
 }
 
 /// `None` while the configuration must stay as it is, or cannot be made yet.
-fn ca_bundle(
-    observed: &Observed,
-    rollout: &Rollout,
-    certificates: &Certificates,
-    drains: &Drains,
-    webhook: &WebhookDescription,
-    live: Option<&WebhookConfiguration>,
-) -> Option<Value> {
+fn ca_bundle(situation: Situation, webhook: &WebhookDescription, live: Option<&WebhookConfiguration>) -> Option<Value> {
+    let Situation { observed, rollout, certificates, drains, .. } = situation;
     let service = names::service(&webhook.deployment_name);
     if let Some(live) = live {
         let must_stay = rollout.must_stay_with(observed, drains, live.first().client_config().service_name(), &service);
@@ -114,7 +100,8 @@ fn write(mut wanted: Object, ca_bundle: Value, live: Option<&WebhookConfiguratio
         entry["namespaceSelector"]["matchExpressions"] = expressions.into();
     }
     if has_harmful_additions(live, Webhook::of(entry)) {
-        return Some(Write::to(live, Action::Patch(vec![Action::set("/webhooks", json!([entry]))])).about("webhooks"));
+        let write = Write::to(live, Action::Patch(vec![Action::set("/webhooks", json!([entry]))])).about("webhooks");
+        return Some(Write { reverts: write.field.clone(), ..write });
     }
     drift::ensure(wanted, Some(live))
 }

@@ -19,8 +19,11 @@ const NO_ACCOUNT: ConditionType = ConditionType::OperatorGroupServiceAccount;
 
 pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
-    let roles = view.labelled(Kind::CLUSTER_ROLE, key);
+    let roles = view.labelled(Kind::CLUSTER_ROLE, &as_labelled(key));
     let Some(group) = view.find::<OperatorGroup>(key) else {
+        if view.within(Kind::OPERATOR_GROUP, &key.namespace).iter().any(|group| as_labelled(&group.key) == *key) {
+            return plan;
+        }
         if !roles.is_empty() {
             view.confirm(key);
         }
@@ -46,6 +49,11 @@ pub fn plan(key: &Key, view: &View, now: Timestamp) -> Plan {
         }
     }
     plan
+}
+
+/// What its roles' labels call an OperatorGroup, whose own name may be too long for a label.
+fn as_labelled(group: &Key) -> Key {
+    group.kind.key(&group.namespace, &names::label_value(&group.name))
 }
 
 /// Gives a namespace the label of each OperatorGroup that targets it, and no other.
@@ -133,7 +141,7 @@ fn aggregating_roles(group: &Key, apis: &BTreeSet<String>) -> [Object; 3] {
         let name = format!("olm.og.{:.room$}.{level}-{hash}", group.name);
         let labels: BTreeSet<_> = apis.iter().map(|api| user_roles::aggregation_label(api, level)).collect();
         let selectors: Vec<_> = labels.into_iter().map(|label| json!({ "matchLabels": { label: "true" } })).collect();
-        let mut body = json!({ "metadata": { "labels": Owner::labels_naming(group) } });
+        let mut body = json!({ "metadata": { "labels": Owner::labels_naming(&as_labelled(group)) } });
         if selectors.is_empty() {
             body["rules"] = json!([]);
         } else {

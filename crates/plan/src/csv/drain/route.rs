@@ -45,7 +45,7 @@ impl Route {
             service["spec"]["selector"] = selector.clone();
         }
         let ports = service["spec"]["ports"].list();
-        for port in self.ports.iter().map(ServicePort::of) {
+        for port in self.ports.iter().filter(|port| port.is_object()).map(ServicePort::of) {
             match ports.iter_mut().find(|other| ServicePort::of(other).number() == port.number()) {
                 Some(same) => same["targetPort"] = port.target().clone(),
                 None => add_port(ports, port),
