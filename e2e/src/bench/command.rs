@@ -109,7 +109,7 @@ fn size() -> RangedU64ValueParser<usize> {
 pub fn run_command(Args { results: file, plot, verbose, corpus, command }: Args) -> Result<()> {
     if let Some(Command::Other(benchmark)) = command {
         ensure!(file.is_none() && plot.is_none(), "this benchmark is no row of the table; drop --results and --plot");
-        if let (Benchmark::Subscribe(_), Err(error)) = (&benchmark, release_binary()) {
+        if let (Benchmark::Commands(_) | Benchmark::Subscribe(_), Err(error)) = (&benchmark, release_binary()) {
             eprintln!("warning: {error}");
         }
         return standalone::run(benchmark);

@@ -54,7 +54,7 @@ pub async fn idle(operators: usize, seconds: u64) -> Result<Idle> {
     Ok(Idle { operators, seconds, cpu: stage.cpu()? - cpu_before, requests })
 }
 
-async fn install(stage: &Stage, operators: &[Operator]) -> Result<(Cost, Vec<Request>)> {
+pub(super) async fn install(stage: &Stage, operators: &[Operator]) -> Result<(Cost, Vec<Request>)> {
     let succeeded = Progress::watch(&stage.cluster, kind::CSV, None, Status::has_succeeded).await?;
     let work = async {
         fleet::for_each(operators, |operator| operator.create_csv(&stage.cluster)).await?;

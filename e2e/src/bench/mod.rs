@@ -3,6 +3,7 @@
 mod bystander;
 pub mod catalog;
 mod command;
+mod commands;
 mod corpus;
 mod fleet;
 mod floor;

@@ -2,13 +2,15 @@
 
 use anyhow::Result;
 
-use super::{catalog, subscribe};
+use super::{catalog, commands, subscribe};
 use crate::block_on;
 
 #[derive(clap::Subcommand)]
 pub enum Benchmark {
     /// Load a generated catalog as JSON and as YAML, and resolve each of its packages
     Catalog(catalog::Args),
+    /// Time the commands that work on a cluster, at two sizes. It needs kubectl
+    Commands(commands::Args),
     /// Time Subscriptions until their CSVs exist and succeed, with a local cluster and registry
     Subscribe(subscribe::Args),
 }
@@ -16,6 +18,7 @@ pub enum Benchmark {
 pub fn run(benchmark: Benchmark) -> Result<()> {
     match benchmark {
         Benchmark::Catalog(args) => catalog::run(args),
+        Benchmark::Commands(args) => block_on(commands::run(args))?,
         Benchmark::Subscribe(args) => block_on(subscribe::run(args))?,
     }
 }
