@@ -3,6 +3,10 @@
 use std::fmt;
 use std::path::PathBuf;
 
+/// Findings quote their input, and one long name may be quoted by thousands of them.
+const MAX_TEXT_BYTES: usize = 1024;
+const MAX_FINDINGS: usize = 10_000;
+
 /// How bad a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -31,7 +35,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn error(code: &'static str, field: impl Into<String>, message: impl Into<String>) -> Self {
-        let (field, message) = (field.into(), message.into());
+        let (field, message) = (shortened(field), shortened(message));
         Self { severity: Severity::Error, code, file: None, line: None, field, message, fix: String::new() }
     }
 
@@ -41,12 +45,35 @@ impl Finding {
 
     #[must_use]
     pub fn fix(self, fix: impl Into<String>) -> Self {
-        Self { fix: fix.into(), ..self }
+        Self { fix: shortened(fix), ..self }
     }
 
     #[must_use]
     pub fn in_file(self, file: impl Into<PathBuf>) -> Self {
         Self { file: Some(file.into()), ..self }
+    }
+
+    /// Says what the message is about, as in "in olm.channel "stable", the name is missing".
+    #[must_use]
+    pub(crate) fn about(self, subject: &str) -> Self {
+        let subject = &subject[..subject.floor_char_boundary(MAX_TEXT_BYTES / 2)];
+        Self { message: shortened(format!("in {subject}, {}", self.message)), ..self }
+    }
+
+    /// Collects a limited number of errors, and as many warnings. A last warning counts the rest.
+    pub fn collect(findings: impl Iterator<Item = Self>) -> Vec<Self> {
+        let (mut kept, mut counts, mut left_out) = (Vec::new(), [0; 2], 0);
+        for finding in findings {
+            let count = &mut counts[usize::from(finding.is_error())];
+            *count += 1;
+            if *count <= MAX_FINDINGS { kept.push(finding) } else { left_out += 1 }
+        }
+        if left_out > 0 {
+            let finding = Self::warning("too-many-findings", "", format!("{left_out} more findings are left out"));
+            let file = kept.last().and_then(|last| last.file.clone());
+            kept.push(Self { file, ..finding.fix("correct the others first") });
+        }
+        kept
     }
 
     pub fn is_error(&self) -> bool {
@@ -56,6 +83,15 @@ impl Finding {
     /// The message and the fix as one sentence.
     pub fn advice(&self) -> String {
         if self.fix.is_empty() { self.message.clone() } else { format!("{}; {}", self.message, self.fix) }
+    }
+}
+
+fn shortened(text: impl Into<String>) -> String {
+    let text = text.into();
+    if text.len() <= MAX_TEXT_BYTES {
+        text
+    } else {
+        format!("{}...", &text[..text.floor_char_boundary(MAX_TEXT_BYTES)])
     }
 }
 

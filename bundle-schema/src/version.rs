@@ -55,6 +55,9 @@ enum Dialect {
 }
 
 impl Range {
+    /// The most memory that a range takes for each byte of its text, as with `1.x||2.x`.
+    pub(crate) const BYTES_PER_BYTE: usize = 40;
+
     /// Parses a range with which an admin limits a Subscription's versions. Unlike in a catalog, `<2.0.0` and `1.x`
     /// match no pre-release of 2.0.0, `1.x.x` matches every 1.y.z, and `!=1.2.x` matches everything outside 1.2.
     pub fn pin(text: &str) -> Result<Self, RangeError> {
@@ -105,6 +108,7 @@ fn parse_alternative(text: &str, dialect: Dialect) -> Result<Vec<Comparison>, Ra
     if dialect == Dialect::Pin {
         exclude_pre_releases_of_upper_bounds(&mut comparisons);
     }
+    comparisons.shrink_to_fit();
     if comparisons.is_empty() { Err(RangeError::MissingVersion) } else { Ok(comparisons) }
 }
 

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::Range;
 use crate::api::GroupVersionKind;
+use crate::yaml::Allowance;
 
 const MAX_CONSTRAINT_BYTES: usize = 128 << 10;
 const CEL_STACK_BYTES: usize = 512 << 20;
@@ -36,17 +37,30 @@ pub enum Constraint {
 }
 
 impl Dependency {
+    /// The most memory that the dependency in `text_bytes` of JSON takes once parsed.
+    pub(crate) fn most_bytes(text_bytes: usize) -> usize {
+        Range::BYTES_PER_BYTE * text_bytes
+    }
+
     /// Parses an entry of `dependencies.yaml`, or a property that states a requirement. `None` for any other type.
     pub fn parse(type_: &str, value: &Value) -> Option<Result<Self, String>> {
+        Self::parse_within(type_, value, &Allowance::default())
+    }
+
+    pub(crate) fn parse_within(type_: &str, value: &Value, allowance: &Allowance) -> Option<Result<Self, String>> {
+        let text_bytes = value.to_string().len();
+        if type_ == "olm.constraint" && text_bytes > MAX_CONSTRAINT_BYTES {
+            return Some(Err(format!("the constraint is over {MAX_CONSTRAINT_BYTES} bytes")));
+        }
+        if let Err(error) = allowance.take(Self::most_bytes(text_bytes)) {
+            return Some(Err(format!("the dependency {error}")));
+        }
         let package = |range_key| package(value, range_key).map(|(name, range)| Self::Package { name, range });
         Some(match type_ {
             "olm.package" => package("version"),
             "olm.package.required" => package("versionRange"),
             "olm.gvk" | "olm.gvk.required" => gvk(value).map(Self::Gvk),
             "olm.label" | "olm.label.required" => text(value, "label").map(Self::Label),
-            "olm.constraint" if value.to_string().len() > MAX_CONSTRAINT_BYTES => {
-                Err(format!("the constraint is over {MAX_CONSTRAINT_BYTES} bytes"))
-            }
             "olm.constraint" => Constraint::parse(value).map(|constraint| {
                 let failure_message = value["failureMessage"].as_str().unwrap_or_default().to_owned();
                 Self::Constraint { failure_message, constraint }

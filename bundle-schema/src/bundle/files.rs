@@ -4,21 +4,24 @@ use std::path::{Path, PathBuf};
 
 use crate::{Finding, Severity, yaml};
 
-/// The finding for a file that could not be read or parsed. `severity` is ignored if the file exceeds a limit on size,
-/// nesting or aliases: that is always an error.
+/// The finding for a file that could not be read or parsed. `severity` is ignored if the file exceeds a limit:
+/// that is always an error.
 pub(crate) fn unreadable(path: &Path, error: &yaml::Error, severity: Severity) -> Finding {
-    use yaml::Error::{AliasBomb, Encoding, Io, NotAFile, Syntax, TooDeep, TooLarge};
+    use yaml::Error::{AliasBomb, Encoding, Io, NotAFile, ObjectTooLarge, Syntax, TooDeep, TooLarge, TooManyValues};
     let message = format!("{} {error}", path.file_name().unwrap_or(path.as_os_str()).display());
     let finding = match error {
         Io(_) | NotAFile => Finding::error("unreadable", "", message).fix("check the path and its permissions"),
         Encoding { .. } => Finding::error("syntax", "", message).fix("save it as UTF-8"),
         Syntax { .. } => Finding::error("syntax", "", message).fix("correct the text at or above this line"),
         TooLarge => Finding::error("file-too-large", "", message).fix("make it smaller"),
+        TooManyValues | ObjectTooLarge => {
+            Finding::error("too-many-values", "", message).fix("remove objects or fields, or split the operator")
+        }
         TooDeep { .. } => Finding::error("too-deep", "", message).fix("flatten it"),
         AliasBomb { .. } => Finding::error("alias-bomb", "", message).fix("use fewer or smaller aliases"),
     };
     let severity =
-        if matches!(error, TooLarge | TooDeep { .. } | AliasBomb { .. }) { Severity::Error } else { severity };
+        if matches!(error, Io(_) | NotAFile | Encoding { .. } | Syntax { .. }) { severity } else { Severity::Error };
     Finding { severity, line: error.line(), ..finding.in_file(path) }
 }
 

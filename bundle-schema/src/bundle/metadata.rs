@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Dependency, Origin};
 use crate::Finding;
+use crate::yaml::Allowance;
 
 pub(super) const KEYS: [&str; 3] = ["annotations", "dependencies", "properties"];
 
@@ -50,7 +51,7 @@ pub(super) struct Metadata {
 impl Metadata {
     /// Reads the annotations, dependencies and properties in one document. If several documents have the same top-level
     /// key, only the first is used.
-    pub fn add(&mut self, document: &Value, origin: &Origin) -> Vec<Finding> {
+    pub fn add(&mut self, document: &Value, origin: &Origin, allowance: &Allowance) -> Vec<Finding> {
         let mut findings = Vec::new();
         if self.annotations.is_none()
             && let Some(values) = document["annotations"].as_object()
@@ -60,22 +61,24 @@ impl Metadata {
         }
         if self.dependencies.is_none() && !document["dependencies"].is_null() {
             let entries = entries(document, "dependencies", &mut findings);
-            let parse = |(field, entry): &(String, Property)| dependency(field, entry, &mut findings);
+            let parse = |(field, entry): &(String, Property)| dependency(field, entry, allowance, &mut findings);
             self.dependencies = Some(entries.iter().filter_map(parse).collect());
         }
         if self.properties.is_none() && !document["properties"].is_null() {
             for (field, property) in entries(document, "properties", &mut findings) {
-                findings.extend(self.add_property(&field, property));
+                findings.extend(self.add_property(&field, property, allowance));
             }
         }
         origin.place(findings)
     }
 
     /// Reads the JSON list in a ClusterServiceVersion's `olm.properties` annotation.
-    pub fn add_annotated_properties(&mut self, json: &str) -> Vec<Finding> {
+    pub fn add_annotated_properties(&mut self, json: &str, allowance: &Allowance) -> Vec<Finding> {
         let field = "metadata.annotations.olm.properties";
-        match serde_json::from_str::<Vec<Property>>(json) {
-            Ok(properties) => properties.into_iter().flat_map(|property| self.add_property(field, property)).collect(),
+        match allowance.json::<Vec<Property>>(json) {
+            Ok(properties) => {
+                properties.into_iter().flat_map(|property| self.add_property(field, property, allowance)).collect()
+            }
             Err(error) => vec![
                 Finding::warning("invalid-properties", field, format!("the properties are ignored: {error}"))
                     .fix("write a JSON list of objects with a type and a value"),
@@ -83,11 +86,11 @@ impl Metadata {
         }
     }
 
-    fn add_property(&mut self, field: &str, property: Property) -> Vec<Finding> {
+    fn add_property(&mut self, field: &str, property: Property, allowance: &Allowance) -> Vec<Finding> {
         let mut findings = Vec::new();
         if let "olm.package.required" | "olm.gvk.required" | "olm.label.required" | "olm.constraint" = &*property.type_
         {
-            self.requirements.extend(dependency(field, &property, &mut findings));
+            self.requirements.extend(dependency(field, &property, allowance, &mut findings));
         }
         self.properties.get_or_insert_default().push(property);
         findings
@@ -122,9 +125,9 @@ fn entries(document: &Value, key: &str, findings: &mut Vec<Finding>) -> Vec<(Str
     entries
 }
 
-fn dependency(field: &str, entry: &Property, findings: &mut Vec<Finding>) -> Option<Dependency> {
+fn dependency(field: &str, entry: &Property, allowance: &Allowance, findings: &mut Vec<Finding>) -> Option<Dependency> {
     let type_ = &entry.type_;
-    findings.push(match Dependency::parse(type_, &entry.value) {
+    findings.push(match Dependency::parse_within(type_, &entry.value, allowance) {
         Some(Ok(dependency)) => return Some(dependency),
         Some(Err(problem)) => Finding::error("invalid-dependency", format!("{field}.value"), problem)
             .fix(format!("correct the {type_} dependency, or remove it")),

@@ -11,7 +11,11 @@ use super::files::{has_manifest_extension, is_hidden, renamed, unreadable};
 use super::metadata::{self, Metadata};
 use super::{Bundle, Layout, Manifest, Origin, Source};
 use crate::api::ClusterServiceVersion;
+use crate::yaml::Allowance;
 use crate::{Finding, Severity, conform, kinds, yaml};
+
+/// What an object takes besides its values, with the findings that an empty one gets.
+const OBJECT_BYTES: usize = 4 << 10;
 
 /// The result of reading a path: whatever could be parsed, and every problem that was found.
 #[derive(Debug)]
@@ -87,9 +91,8 @@ struct Reader {
     /// Whether a manifest file could not be read. It may hold the ClusterServiceVersion, so `missing-csv` is then not
     /// reported.
     lost_manifests: bool,
-    /// How many bytes YAML aliases have expanded to so far. All files of a bundle share one limit, because all of them
-    /// stay in memory.
-    copied_bytes: usize,
+    /// All files of a bundle share one, because all of them stay in memory.
+    allowance: Allowance,
 }
 
 impl Reader {
@@ -99,6 +102,9 @@ impl Reader {
 
     fn manifests_folder(&mut self, folder: &Path) {
         for path in self.list(folder) {
+            if self.allowance.check().is_err() {
+                break;
+            }
             if is_hidden(&path) || path.is_dir() {
                 let what = if path.is_dir() { "a folder" } else { "a hidden file" };
                 let finding = Finding::warning("stray-file", "", format!("{what} in manifests/ is not installed"));
@@ -113,6 +119,9 @@ impl Reader {
 
     fn flat_folder(&mut self, folder: &Path) {
         for path in self.list(folder) {
+            if self.allowance.check().is_err() {
+                break;
+            }
             if has_manifest_extension(&path) && !is_hidden(&path) && !path.is_dir() {
                 self.manifest_file(&path, Severity::Error, Layout::Flat);
             }
@@ -126,7 +135,7 @@ impl Reader {
             match self.parse_file(&path, &shown) {
                 Ok((_, documents)) => {
                     for document in documents {
-                        self.findings.extend(self.metadata.add(&document.value, &document.origin));
+                        self.findings.extend(self.metadata.add(&document.value, &document.origin, &self.allowance));
                     }
                 }
                 Err(error) if is_needed => self.findings.push(unreadable(&shown, &error, Severity::Error)),
@@ -156,14 +165,24 @@ impl Reader {
     }
 
     fn parse_source(&mut self, source: Source) -> Parsed {
-        let (source, mut allowance) = (Arc::new(source), yaml::MAX_BYTES - self.copied_bytes);
-        let documents = yaml::parse_with_lines(&source.text, &mut allowance);
-        self.copied_bytes = yaml::MAX_BYTES - allowance;
-        let manifests = documents?.into_iter().map(|(yaml::Document { value, start }, lines)| Manifest {
+        let source = Arc::new(source);
+        let documents = yaml::parse_with_lines(&source.text, &self.allowance)?;
+        documents.iter().try_for_each(|(document, _)| self.admit(&document.value))?;
+        let manifests = documents.into_iter().map(|(yaml::Document { value, start }, lines)| Manifest {
             value,
             origin: Origin::new(Arc::clone(&source), start, lines),
         });
         Ok((Arc::clone(&source), manifests.collect()))
+    }
+
+    /// Checks the limits on an object, or on each item of a List.
+    fn admit(&self, object: &Value) -> Result<(), yaml::Error> {
+        self.allowance.take(OBJECT_BYTES)?;
+        match object["items"].as_array().filter(|_| object["kind"].as_str().is_some_and(is_list)) {
+            Some(items) => items.iter().try_for_each(|item| self.admit(item)),
+            None if count_values(object) > yaml::MAX_VALUES_PER_OBJECT => Err(yaml::Error::ObjectTooLarge),
+            None => Ok(()),
+        }
     }
 
     fn take_manifests(&mut self, path: &Path, parsed: Parsed, if_unreadable: Severity, layout: Layout) {
@@ -186,7 +205,7 @@ impl Reader {
 
     fn document(&mut self, mut document: Manifest, layout: Layout) {
         let has = |key: &&str| document.value.get(key).is_some();
-        if document.kind().ends_with("List") && has(&"items") {
+        if is_list(document.kind()) && has(&"items") {
             if let Value::Array(items) = document.value["items"].take() {
                 for (index, value) in items.into_iter().enumerate() {
                     self.document(Manifest { value, origin: document.origin.list_item(index) }, layout);
@@ -195,7 +214,7 @@ impl Reader {
         } else if !document.kind().is_empty() {
             self.manifests.push(document);
         } else if layout == Layout::Flat && metadata::KEYS.iter().chain(&["packageName"]).any(has) {
-            self.findings.extend(self.metadata.add(&document.value, &document.origin));
+            self.findings.extend(self.metadata.add(&document.value, &document.origin, &self.allowance));
         } else {
             let finding = Finding::warning("not-an-object", "kind", "a document without a kind is not installed");
             self.findings.extend(document.origin.place(vec![finding.fix("add apiVersion and kind, or remove it")]));
@@ -220,7 +239,7 @@ impl Reader {
         }
         let (csv, mut findings) = decode_csv(value);
         if let Some(json) = csv.as_ref().and_then(|csv| csv.metadata.annotations.as_ref()?.get("olm.properties")) {
-            findings.extend(self.metadata.add_annotated_properties(json));
+            findings.extend(self.metadata.add_annotated_properties(json, &self.allowance));
         }
         self.findings.extend(origin.place(findings));
         let Some(csv) = csv else { return Reading { bundle: Err(self.manifests), findings: self.findings } };
@@ -237,6 +256,18 @@ impl Reader {
             sources: self.sources,
         };
         Reading { bundle: Ok(bundle), findings: self.findings }
+    }
+}
+
+fn is_list(kind: &str) -> bool {
+    kind.ends_with("List")
+}
+
+fn count_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(count_values).sum(),
+        Value::Object(map) => map.values().map(count_values).sum(),
+        _ => 0,
     }
 }
 

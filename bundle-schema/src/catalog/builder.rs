@@ -6,12 +6,19 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::decode::{self, Content, Decoded};
+use super::fields::FINDING_BYTES;
 use super::intern::Interner;
-use super::listing::{DecodedBundle, Meaning};
+use super::listing::{DecodedBundle, Identity, Meaning};
 use super::report::{Place, Report, sentence};
 use super::rules::{Draft, DraftBundle};
 use super::{Catalog, CatalogReading, Listing, Package, SpillFile, Stored, Text, details, parallel};
 use crate::Finding;
+use crate::yaml::Allowance;
+
+/// The most memory that one catalog's index may take. A published bundle takes about 2 KiB of it.
+const MAX_INDEX_BYTES: usize = 256 << 20;
+/// What an object takes in the index, besides its texts and lists.
+const OBJECT_BYTES: usize = 512;
 
 #[derive(Default)]
 pub struct Builder {
@@ -22,9 +29,14 @@ pub struct Builder {
     /// known until all objects have been read.
     scratch: SpillFile,
     report: Report,
+    /// The memory that the index takes, besides what is interned.
+    bytes: usize,
+    /// Where the catalog went past [`MAX_INDEX_BYTES`].
+    overflow: Option<Place>,
 }
 
 /// A channel head whose display metadata is still in the `scratch` file.
+#[derive(Clone)]
 struct Head {
     package: usize,
     bundle: usize,
@@ -39,7 +51,21 @@ impl Builder {
 
     /// Adds one object. Findings about it have `place` as their file. An unknown schema is ignored.
     pub fn add(&mut self, object: Value, place: &str) {
-        self.take(decode::object(&object, None, Place::of(place)));
+        self.take(decode::object(&object, None, Place::of(place), &Allowance::default()));
+    }
+
+    /// Counts memory that is held until the catalog has been read. Returns false if the catalog is too large.
+    pub(super) fn hold(&mut self, bytes: usize, place: &Place) -> bool {
+        self.bytes += bytes;
+        if self.bytes + self.interner.bytes > MAX_INDEX_BYTES {
+            self.overflow.get_or_insert_with(|| place.clone());
+        }
+        !self.is_full()
+    }
+
+    /// Whether the catalog is too large, so that there is no use in adding more.
+    pub fn is_full(&self) -> bool {
+        self.overflow.is_some()
     }
 
     pub(super) fn report(&mut self, finding: Finding) {
@@ -48,10 +74,14 @@ impl Builder {
 
     /// Marks a package as broken, so that none of its bundles can be installed. The first reason is kept.
     pub(super) fn fault(&mut self, package: &str, why: Text) {
+        self.bytes += why.len();
         self.drafts.entry(self.interner.text(package)).or_default().fault.get_or_insert(why);
     }
 
     pub(super) fn take(&mut self, Decoded { place, package, content, fault, findings }: Decoded) {
+        if !self.hold(OBJECT_BYTES + content.as_ref().map_or(0, unshared_bytes), &place) {
+            return;
+        }
         findings.into_iter().for_each(|finding| self.report.add(place.locate(finding)));
         if let Some(fault) = fault.filter(|_| !package.is_empty()) {
             self.fault(&package, fault);
@@ -114,7 +144,12 @@ impl Builder {
 
     /// Runs the checks that span several objects, parses the metadata of the channel heads, and returns the index.
     pub fn finish(self) -> CatalogReading {
-        let Self { drafts, interner, mut spill, scratch, mut report } = self;
+        let Self { drafts, interner, mut spill, scratch, mut report, overflow, .. } = self;
+        if let Some(place) = overflow {
+            let message = format!("the catalog's index takes over {} MiB of memory", MAX_INDEX_BYTES >> 20);
+            let finding = Finding::error("catalog-too-large", "", message).fix("split it into several catalogs");
+            return CatalogReading { catalog: Catalog::default(), findings: vec![place.locate(finding)] };
+        }
         drop(interner);
         let (mut packages, mut heads) = (Vec::with_capacity(drafts.len()), Vec::new());
         for (index, (name, draft)) in drafts.into_iter().enumerate() {
@@ -125,9 +160,9 @@ impl Builder {
             heads.extend(bundles.map(|(bundle, (place, details))| Head { package: index, bundle, place, details }));
             packages.push(package);
         }
-        let complete = |head: Head| {
+        let complete = |head: &Head, allowance: &Allowance| {
             let pending = scratch.read(head.details);
-            (head, pending.map(|pending| details::complete(&String::from_utf8_lossy(&pending))))
+            (head.clone(), pending.map(|pending| details::complete(&String::from_utf8_lossy(&pending), allowance)))
         };
         let store = |(head, completed): (Head, std::io::Result<(String, Option<String>)>)| {
             let listing = &mut packages[head.package].bundles[head.bundle];
@@ -145,5 +180,24 @@ impl Builder {
         };
         parallel::in_order(heads.into_iter(), |head| head.details.length(), complete, store);
         CatalogReading { catalog: Catalog::new(packages, spill), findings: report.finish() }
+    }
+}
+
+/// The memory that an object's lists, and the texts that are not interned, take in the index.
+fn unshared_bytes(content: &Content) -> usize {
+    match content {
+        Content::Package { .. } => 0,
+        Content::Channel(channel) => {
+            channel.entries.iter().map(|entry| size_of_val(entry) + size_of_val(&entry.skips[..])).sum()
+        }
+        Content::Bundle(bundle) => {
+            let Identity { version, release, .. } = &bundle.identity;
+            let texts = [&*version.pre, &*version.build, &**release, bundle.image.as_deref().unwrap_or_default()];
+            let obstacle = bundle.obstacle.as_ref().map_or(0, |_| FINDING_BYTES);
+            texts.map(str::len).iter().sum::<usize>() + obstacle + 3 * size_of::<usize>() * bundle.properties.len()
+        }
+        Content::Deprecations(entries) => {
+            entries.iter().map(|entry| OBJECT_BYTES + entry.name.len() + entry.message.len()).sum()
+        }
     }
 }

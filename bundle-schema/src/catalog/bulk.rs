@@ -8,16 +8,16 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::listing::CSV_METADATA;
-use crate::yaml::{self, Document};
+use crate::yaml::{self, Allowance, Document};
 
 const STAND_IN: &str = "marline: set aside";
 
 /// Returns the parsed document, with an empty map in place of its `olm.csv.metadata`, and the text that was cut out.
 /// Returns `None` if the text cannot be cut out safely; the caller then parses the whole document.
-pub(super) fn parse_around(text: &str) -> Option<(Document, &str)> {
+pub(super) fn parse_around<'a>(text: &'a str, allowance: &Allowance) -> Option<(Document, &'a str)> {
     let span = if text.starts_with('{') { in_json(text) } else { in_yaml(text) }?;
     let rest = format!("{} \"{STAND_IN}\"\n{}", &text[..span.start], &text[span.end..]);
-    let [mut document] = <[Document; 1]>::try_from(yaml::parse(&rest).ok()?).ok()?;
+    let [mut document] = <[Document; 1]>::try_from(yaml::parse_within(&rest, allowance).ok()?).ok()?;
     // The span was found by a text search, so it could lie inside a string. Check that the placeholder really parsed as
     // the value of that property.
     let properties = document.value.get_mut("properties")?.as_array_mut()?;

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::document::flaw;
 use super::fields::{Log, Node};
 use super::listing::{self, DecodedBundle};
 use super::report::{Place, sentence};
 use super::{Channel, Entry, Text};
 use crate::conform::WRONG_TYPE;
+use crate::yaml::Allowance;
 use crate::{Finding, Range};
 
 /// Finding codes that make the whole package unusable if they concern an object's name, version or upgrade edges,
@@ -41,8 +43,8 @@ pub(super) struct Deprecation {
 }
 
 /// `set_aside` is the unparsed text of a bundle's `olm.csv.metadata`, if `bulk` has cut that out of `value`.
-pub(super) fn object(value: &Value, set_aside: Option<&str>, place: Place) -> Decoded {
-    let log = Log::default();
+pub(super) fn object(value: &Value, set_aside: Option<&str>, place: Place, allowance: &Allowance) -> Decoded {
+    let log = Log::new(allowance);
     let root = log.root(value);
     check_keys(&root);
     let schema = root.get("schema").required_text();
@@ -72,11 +74,16 @@ pub(super) fn object(value: &Value, set_aside: Option<&str>, place: Place) -> De
     if matches!(schema, "olm.package" | "olm.channel") {
         root.get("properties").items().iter().for_each(|property| _ = listing::type_and_value(property));
     }
+    if let Err(error) = allowance.check() {
+        let finding = flaw(&place, error);
+        let fault = Some(sentence(&finding));
+        return Decoded { place, package: package.to_owned(), content: None, fault, findings: vec![finding] };
+    }
     let subject = match super::fields::get(value, "name").as_str().filter(|_| schema != "olm.deprecations") {
         Some(name) => format!("{schema} {name:?}"),
         None => format!("an {schema} object of the package {package:?}"),
     };
-    let about = |finding: Finding| Finding { message: format!("in {subject}, {}", finding.message), ..finding };
+    let about = |finding: Finding| finding.about(&subject);
     let fault = fault.map(|fault| sentence(&about(fault)));
     let findings = log.take_findings().into_iter().map(about).collect();
     Decoded { place, package: package.to_owned(), content, fault, findings }
@@ -137,6 +144,7 @@ fn entry(node: &Node) -> Entry {
     }
     let range = node.get("skipRange");
     let skip_range = Some(range.text()).filter(|text| !text.is_empty()).and_then(|text| {
+        node.log.allowance.take(Range::BYTES_PER_BYTE * text.len()).ok()?;
         let parsed = text.parse::<Range>().inspect_err(|error| {
             let message = format!("{text:?} is not a version range: {error}");
             range.error("invalid-skip-range", message, "write a range such as >=1.0.0 <1.2.0");

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::fields::get;
-use crate::yaml;
+use crate::yaml::{self, Allowance};
 
 /// Each field of `olm.csv.metadata`, with the top-level section of a ClusterServiceVersion that it comes from.
 const FROM_CSV: [(&str, &str); 14] = [
@@ -42,16 +42,17 @@ pub(super) fn pending(set_aside: Option<&str>, parsed: Option<&Value>, csv: Opti
 
 /// Turns the text from [`pending`] into the JSON for `Listing::metadata`. If the metadata does not parse, the JSON has
 /// only the related images, and the second value says why.
-pub(super) fn complete(pending: &str) -> (String, Option<String>) {
+pub(super) fn complete(pending: &str, allowance: &Allowance) -> (String, Option<String>) {
     let (images, text) = pending.split_once('\n').unwrap_or((pending, ""));
-    let parsed = yaml::parse(text).map(|documents| documents.into_iter().next().map(|document| document.value));
+    let parsed = yaml::parse_within(text, allowance)
+        .map(|documents| documents.into_iter().next().map(|document| document.value));
     let (mut metadata, problem) = match parsed {
         Ok(Some(Value::Object(metadata))) => (metadata, None),
         Ok(None) => (Map::new(), None),
         Ok(Some(_)) => (Map::new(), Some("is not a map".to_owned())),
         Err(error) => (Map::new(), Some(error.to_string())),
     };
-    if let Ok(images) = serde_json::from_str(images)
+    if let Ok(images) = allowance.json::<Value>(images)
         && (images != Value::Array(Vec::new()) || !metadata.contains_key("relatedImages"))
     {
         metadata.insert("relatedImages".to_owned(), images);

@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::bulk;
 use super::decode::{self, Decoded};
-use super::fields::get;
+use super::fields::{FINDING_BYTES, get};
 use super::legacy::{Part, Role};
 use super::report::Place;
 use crate::bundle::{has_manifest_extension, unreadable};
-use crate::yaml::{self, Document, Error};
+use crate::yaml::{self, Allowance, Document, Error};
 use crate::{Finding, Severity};
 
 /// An object without a `schema` but with one of these keys is reported as a broken catalog object. opm writes `schema`
@@ -33,9 +33,15 @@ pub(super) enum Depth {
 
 /// Parses and classifies one document. If it is one of the three lists in a legacy catalog ConfigMap, `listed` says
 /// what its items are.
-pub(super) fn outcomes(bytes: &[u8], place: &Place, listed: Option<Role>, depth: Depth) -> Vec<Outcome> {
+pub(super) fn outcomes(
+    bytes: &[u8],
+    place: &Place,
+    listed: Option<Role>,
+    depth: Depth,
+    allowance: &Allowance,
+) -> Vec<Outcome> {
     let parsed = match str::from_utf8(bytes) {
-        Ok(text) => parse(text, place, listed, depth),
+        Ok(text) => parse(text, place, listed, depth, allowance),
         Err(error) => Err(Error::Encoding { line: memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count() + 1 }),
     };
     parsed.unwrap_or_else(|error| {
@@ -62,15 +68,22 @@ pub(super) fn flaw(place: &Place, mut error: Error) -> Finding {
     finding
 }
 
-fn parse(text: &str, place: &Place, listed: Option<Role>, depth: Depth) -> Result<Vec<Outcome>, Error> {
+fn parse(
+    text: &str,
+    place: &Place,
+    listed: Option<Role>,
+    depth: Depth,
+    allowance: &Allowance,
+) -> Result<Vec<Outcome>, Error> {
     // A directive such as `%YAML 1.1` comes before its document's `---`, so the splitter yields it as a document of its
     // own. Skip it, like documents that hold only comments.
     if text.lines().all(|line| line.starts_with('%') || line.trim().is_empty() || line.trim().starts_with('#')) {
         return Ok(Vec::new());
     }
-    let documents = match (depth == Depth::Quick).then(|| bulk::parse_around(text)).flatten() {
+    let parse_around = || allowance.refunding(|| bulk::parse_around(text, allowance).ok_or(())).ok();
+    let documents = match (depth == Depth::Quick).then(parse_around).flatten() {
         Some((document, set_aside)) => vec![(document, Some(set_aside))],
-        None => yaml::parse(text)?.into_iter().map(|document| (document, None)).collect(),
+        None => yaml::parse_within(text, allowance)?.into_iter().map(|document| (document, None)).collect(),
     };
     let above = place.line.unwrap_or(1) - 1;
     let mut outcomes = Vec::new();
@@ -78,16 +91,20 @@ fn parse(text: &str, place: &Place, listed: Option<Role>, depth: Depth) -> Resul
         let lines_of = |fields: &[String]| yaml::lines_of(text, start, fields).into_iter().map(|line| above + line);
         let has_marker = text.get(start.offset..).and_then(|rest| rest.lines().next()) == Some("---");
         let place = place.at(above + start.line + usize::from(has_marker));
+        allowance.take(FINDING_BYTES)?;
         match (listed, value) {
             (Some(role), Value::Array(items)) => {
+                allowance.take(FINDING_BYTES * items.len())?;
                 let fields: Vec<_> = (0..items.len()).map(|index| format!("[{index}]")).collect();
                 let items = items.into_iter().zip(lines_of(&fields));
                 outcomes.extend(items.map(|(item, line)| listed_item(item, role, place.at(line))));
             }
             (Some(role), value) => outcomes.push(listed_item(value, role, place)),
-            (None, value) if get(&value, "schema").is_null() => without_schema(&value, place, &mut outcomes),
+            (None, value) if get(&value, "schema").is_null() => {
+                without_schema(&value, place, allowance, &mut outcomes)?
+            }
             (None, value) => {
-                let mut decoded = decode::object(&value, set_aside, place);
+                let mut decoded = decode::object(&value, set_aside, place, allowance);
                 if !decoded.findings.is_empty() {
                     let fields: Vec<_> = decoded.findings.iter().map(|finding| finding.field.clone()).collect();
                     decoded.findings.iter_mut().zip(lines_of(&fields)).for_each(|(each, line)| each.line = Some(line));
@@ -110,12 +127,18 @@ fn listed_item(mut item: Value, role: Role, place: Place) -> Outcome {
     Outcome::Legacy(Part::new(&item, role, place))
 }
 
-fn without_schema(value: &Value, place: Place, outcomes: &mut Vec<Outcome>) {
+fn without_schema(
+    value: &Value,
+    place: Place,
+    allowance: &Allowance,
+    outcomes: &mut Vec<Outcome>,
+) -> Result<(), Error> {
     let lost = |field, message, fix| Finding::error("unidentified-object", field, message).fix(fix);
     if let Some(items) = value["items"].as_array()
         && value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
     {
-        return items.iter().for_each(|item| without_schema(item, place.clone(), outcomes));
+        allowance.take(FINDING_BYTES * items.len())?;
+        return items.iter().try_for_each(|item| without_schema(item, place.clone(), allowance, outcomes));
     }
     outcomes.push(if !get(&value[0], "schema").is_null() {
         Outcome::Flaw(place.locate(lost("", "the objects are in a list", "write them one after another, with no list")))
@@ -127,6 +150,7 @@ fn without_schema(value: &Value, place: Place, outcomes: &mut Vec<Outcome>) {
     } else {
         Outcome::Foreign(remnant(&place))
     });
+    Ok(())
 }
 
 /// The finding for a document that is not a catalog object. If its file has had no catalog object so far, the reader

@@ -6,6 +6,10 @@ use serde_json::Value;
 
 use crate::Finding;
 use crate::conform::WRONG_TYPE;
+use crate::yaml::Allowance;
+
+/// The most that a finding takes, with its texts.
+pub(super) const FINDING_BYTES: usize = 4 << 10;
 
 /// Looks up a key, preferring an exact match to one that differs in case. Returns `Null` if there is no such key.
 pub(crate) fn get<'a>(value: &'a Value, key: &str) -> &'a Value {
@@ -13,26 +17,32 @@ pub(crate) fn get<'a>(value: &'a Value, key: &str) -> &'a Value {
     value.get(key).or_else(in_any_case).unwrap_or(&Value::Null)
 }
 
-/// The findings about one object.
-#[derive(Default)]
-pub(super) struct Log(RefCell<Vec<Finding>>);
+/// The findings about one object. They are incomplete if the allowance has run out.
+pub(super) struct Log<'a> {
+    findings: RefCell<Vec<Finding>>,
+    pub allowance: &'a Allowance,
+}
 
-impl Log {
-    pub fn root<'a>(&'a self, value: &'a Value) -> Node<'a> {
+impl<'a> Log<'a> {
+    pub fn new(allowance: &'a Allowance) -> Self {
+        Self { findings: RefCell::default(), allowance }
+    }
+
+    pub fn root(&'a self, value: &'a Value) -> Node<'a> {
         Node { value, field: String::new(), log: self }
     }
 
     pub fn count(&self) -> usize {
-        self.0.borrow().len()
+        self.findings.borrow().len()
     }
 
     /// The first finding with one of these codes, ignoring the first `skipped` findings of the log.
     pub fn first(&self, skipped: usize, codes: &[&str]) -> Option<Finding> {
-        self.0.borrow().iter().skip(skipped).find(|finding| codes.contains(&finding.code)).cloned()
+        self.findings.borrow().iter().skip(skipped).find(|finding| codes.contains(&finding.code)).cloned()
     }
 
     pub fn take_findings(&self) -> Vec<Finding> {
-        self.0.take()
+        self.findings.take()
     }
 }
 
@@ -40,7 +50,7 @@ impl Log {
 pub(super) struct Node<'a> {
     pub value: &'a Value,
     field: String,
-    pub log: &'a Log,
+    pub log: &'a Log<'a>,
 }
 
 impl<'a> Node<'a> {
@@ -77,7 +87,7 @@ impl<'a> Node<'a> {
 
     /// Reports that the value is not of the type `wanted`, unless it is absent or the last finding is already about it.
     pub fn expect(&self, wanted: &str) {
-        let is_known = || self.log.0.borrow().last().is_some_and(|last| last.field == self.field);
+        let is_known = || self.log.findings.borrow().last().is_some_and(|last| last.field == self.field);
         if !self.value.is_null() && !is_known() {
             let needs_quotes = wanted == "text" && (self.value.is_number() || self.value.is_boolean());
             let fix = if needs_quotes { "put it in quotes".to_owned() } else { format!("write {wanted} there") };
@@ -86,6 +96,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn error(&self, code: &'static str, message: impl Into<String>, fix: impl Into<String>) {
-        self.log.0.borrow_mut().push(Finding::error(code, &self.field, message).fix(fix));
+        if self.log.allowance.take(FINDING_BYTES).is_ok() {
+            self.log.findings.borrow_mut().push(Finding::error(code, &self.field, message).fix(fix));
+        }
     }
 }

@@ -5,18 +5,24 @@ use std::sync::Arc;
 
 use super::listing::Meaning;
 use super::{Api, Channel, RawProperty, Text};
-use crate::Range;
+use crate::{Dependency, Range};
+
+/// What a shared value takes besides its text: its counters, and its place in a hash table.
+const SHARED_BYTES: usize = 80;
 
 #[derive(Debug, Default)]
 pub(super) struct Interner {
     texts: HashSet<Text>,
     ranges: HashMap<String, Arc<Range>>,
     properties: HashMap<Arc<RawProperty>, Meaning>,
+    /// The memory that all of these take.
+    pub bytes: usize,
 }
 
 impl Interner {
     pub fn text(&mut self, text: &str) -> Text {
         self.texts.get(text).cloned().unwrap_or_else(|| {
+            self.bytes += SHARED_BYTES + text.len();
             let text = Text::from(text);
             self.texts.insert(text.clone());
             text
@@ -32,7 +38,11 @@ impl Interner {
                 *name = self.text(name);
             }
             if let Some(range) = &mut entry.skip_range {
-                *range = self.ranges.entry(range.to_string()).or_insert_with(|| range.clone()).clone();
+                let shared = self.ranges.entry(range.to_string()).or_insert_with_key(|text| {
+                    self.bytes += SHARED_BYTES + Range::BYTES_PER_BYTE * text.len();
+                    range.clone()
+                });
+                *range = shared.clone();
             }
         }
         channel
@@ -44,12 +54,17 @@ impl Interner {
         if let Some((property, meaning)) = self.properties.get_key_value(&property) {
             return (property.clone(), meaning.clone());
         }
+        self.bytes += 2 * SHARED_BYTES + property.value.len();
         let meaning = match meaning {
             Meaning::Provides(api) => {
                 let [group, version, kind] = [&api.group, &api.version, &api.kind].map(|text| self.text(text));
                 Meaning::Provides(Arc::new(Api { group, version, kind }))
             }
-            other => other,
+            Meaning::Requires(_) => {
+                self.bytes += Dependency::most_bytes(property.value.len());
+                meaning
+            }
+            Meaning::Other => meaning,
         };
         let property = Arc::new(RawProperty { type_: self.text(&property.type_), value: (*property.value).into() });
         self.properties.insert(property.clone(), meaning.clone());

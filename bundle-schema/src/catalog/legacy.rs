@@ -2,18 +2,21 @@
 //! file-based catalog.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::fields::{Log, get};
+use super::document::flaw;
+use super::fields::{FINDING_BYTES, Log, get};
 use super::report::{Place, is_loss, sentence};
 use super::{Builder, SpillFile, Stored, decode, render};
 use crate::bundle::is_hidden;
+use crate::yaml::{self, Allowance, Error};
 use crate::{Finding, Severity, kinds};
 
 const MAX_FLAWS_PER_FILE: usize = 100;
+/// What a [`Held`] document takes besides its name, with the finding that it gets if no package uses it.
+const PART_BYTES: usize = 1 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -81,6 +84,8 @@ pub(super) struct Legacy {
     /// Keyed by the folder of the bundle that they belong to.
     manifests: BTreeMap<PathBuf, Vec<Held>>,
     flaws: BTreeMap<PathBuf, Vec<Finding>>,
+    /// Memory that has been added, and that the reader has yet to count towards the catalog's limit.
+    pub uncounted_bytes: usize,
 }
 
 impl Legacy {
@@ -93,6 +98,7 @@ impl Legacy {
             Ok(stored) => stored,
             Err(error) => return self.add_flaw(place.not_stored(&error)),
         };
+        self.uncounted_bytes += PART_BYTES + name.len();
         let part = Part { role, name, place, json };
         match role {
             _ if is_hidden(&part.place.file) => self.add_flaw(part.place.stray()),
@@ -105,6 +111,7 @@ impl Legacy {
         let flaws = self.flaws.entry(finding.file.clone().unwrap_or_default()).or_default();
         let same = flaws.iter().filter(|known| known.code == finding.code).count();
         if same < if is_loss(&finding) { MAX_FLAWS_PER_FILE } else { 1 } {
+            self.uncounted_bytes += FINDING_BYTES;
             flaws.push(finding);
         }
     }
@@ -112,8 +119,13 @@ impl Legacy {
     pub fn finish(mut self, builder: &mut Builder) {
         let mut used = HashSet::new();
         for package in &self.packages {
-            if let Err(error) = self.convert(package, &mut used, builder) {
-                builder.report(package.place.not_stored(&error));
+            if builder.is_full() {
+                return;
+            }
+            match self.convert(package, &mut used, builder) {
+                Ok(()) => {}
+                Err(Error::Io(error)) => builder.report(package.place.not_stored(&error)),
+                Err(error) => builder.report(flaw(&package.place, error)),
             }
         }
         let roots: HashSet<_> = self.packages.iter().map(|package| folder(&package.place.file).to_owned()).collect();
@@ -138,14 +150,15 @@ impl Legacy {
         }
     }
 
-    fn load(&self, part: &Held) -> io::Result<Value> {
+    fn load(&self, part: &Held, allowance: &Allowance) -> Result<Value, Error> {
         let bytes = self.spill.read(part.json)?;
-        let documents = crate::yaml::parse(&String::from_utf8_lossy(&bytes)).map_err(io::Error::other)?;
+        let documents = yaml::parse_within(&String::from_utf8_lossy(&bytes), allowance)?;
         Ok(documents.into_iter().next().map(|document| document.value).unwrap_or_default())
     }
 
-    fn convert(&self, package: &Held, used: &mut HashSet<Stored>, builder: &mut Builder) -> io::Result<()> {
-        let (value, log, root) = (self.load(package)?, Log::default(), folder(&package.place.file));
+    fn convert(&self, package: &Held, used: &mut HashSet<Stored>, builder: &mut Builder) -> Result<(), Error> {
+        let allowance = Allowance::default();
+        let (value, log, root) = (self.load(package, &allowance)?, Log::new(&allowance), folder(&package.place.file));
         let home = bundle_folder(&package.place.file);
         let folders = self.manifests.range(home.to_owned()..).take_while(|(folder, _)| folder.starts_with(home));
         let mut csvs: BTreeMap<&str, Vec<&Held>> = BTreeMap::new();
@@ -154,7 +167,7 @@ impl Legacy {
                 csvs.entry(&part.name).or_default().push(part);
             }
         }
-        let find = |name: &str| csvs.get(name).map(|parts| self.load(parts[0])).transpose();
+        let find = |name: &str| csvs.get(name).map(|parts| self.load(parts[0], &Allowance::default())).transpose();
         let render::Rendered { name, objects, bundles } = render::package(&log.root(&value), find)?;
         for finding in log.take_findings() {
             if name.is_empty() {
@@ -164,10 +177,15 @@ impl Legacy {
             builder.fault(&name, sentence(&finding));
             builder.report(package.place.locate(finding));
         }
-        objects.iter().for_each(|object| builder.take(decode::object(object, None, package.place.clone())));
+        for object in objects {
+            builder.take(decode::object(&object, None, package.place.clone(), &Allowance::default()));
+        }
+        drop(value);
         for csv in bundles.iter().filter_map(|bundle| csvs.get(&**bundle)).flatten() {
             used.insert(csv.json);
-            let (object, findings) = self.bundle(&name, csv)?;
+            let (object, findings) = self.bundle(&name, csv).inspect_err(|error| {
+                builder.fault(&name, format!("the bundle {:?} {error}", csv.name).into());
+            })?;
             for finding in findings {
                 if finding.is_error() {
                     builder.fault(&name, sentence(&finding));
@@ -177,15 +195,16 @@ impl Legacy {
             if let Some(lost) = self.lost_beside(csv) {
                 builder.fault(&name, sentence(lost));
             }
-            builder.take(decode::object(&object, None, csv.place.clone()));
+            builder.take(decode::object(&object, None, csv.place.clone(), &Allowance::default()));
         }
         Ok(())
     }
 
     /// Builds the `olm.bundle` object for a ClusterServiceVersion. If it is the only one in its folder, every manifest
     /// there belongs to its bundle. Otherwise, and in a ConfigMap, only the CRDs that it owns do.
-    fn bundle(&self, package: &str, csv: &Held) -> io::Result<(Value, Vec<Finding>)> {
-        let (value, beside) = (self.load(csv)?, &self.manifests[bundle_folder(&csv.place.file)]);
+    fn bundle(&self, package: &str, csv: &Held) -> Result<(Value, Vec<Finding>), Error> {
+        let allowance = &Allowance::default();
+        let (value, beside) = (self.load(csv, allowance)?, &self.manifests[bundle_folder(&csv.place.file)]);
         let is_alone = !self.is_config_map && beside.iter().filter(|part| part.role == Role::Csv).count() == 1;
         let owned = render::owned_crds(&value);
         let belongs = |part: &&Held| match part.role {
@@ -193,8 +212,9 @@ impl Legacy {
             Role::Other => is_alone,
             Role::Csv | Role::Package => false,
         };
-        let others = beside.iter().filter(belongs).map(|part| self.load(part)).collect::<io::Result<Vec<_>>>()?;
-        Ok(render::bundle(package, &value, &others))
+        let others =
+            beside.iter().filter(belongs).map(|part| self.load(part, allowance)).collect::<Result<Vec<_>, _>>()?;
+        render::bundle(package, &value, &others, allowance)
     }
 
     /// The finding about an unreadable file that may hold part of this ClusterServiceVersion's bundle, if there is one.

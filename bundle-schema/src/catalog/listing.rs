@@ -10,6 +10,7 @@ use super::fields::{Node, get};
 use super::report::sentence;
 use super::{Api, RawProperty, Text, details};
 use crate::conform::WRONG_TYPE;
+use crate::yaml::Allowance;
 use crate::{Constraint, Dependency, Finding, is_image_reference, kinds, parse_version, yaml};
 
 pub(super) const CSV_METADATA: &str = "olm.csv.metadata";
@@ -148,7 +149,7 @@ fn meaning(type_: &str, value: &Node) -> Meaning {
         }
         "olm.label" => _ = value.get("label").text(),
         "olm.package.required" | "olm.gvk.required" | "olm.label.required" | "olm.constraint" => {
-            match Dependency::parse(type_, value.value) {
+            match Dependency::parse_within(type_, value.value, value.log.allowance) {
                 Some(Ok(dependency)) => return Meaning::Requires(Arc::new(dependency)),
                 Some(Err(problem)) => {
                     value.error("invalid-dependency", problem, format!("correct the {type_} property, or remove it"));
@@ -180,26 +181,28 @@ fn checked_image<'a>(node: &Node<'a>) -> &'a str {
 fn manifests(values: &[Node]) -> Option<Vec<Value>> {
     let decode = |node: &Node| {
         let fix = "set data to one manifest in base64, as opm render does";
-        manifest(node.value).map_err(|problem| node.error("invalid-object", format!("an object {problem}"), fix)).ok()
+        manifest(node.value, node.log.allowance)
+            .map_err(|problem| node.error("invalid-object", format!("an object {problem}"), fix))
+            .ok()
     };
     Some(values.iter().map(decode).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 const MAX_EXPANSION: usize = 16;
 
-fn manifest(value: &Value) -> Result<Vec<Value>, String> {
+fn manifest(value: &Value, allowance: &Allowance) -> Result<Vec<Value>, String> {
     let data = get(value, "data").as_str().ok_or("has no data")?;
     let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>()).map_err(|_| "is not base64")?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {
         return Err("is not UTF-8 text".to_owned());
     }
-    let documents = yaml::parse(&text).map_err(|error| error.to_string())?;
+    let documents = yaml::parse_within(&text, allowance).map_err(|error| error.to_string())?;
     if documents.is_empty() || !documents.iter().all(|document| document.value["kind"].is_string()) {
         return Err("has no kind".to_owned());
     }
-    // A bundle may have any number of objects, so a fixed limit on each one's alias expansion would not bound the
-    // total. The limit is proportional to the object's size instead.
+    // A catalog may have any number of objects, and all are written to a temporary file. So the limit on alias
+    // expansion is proportional to the object's size.
     if documents.iter().map(|document| document.value.to_string().len()).sum::<usize>() > MAX_EXPANSION * text.len() {
         return Err(format!("has aliases that make it over {MAX_EXPANSION} times as large"));
     }

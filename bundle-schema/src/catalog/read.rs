@@ -1,5 +1,6 @@
 //! Reads a catalog from files, or from the data of a ConfigMap.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -14,6 +15,7 @@ use super::walk::Walk;
 use super::{Builder, CatalogReading, parallel};
 use crate::Finding;
 use crate::bundle::renamed;
+use crate::yaml::Allowance;
 
 /// Reads a folder or a file. A flaw in one package or file does not stop the others being read.
 pub fn read(path: &Path) -> CatalogReading {
@@ -79,11 +81,11 @@ fn gather(root: &Path, pieces: impl Iterator<Item = Piece>, mut legacy: Legacy, 
     // The most recent file in which a file-based catalog object was found. Any later problem in that file is a problem
     // of the catalog.
     let mut catalog_file: Option<Arc<Path>> = None;
-    let work = |piece: Piece| match piece {
-        Ok((bytes, place, listed)) => document::outcomes(&bytes, &place, listed, depth),
-        Err(finding) => vec![Outcome::Flaw(*finding)],
+    let work = |piece: &Piece, allowance: &Allowance| match piece {
+        Ok((bytes, place, listed)) => document::outcomes(bytes, place, *listed, depth, allowance),
+        Err(finding) => vec![Outcome::Flaw(Finding::clone(finding))],
     };
-    let mut take = |outcome| match outcome {
+    let mut add = |outcome, legacy: &mut Legacy, builder: &mut Builder| match outcome {
         Outcome::Object(decoded) => {
             catalog_file = Some(decoded.place.file.clone());
             builder.take(decoded);
@@ -101,7 +103,12 @@ fn gather(root: &Path, pieces: impl Iterator<Item = Piece>, mut legacy: Legacy, 
         }
     };
     let size = |piece: &Piece| piece.as_ref().map_or(0, |(bytes, ..)| bytes.len());
-    parallel::in_order(pieces, size, work, |outcomes| outcomes.into_iter().for_each(&mut take));
+    let (whole, has_room) = (Place::of(root), Cell::new(true));
+    let take = |outcomes: Vec<Outcome>| {
+        outcomes.into_iter().for_each(|outcome| add(outcome, &mut legacy, &mut builder));
+        has_room.set(builder.hold(std::mem::take(&mut legacy.uncounted_bytes), &whole));
+    };
+    parallel::in_order(pieces.take_while(|_| has_room.get()), size, work, take);
     legacy.finish(&mut builder);
     let mut reading = builder.finish();
     if reading.catalog.packages().is_empty() && reading.findings.is_empty() {

@@ -1,13 +1,13 @@
 //! Derives the objects of a file-based catalog from a package file and its bundles' manifests.
 
 use std::collections::{BTreeSet, HashSet};
-use std::io;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::fields::{Log, Node, get};
+use super::fields::{FINDING_BYTES, Log, Node, get};
 use super::listing::BUNDLE_OBJECT;
+use crate::yaml::{Allowance, Error};
 use crate::{Finding, kinds, parse_version};
 
 pub(super) struct Rendered {
@@ -27,7 +27,7 @@ fn list<'a>(value: &'a Value, path: &[&str]) -> &'a [Value] {
 }
 
 /// `find` looks up a ClusterServiceVersion by name.
-pub(super) fn package(root: &Node, find: impl Fn(&str) -> io::Result<Option<Value>>) -> io::Result<Rendered> {
+pub(super) fn package(root: &Node, find: impl Fn(&str) -> Result<Option<Value>, Error>) -> Result<Rendered, Error> {
     let (name, channels) = (root.get("packageName").required_text(), root.get("channels").items());
     let default = match (root.get("defaultChannel").text(), &channels[..]) {
         ("", [only]) => get(only.value, "name").as_str().unwrap_or_default(),
@@ -47,33 +47,43 @@ pub(super) fn package(root: &Node, find: impl Fn(&str) -> io::Result<Option<Valu
         if title == default {
             objects[0]["icon"] = at(&csv, &["spec", "icon"])[0].clone();
         }
-        let entries = entries(csv, &find)?;
+        let entries = entries(csv, &find, root.log.allowance)?;
         bundles.extend(entries.iter().filter_map(|entry| entry["name"].as_str().map(str::to_owned)));
         if !title.is_empty() {
             objects.push(json!({ "schema": "olm.channel", "package": name, "name": title, "entries": entries }));
         }
     }
+    root.log.allowance.check()?;
     Ok(Rendered { name: name.to_owned(), objects, bundles })
 }
 
 /// A channel's entries: the head, the chain of ClusterServiceVersions that it replaces, and those that any of them
 /// skips.
-fn entries(head: Value, find: impl Fn(&str) -> io::Result<Option<Value>>) -> io::Result<Vec<Value>> {
+fn entries(
+    head: Value,
+    find: impl Fn(&str) -> Result<Option<Value>, Error>,
+    allowance: &Allowance,
+) -> Result<Vec<Value>, Error> {
     let (mut entries, mut seen, mut next) = (Vec::new(), HashSet::new(), Some(head));
     while let Some(csv) = next.take().filter(|csv| seen.insert(at(csv, &["metadata", "name"]).clone())) {
         let replaces = at(&csv, &["spec", "replaces"]);
-        entries.push(json!({
+        let entry = json!({
             "name": at(&csv, &["metadata", "name"]),
             "replaces": replaces,
             "skips": at(&csv, &["spec", "skips"]),
             "skipRange": at(&csv, &["metadata", "annotations"])["olm.skipRange"],
-        }));
+        });
+        // Every channel may lead to the same long chain, so the entries can be far more than the files hold.
+        allowance.take_copy(&entry)?;
+        entries.push(entry);
         next = replaces.as_str().filter(|name| !name.is_empty()).map(&find).transpose()?.flatten();
     }
     let skips: Vec<_> = entries.iter().flat_map(|entry| list(entry, &["skips"])).cloned().collect();
     for skipped in skips.into_iter().filter(|skipped| seen.insert(skipped.clone())) {
         if skipped.as_str().map(&find).transpose()?.flatten().is_some() {
-            entries.push(json!({ "name": skipped }));
+            let entry = json!({ "name": skipped });
+            allowance.take_copy(&entry)?;
+            entries.push(entry);
         }
     }
     Ok(entries)
@@ -85,7 +95,12 @@ pub(super) fn owned_crds(csv: &Value) -> Vec<&str> {
 }
 
 /// An `olm.bundle` with its objects inline. `others` are the manifests and metadata that come with `csv`.
-pub(super) fn bundle(package: &str, csv: &Value, others: &[Value]) -> (Value, Vec<Finding>) {
+pub(super) fn bundle(
+    package: &str,
+    csv: &Value,
+    others: &[Value],
+    allowance: &Allowance,
+) -> Result<(Value, Vec<Finding>), Error> {
     let property = |type_: &str, value: Value| json!({ "type": type_, "value": value });
     let name = at(csv, &["metadata", "name"]);
     let version = match at(csv, &["spec", "version"]) {
@@ -101,39 +116,44 @@ pub(super) fn bundle(package: &str, csv: &Value, others: &[Value]) -> (Value, Ve
     }
     let (manifests, metadata): (Vec<_>, Vec<_>) = others.iter().partition(|other| other["kind"].is_string());
     let crds: Vec<_> = manifests.iter().filter(|manifest| manifest["kind"] == kinds::CRD).collect();
-    let log = Log::default();
+    let log = Log::new(allowance);
     let spec = log.root(csv).get("spec");
     let apis = |section, side| spec.get(section).get(side).items().into_iter().map(|api| described_api(api.value));
     let provided = crds.iter().flat_map(|crd| served_apis(crd)).chain(apis("apiservicedefinitions", "owned"));
     let required = apis("customresourcedefinitions", "required").chain(apis("apiservicedefinitions", "required"));
     let mut properties = vec![property("olm.package", identity)];
-    properties.extend(provided.map(|api| property("olm.gvk", api)));
-    properties.extend(required.map(|api| property("olm.gvk.required", api)));
-    let mut stated = annotated_properties(&log.root(csv));
+    let mut add = |property: Value| allowance.take_copy(&property).map(|()| properties.push(property));
+    provided.map(|api| property("olm.gvk", api)).try_for_each(&mut add)?;
+    required.map(|api| property("olm.gvk.required", api)).try_for_each(&mut add)?;
+    let mut state = |property: Value| if property["type"] == "olm.package" { Ok(()) } else { add(property) };
+    annotated_properties(&log.root(csv)).into_iter().try_for_each(&mut state)?;
     for root in metadata.into_iter().map(|document| log.root(document)) {
-        stated.extend(root.get("properties").items().iter().map(|property| property.value.clone()));
-        stated.extend(root.get("dependencies").items().iter().map(|dependency| requirement(dependency.value)));
+        root.get("properties").items().iter().try_for_each(|property| state(property.value.clone()))?;
+        root.get("dependencies").items().iter().try_for_each(|dependency| state(requirement(dependency.value)))?;
     }
-    properties.extend(stated.into_iter().filter(|property| property["type"] != "olm.package"));
     for manifest in [csv].into_iter().chain(manifests.iter().copied()) {
         properties.push(property(BUNDLE_OBJECT, json!({ "data": BASE64_STANDARD.encode(manifest.to_string()) })));
     }
     let mut findings = log.take_findings();
     for owned in owned_crds(csv).into_iter().collect::<BTreeSet<_>>() {
         if !crds.iter().any(|crd| at(crd, &["metadata", "name"]) == owned) {
+            allowance.take(FINDING_BYTES)?;
             let message = format!("the CRD {owned:?} is owned, but does not come with it");
             findings
                 .push(Finding::warning("owned-crd-missing", "spec.customresourcedefinitions", message).fix("add it"));
         }
     }
-    findings.iter_mut().for_each(|finding| finding.message = format!("in the bundle {name}, {}", finding.message));
-    (json!({ "schema": "olm.bundle", "package": package, "name": name, "properties": properties }), findings)
+    allowance.check()?;
+    let subject = format!("the bundle {name}");
+    let mut object = json!({ "schema": "olm.bundle", "package": package, "name": name });
+    object["properties"] = properties.into();
+    Ok((object, findings.into_iter().map(|finding| finding.about(&subject)).collect()))
 }
 
 fn annotated_properties(csv: &Node) -> Vec<Value> {
     let annotation = csv.get("metadata").get("annotations").get("olm.properties");
     let json = Some(annotation.text()).filter(|json| !json.is_empty()).unwrap_or("[]");
-    serde_json::from_str(json).unwrap_or_else(|error| {
+    csv.log.allowance.json(json).unwrap_or_else(|error| {
         let message = format!("the annotation olm.properties does not parse: {error}");
         annotation.error("invalid-property", message, "write a JSON list of objects with a type and a value");
         Vec::new()
@@ -141,13 +161,13 @@ fn annotated_properties(csv: &Node) -> Vec<Value> {
 }
 
 /// The APIs that a CRD provides. Versions with `served: false` are left out, since a dependent could not use them.
-fn served_apis(crd: &Value) -> Vec<Value> {
+fn served_apis(crd: &Value) -> impl Iterator<Item = Value> {
     let versions = match list(crd, &["spec", "versions"]) {
         [] => vec![at(crd, &["spec", "version"])],
         listed => listed.iter().filter(|each| get(each, "served") != false).map(|each| get(each, "name")).collect(),
     };
     let (group, kind) = (at(crd, &["spec", "group"]), at(crd, &["spec", "names", "kind"]));
-    versions.into_iter().map(|version| json!({ "group": group, "kind": kind, "version": version })).collect()
+    versions.into_iter().map(move |version| json!({ "group": group, "kind": kind, "version": version }))
 }
 
 /// The group, version and kind of an owned or required API in a ClusterServiceVersion. An APIService entry has a

@@ -14,13 +14,15 @@ const MAX_FINDINGS_PER_CODE: usize = 1000;
 const MAX_MESSAGE_BYTES: usize = 600;
 
 /// Finding codes that mean that part of the catalog could not be read, so that packages may be missing.
-const LOSSES: [&str; 8] = [
+const LOSSES: [&str; 10] = [
     "alias-bomb",
+    "catalog-too-large",
     "file-too-large",
     "sqlite-index",
     "syntax",
     "temporary-file",
     "too-deep",
+    "too-many-values",
     "unidentified-object",
     "unreadable",
 ];

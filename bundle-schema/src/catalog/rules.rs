@@ -31,7 +31,7 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     fn error(&mut self, place: &Place, finding: Finding) -> Text {
-        let finding = Finding { message: format!("in the package {:?}, {}", self.package, finding.message), ..finding };
+        let finding = finding.about(&format!("the package {:?}", self.package));
         let sentence = sentence(&finding);
         self.report.add(place.locate(finding));
         sentence

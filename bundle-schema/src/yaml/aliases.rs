@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_saphyr::granit_parser::Event;
 
-use super::Error;
 use super::events::parser;
+use super::{Allowance, Error};
 
 /// What a copied value counts for, besides its text.
 const VALUE_BYTES: usize = 64;
@@ -20,8 +20,8 @@ struct Collection {
 }
 
 /// Takes what `text` copies out of `allowance`. Any other flaw is left for the loader to find.
-pub(super) fn charge(text: &str, allowance: &mut usize) -> Result<(), Error> {
-    let limit = text.len().saturating_mul(MAX_EXPANSION).min(*allowance);
+pub(super) fn charge(text: &str, allowance: &Allowance) -> Result<(), Error> {
+    let limit = text.len().saturating_mul(MAX_EXPANSION).min(allowance.copies.get());
     let (mut sizes, mut open, mut copied) = (HashMap::new(), Vec::<Collection>::new(), 0);
     for (event, span) in parser(text).map_while(Result::ok) {
         let (anchor, bytes) = match &event {
@@ -54,6 +54,6 @@ pub(super) fn charge(text: &str, allowance: &mut usize) -> Result<(), Error> {
             parent.bytes += if parent.awaits_value { bytes.saturating_sub(VALUE_BYTES) } else { bytes };
         }
     }
-    *allowance -= copied;
+    allowance.copies.update(|left| left - copied);
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The errors of reading and parsing a YAML or JSON file.
 
-use super::limits::{MAX_BYTES, MAX_DEPTH};
+use super::limits::{MAX_BYTES, MAX_DEPTH, MAX_PARSED_BYTES, MAX_VALUES_PER_OBJECT};
 
 /// Why a file could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -11,6 +11,10 @@ pub enum Error {
     NotAFile,
     #[error("is too large: the size limit is {} MiB", MAX_BYTES >> 20)]
     TooLarge,
+    #[error("has too many values: the limit is {} MiB of memory once parsed", MAX_PARSED_BYTES >> 20)]
+    TooManyValues,
+    #[error("has an object of over {MAX_VALUES_PER_OBJECT} values")]
+    ObjectTooLarge,
     #[error("is not valid UTF-8 text")]
     Encoding { line: usize },
     #[error("is nested too deeply: the nesting limit is {MAX_DEPTH} levels")]
@@ -25,7 +29,7 @@ impl Error {
     /// The line at fault, counted from 1.
     pub fn line(&self) -> Option<usize> {
         match self {
-            Self::Io(_) | Self::NotAFile | Self::TooLarge => None,
+            Self::Io(_) | Self::NotAFile | Self::TooLarge | Self::TooManyValues | Self::ObjectTooLarge => None,
             Self::Encoding { line } | Self::TooDeep { line } | Self::AliasBomb { line } | Self::Syntax { line, .. } => {
                 Some(*line)
             }

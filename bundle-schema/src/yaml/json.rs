@@ -2,10 +2,11 @@
 
 use serde_json::{Deserializer, Value};
 
-use super::{Document, Error, MAX_DEPTH, Position, scalar};
+use super::limits::{MAP_BYTES, VALUE_BYTES};
+use super::{Allowance, Document, Error, MAX_DEPTH, Position, scalar};
 
-pub(super) fn documents(text: &str) -> Result<Vec<Document>, Error> {
-    check_depth(text)?;
+pub(super) fn documents(text: &str, allowance: &Allowance) -> Result<Vec<Document>, Error> {
+    measure(text.as_bytes(), allowance)?;
     let mut deserializer = Deserializer::from_str(text);
     // serde_json's own limit, 128, is below ours.
     deserializer.disable_recursion_limit();
@@ -17,6 +18,7 @@ pub(super) fn documents(text: &str) -> Result<Vec<Document>, Error> {
         start = Position { offset, line: start.line + text[start.offset..offset].matches('\n').count() };
         match stream.next() {
             Some(Ok(mut value)) => {
+                allowance.take(VALUE_BYTES)?;
                 make_whole_numbers_integers(&mut value);
                 documents.push(Document { value, start });
             }
@@ -41,19 +43,24 @@ fn make_whole_numbers_integers(value: &mut Value) {
     }
 }
 
-fn check_depth(text: &str) -> Result<(), Error> {
-    let (mut depth, mut line, mut in_string) = (0_usize, 1, false);
-    let mut bytes = text.bytes();
+/// Checks the nesting, and takes from `allowance` what the values will need.
+pub(super) fn measure(text: &[u8], allowance: &Allowance) -> Result<(), Error> {
+    let (mut depth, mut line, mut in_string, mut needed) = (0_usize, 1, false, 0);
+    let mut bytes = text.iter();
     while let Some(byte) = bytes.next() {
         match byte {
             b'\n' => line += 1,
             b'"' => in_string = !in_string,
-            b'\\' if in_string => _ = bytes.next(),
-            b'[' | b'{' if !in_string && depth == MAX_DEPTH => return Err(Error::TooDeep { line }),
-            b'[' | b'{' if !in_string => depth += 1,
-            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            b'\\' if in_string => (_, needed) = (bytes.next(), needed + 1),
+            _ if in_string => needed += 1,
+            b'[' | b'{' if depth == MAX_DEPTH => return Err(Error::TooDeep { line }),
+            // Each value inside another comes after a bracket or a comma.
+            b'[' => (depth, needed) = (depth + 1, needed + VALUE_BYTES),
+            b'{' => (depth, needed) = (depth + 1, needed + VALUE_BYTES + MAP_BYTES),
+            b',' => needed += VALUE_BYTES,
+            b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
-    Ok(())
+    allowance.take(needed)
 }

@@ -10,17 +10,18 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, Span, StrInput, Tag};
 
 use super::events::parser;
+use super::limits::{MAP_BYTES, VALUE_BYTES};
 use super::lines::{Lines, Recorder};
-use super::{Document, Error, MAX_DEPTH, Position, aliases, scalar};
+use super::{Allowance, Document, Error, MAX_DEPTH, Position, aliases, scalar};
 
 pub(super) fn documents(
     text: &str,
-    allowance: &mut usize,
+    allowance: &Allowance,
     recorder: Option<Recorder>,
 ) -> Result<Vec<(Document, Lines)>, Error> {
-    let uncharged = Some((text, allowance));
+    let uncharged = Some(text);
     let mut loader =
-        Loader { events: parser(text), span: Span::default(), anchors: HashMap::new(), uncharged, recorder };
+        Loader { events: parser(text), span: Span::default(), anchors: HashMap::new(), uncharged, allowance, recorder };
     let mut documents = Vec::new();
     loop {
         match loader.next()? {
@@ -43,8 +44,9 @@ struct Loader<'text> {
     /// Where the latest event is.
     span: Span,
     anchors: HashMap<usize, Value>,
-    /// The text and what its aliases may copy, until the first anchor. Most texts have none.
-    uncharged: Option<(&'text str, &'text mut usize)>,
+    /// The text, until the first anchor has its aliases added up. Most texts have none.
+    uncharged: Option<&'text str>,
+    allowance: &'text Allowance,
     recorder: Option<Recorder>,
 }
 
@@ -79,7 +81,16 @@ impl<'text> Loader<'text> {
 
     /// The node that starts with `event`, inside `depth` lists and maps.
     fn node(&mut self, event: Event<'text>, depth: usize) -> Result<Value, Error> {
+        self.key_or_value(event, depth, false)
+    }
+
+    fn key_or_value(&mut self, event: Event<'text>, depth: usize, is_key: bool) -> Result<Value, Error> {
         let anchor = event.anchor_id();
+        self.allowance.take(match &event {
+            Event::Scalar { value, .. } => VALUE_BYTES * usize::from(!is_key) + value.len(),
+            Event::MappingStart { .. } => VALUE_BYTES + MAP_BYTES,
+            _ => VALUE_BYTES,
+        })?;
         let value = match event {
             Event::Scalar { value, style, tag, .. } => self.scalar(value, style, tag.as_deref())?,
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth),
@@ -89,9 +100,10 @@ impl<'text> Loader<'text> {
             _ => return Err(self.syntax("a value is missing")),
         };
         if let Some(anchor) = anchor {
-            if let Some((text, allowance)) = self.uncharged.take() {
-                aliases::charge(text, allowance)?;
+            if let Some(text) = self.uncharged.take() {
+                aliases::charge(text, self.allowance)?;
             }
+            self.allowance.take_copy(&value)?;
             self.anchors.insert(anchor, value.clone());
         }
         Ok(value)
@@ -115,6 +127,7 @@ impl<'text> Loader<'text> {
         if depth + depth_of(value) > MAX_DEPTH {
             return Err(Error::TooDeep { line: self.line() });
         }
+        self.allowance.take_copy(value)?;
         Ok(value.clone())
     }
 
@@ -136,7 +149,7 @@ impl<'text> Loader<'text> {
                 return Ok(map.into());
             }
             let is_merge = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
-            let key = match self.node(event, depth)? {
+            let key = match self.key_or_value(event, depth, true)? {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
                 _ => return Err(self.syntax("a key must be text, not null, a list or a map")),

@@ -1,28 +1,35 @@
 //! Parses a text into documents, as JSON if it is JSON and otherwise as YAML.
 
 use super::lines::{Lines, Recorder};
-use super::{Document, Error, MAX_BYTES, json, load};
+use super::{Allowance, Document, Error, json, load};
 
 /// Parses YAML documents or a stream of JSON objects. Empty documents are left out.
 pub fn parse(text: &str) -> Result<Vec<Document>, Error> {
-    let mut allowance = MAX_BYTES;
-    Ok(documents(text, &mut allowance, None)?.into_iter().map(|(document, _)| document).collect())
+    parse_within(text, &Allowance::default())
 }
 
-/// As [`parse`], with the lines of each document's fields. What aliases copy is taken out of `allowance`.
-pub(crate) fn parse_with_lines(text: &str, allowance: &mut usize) -> Result<Vec<(Document, Lines)>, Error> {
+/// As [`parse`], for one of several texts that share an allowance.
+pub(crate) fn parse_within(text: &str, allowance: &Allowance) -> Result<Vec<Document>, Error> {
+    Ok(documents(text, allowance, None)?.into_iter().map(|(document, _)| document).collect())
+}
+
+/// As [`parse_within`], with the lines of each document's fields.
+pub(crate) fn parse_with_lines(text: &str, allowance: &Allowance) -> Result<Vec<(Document, Lines)>, Error> {
     documents(text, allowance, Some(Recorder::default()))
 }
 
-fn documents(text: &str, allowance: &mut usize, recorder: Option<Recorder>) -> Result<Vec<(Document, Lines)>, Error> {
-    let mut documents = match text.trim_start().starts_with('{').then(|| json::documents(text)) {
+fn documents(text: &str, allowance: &Allowance, recorder: Option<Recorder>) -> Result<Vec<(Document, Lines)>, Error> {
+    allowance.take(text.len())?;
+    let as_json = || allowance.refunding(|| json::documents(text, allowance));
+    let as_yaml = || allowance.refunding(|| load::documents(text, allowance, recorder));
+    let mut documents = match text.trim_start().starts_with('{').then(as_json) {
         Some(Ok(documents)) => documents.into_iter().map(|document| (document, Lines::default())).collect(),
         // A brace also opens a YAML map in flow style.
-        Some(Err(json_error)) => load::documents(text, allowance, recorder).map_err(|error| match error {
+        Some(Err(json_error)) => as_yaml().map_err(|error| match error {
             Error::Syntax { .. } => json_error,
             past_a_limit => past_a_limit,
         })?,
-        None => load::documents(text, allowance, recorder)?,
+        None => as_yaml()?,
     };
     documents.retain(|(document, _)| !document.value.is_null());
     Ok(documents)

@@ -45,6 +45,11 @@ pub enum Content {
     Catalog(Box<Loaded>),
 }
 
+/// Parses JSON from a registry. A manifest of 4 MiB could otherwise take over 500 MiB.
+fn json<T: serde::de::DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
+    bundle_schema::yaml::Allowance::of(32 << 20).json(text)
+}
+
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,

@@ -10,7 +10,7 @@ use crate::cache::{Cache, Unpacked};
 use crate::error::{Failure, Kind, excerpt};
 use crate::repository::Repository;
 use crate::tree::{Tree, inside, too_large};
-use crate::{blocking, digest};
+use crate::{blocking, digest, json};
 
 const CATALOG_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 const SQLITE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
@@ -39,7 +39,7 @@ pub(crate) async fn manifest(
     let malformed = |cause: &str| Failure::lasting(cause, "build and push it again with a current tool");
     let (mut body, digest) = repository.manifest(version).await?;
     for _ in 0..MAX_INDEX_DEPTH {
-        match blocking(move || serde_json::from_slice(&body)).await {
+        match blocking(move || json(&body)).await {
             Ok(OciManifest::Image(image)) => {
                 if !image.layers.iter().chain([&image.config]).all(|blob| digest::is_valid(&blob.digest)) {
                     return Err(malformed("its manifest holds a digest that is neither SHA-256 nor SHA-512"));

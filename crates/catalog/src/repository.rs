@@ -22,7 +22,7 @@ use crate::access::{Credential, Keys};
 use crate::error::{Failure, Kind};
 use crate::image::{DOCKER_HUB, Image};
 use crate::transport::{Transport, answer, broken, host_of, read_body, retrying};
-use crate::{blocking, digest};
+use crate::{blocking, digest, json};
 
 const MANIFEST_TYPES: [&str; 4] =
     [OCI_IMAGE_INDEX_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE];
@@ -87,10 +87,7 @@ impl Repository<'_> {
         let (body, _) = self.document(&format!("blobs/{}", blob.digest), "configuration").await?;
         let expected = blob.digest.clone();
         // An artifact's configuration need not be JSON, and then has no labels.
-        blocking(move || {
-            digest::verify(&body[..], &expected).map(|()| serde_json::from_slice(&body).unwrap_or_default())
-        })
-        .await
+        blocking(move || digest::verify(&body[..], &expected).map(|()| json(&body).unwrap_or_default())).await
     }
 
     /// Downloads a blob to an unnamed temporary file. The caller must verify its digest.
@@ -208,7 +205,7 @@ impl Repository<'_> {
             return Ok(None);
         }
         let body = read_body(response, MAX_DOCUMENT_BYTES, "token").await?;
-        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let body: Value = json(&body).unwrap_or_default();
         let token = ["token", "access_token"].iter().find_map(|key| body[key].as_str().filter(|text| !text.is_empty()));
         let missing = || Failure::lasting(format!("{} sent no token", host_of(realm)), "check the registry's realm");
         token.and_then(|token| sensitive(&format!("Bearer {token}"))).map(Some).ok_or_else(missing)

@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 
 use crate::error::{Failure, Kind, excerpt, root_cause};
 use crate::image::is_valid_host;
-use crate::{Error, Settings, blocking};
+use crate::{Error, Settings, blocking, json};
 
 const MAX_REDIRECTS: usize = 10;
 const RETRIES: u32 = 3;
@@ -183,7 +183,7 @@ pub(crate) async fn read_body(mut response: Response, limit: usize, what: &str) 
 pub(crate) async fn answer(response: Response) -> String {
     let said = format!("{} answered {}", host_of(response.url()), response.status());
     let body = read_body(response, 1 << 20, "refusal").await.unwrap_or_default();
-    match serde_json::from_slice::<Value>(&body).unwrap_or_default()["errors"][0]["message"].as_str() {
+    match json::<Value>(&body).unwrap_or_default()["errors"][0]["message"].as_str() {
         Some(message) => format!("{said} ({})", excerpt(message)),
         None => said,
     }

@@ -54,7 +54,9 @@ async fn a_layer_past_a_limit_is_refused() {
         (0..1000).fold(one_file, |layer, index| layer.hard_link(&format!("manifests/{index}"), "manifests/a"));
     // A zstd frame that asks for a window of 2 GiB.
     let wide_window = vec![0x28, 0xb5, 0x2f, 0xfd, 0, 21 << 3, 0x03, 0x00, 0x10, 0];
+    let tiny_maps = format!(r#"{{"kind": "ConfigMap", "a": [{}1]}}"#, r#"{"a":1},"#.repeat(3_900_000));
     let cases = [
+        (empty().file("manifests/a.json", tiny_maps).gzip(), "error[too-many-values]"),
         (bomb(EntryType::Regular, "manifests/a", 300), "over 256 MiB"),
         (bomb(EntryType::GNULongName, "a", 300), "header is too long"),
         (bomb(EntryType::XHeader, "a", 300), "header is too long"),
@@ -99,6 +101,7 @@ async fn an_answer_past_a_limit_is_refused() {
         ("manifests/1".to_owned(), huge.clone(), "sent a manifest of over 4 MiB"),
         (digest(&sound["config"]), huge.clone(), "sent a configuration of over 4 MiB"),
         (digest(&sound["layers"][0]), huge, "is longer than its stated"),
+        ("manifests/1".to_owned(), format!("[{}1]", "[[1]],".repeat(690_000)).into(), "neither OCI nor Docker"),
         ("manifests/1".to_owned(), with_layers(10_000, 1), "over 4 GiB or 256 layers"),
         ("manifests/1".to_owned(), with_layers(2, 1 << 62), "over 4 GiB or 256 layers"),
     ];
@@ -112,15 +115,25 @@ async fn an_answer_past_a_limit_is_refused() {
 /// the length prefix alone, since the message itself is never sent.
 #[tokio::test]
 async fn a_grpc_message_past_the_limit_is_refused_by_its_header() {
+    assert_too_large(b"\0\x80\0\0\0".to_vec(), "a message is too large").await;
+}
+
+#[tokio::test]
+async fn a_grpc_message_of_too_many_fields_is_refused() {
+    let empty_apis = [7 << 3 | 2, 0].repeat(100_000);
+    assert_too_large([&[0][..], &200_000_u32.to_be_bytes(), &empty_apis].concat(), "over 20000 fields").await;
+}
+
+async fn assert_too_large(answer: Vec<u8>, reason: &str) {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let service = hyper::service::service_fn(|_| async {
-        let header_of_two_gib = reply(200, &[("content-type", "application/grpc")], &b"\0\x80\0\0\0"[..]);
-        Ok::<_, Infallible>(header_of_two_gib.map(Full::new))
+    let service = hyper::service::service_fn(move |_| {
+        let answer = reply(200, &[("content-type", "application/grpc")], answer.clone());
+        async { Ok::<_, Infallible>(answer.map(Full::new)) }
     });
     tokio::spawn(async move {
         let stream = TokioIo::new(listener.accept().await.unwrap().0);
         hyper::server::conn::http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await
     });
-    assert!(!fails(grpc::catalog(&address, None).await, &["a message is too large"]).is_transient());
+    assert!(!fails(grpc::catalog(&address, None).await, &[reason]).is_transient());
 }

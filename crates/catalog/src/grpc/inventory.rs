@@ -3,18 +3,22 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 
 use bundle_schema::catalog::{Builder, CatalogReading, SpillFile, Stored};
+use bundle_schema::yaml::{self, Allowance};
 use prost::Message;
 use serde_json::{Value, json};
 
 use super::messages::{Bundle, Deprecation, GetBundleInChannelRequest, Package};
 use super::objects;
 use crate::digest;
-use crate::error::Failure;
+use crate::error::{Failure, excerpt};
 
-const MAX_ENTRIES: usize = 1_000_000;
+/// The most memory that the names and upgrade edges may take until the catalog is indexed.
+const MAX_HELD_BYTES: usize = 128 << 20;
+/// What an entry takes besides its texts, and what a package, channel or bundle takes with the first entry.
+const ENTRY_BYTES: usize = 384;
+const LIST_BYTES: usize = 1024;
 const MAX_BYTES: u64 = 4 << 30;
 
 #[derive(Default)]
@@ -24,7 +28,7 @@ pub(super) struct Inventory {
     /// The hash of each message. They are kept sorted, so that the catalog's digest does not depend on the order of
     /// arrival.
     hashes: BTreeSet<String>,
-    entries: usize,
+    held_bytes: usize,
     bytes: u64,
 }
 
@@ -49,9 +53,12 @@ impl Inventory {
         bundle.properties.sort();
         bundle.skips.sort();
         let encoded = bundle.encode_to_vec();
-        self.count(&encoded)?;
-        let listed = self.packages.entry(bundle.package_name.clone()).or_default();
         let entry = objects::entry(&bundle).to_string();
+        let known = self.packages.get(&bundle.package_name);
+        let lists = known.map_or(3, |listed| usize::from(!listed.channels.contains_key(&bundle.channel_name)));
+        let names = bundle.package_name.len() + bundle.channel_name.len() + 2 * bundle.csv_name.len();
+        self.count(&encoded, lists * LIST_BYTES + names + entry.len())?;
+        let listed = self.packages.entry(bundle.package_name.clone()).or_default();
         listed.channels.entry(bundle.channel_name).or_default().insert(bundle.csv_name.clone(), entry);
         if let Entry::Vacant(first) = listed.bundles.entry(bundle.csv_name) {
             first.insert(self.spill.put(&encoded)?);
@@ -67,7 +74,7 @@ impl Inventory {
         let Some(mut package) = package else { return Ok(()) };
         package.channels.sort_by(|a, b| a.name.cmp(&b.name));
         package.name.clone_from(&name);
-        self.count(&package.encode_to_vec())?;
+        self.count(&package.encode_to_vec(), package.encoded_len() + ENTRY_BYTES * package.channels.len())?;
         self.packages.entry(name).or_default().described = package;
         Ok(())
     }
@@ -89,18 +96,19 @@ impl Inventory {
 
     pub fn add_head(&mut self, (package, head): (String, Option<Bundle>)) -> Result<(), Failure> {
         let Some(head) = head.filter(|head| !head.csv_json.is_empty()) else { return Ok(()) };
-        self.count(head.csv_json.as_bytes())?;
+        self.count(head.csv_json.as_bytes(), head.csv_name.len())?;
         let stored = self.spill.put(head.csv_json.as_bytes())?;
         self.packages.entry(package).or_default().csvs.insert(head.csv_name, stored);
         Ok(())
     }
 
-    fn count(&mut self, message: &[u8]) -> Result<(), Failure> {
+    /// `held_bytes` is how much of the message stays in memory.
+    fn count(&mut self, message: &[u8], held_bytes: usize) -> Result<(), Failure> {
         self.hashes.insert(digest::of(message));
-        self.entries += 1;
+        self.held_bytes += ENTRY_BYTES + held_bytes;
         self.bytes += message.len() as u64;
-        if self.entries > MAX_ENTRIES || self.bytes > MAX_BYTES {
-            let cause = format!("it has over {MAX_ENTRIES} entries or {} GiB", MAX_BYTES >> 30);
+        if self.held_bytes > MAX_HELD_BYTES || self.bytes > MAX_BYTES {
+            let cause = format!("it has over {} GiB, or {} MiB of entries", MAX_BYTES >> 30, MAX_HELD_BYTES >> 20);
             return Err(Failure::lasting(cause, "split it into several catalogs"));
         }
         Ok(())
@@ -110,7 +118,7 @@ impl Inventory {
         format!("sha256:{}", digest::key(self.hashes.iter().map(String::as_str)))
     }
 
-    pub fn build(&self, place: &str) -> io::Result<CatalogReading> {
+    pub fn build(&self, place: &str) -> Result<CatalogReading, Failure> {
         let mut builder = Builder::new();
         for (name, listed) in &self.packages {
             self.add_package(name, listed, &mut |object| builder.add(object, place))?;
@@ -118,12 +126,17 @@ impl Inventory {
         Ok(builder.finish())
     }
 
-    fn add_package(&self, name: &str, listed: &Listed, add: &mut impl FnMut(Value)) -> io::Result<()> {
+    fn add_package(&self, name: &str, listed: &Listed, add: &mut impl FnMut(Value)) -> Result<(), Failure> {
+        let too_large = |error: yaml::Error| {
+            Failure::lasting(format!("the package {:?} {error}", excerpt(name)), "make it smaller, or leave it out")
+        };
+        let allowance = Allowance::default();
         let described = &listed.described;
         let mut deprecations = Vec::new();
         let mut deprecate = |reference: Value, deprecation: &Option<Deprecation>| {
             let message = deprecation.as_ref().map(|each| &each.message).filter(|message| !message.is_empty());
-            deprecations.extend(message.map(|message| json!({"reference": reference, "message": message})));
+            let entry = message.map(|message| json!({"reference": reference, "message": message}));
+            deprecations.extend(entry.filter(|entry| allowance.take_copy(entry).is_ok()));
         };
         deprecate(json!({"schema": "olm.package"}), &described.deprecation);
         for channel in described.channels.iter().filter(|channel| listed.channels.contains_key(&channel.name)) {
@@ -137,21 +150,26 @@ impl Inventory {
         let default_head = described.channels.iter().find(|channel| channel.name == default);
         let mut package = json!({"schema": "olm.package", "name": name, "defaultChannel": default});
         for (bundle_name, stored) in &listed.bundles {
-            let bundle = Bundle::decode(&self.spill.read(*stored)?[..])?;
+            let bundle = Bundle::decode(&self.spill.read(*stored)?[..]).map_err(std::io::Error::from)?;
+            let parsed = Allowance::default();
             let head = listed.csvs.get(bundle_name).map(|stored| self.spill.read(*stored)).transpose()?;
-            let csv = serde_json::from_slice(head.as_deref().unwrap_or(bundle.csv_json.as_bytes())).unwrap_or_default();
+            let csv = parsed.json(head.as_deref().unwrap_or(bundle.csv_json.as_bytes())).unwrap_or_default();
             if default_head.is_some_and(|channel| channel.csv_name == *bundle_name) {
                 objects::present(&mut package, &csv);
             }
             deprecate(json!({"schema": "olm.bundle", "name": bundle_name}), &bundle.deprecation);
-            add(objects::bundle(&bundle, &csv));
+            let object = objects::bundle(&bundle, &csv, &parsed);
+            parsed.check().map_err(too_large)?;
+            drop((bundle, head, csv));
+            add(object);
         }
         add(package);
         for (channel, entries) in &listed.channels {
-            let entries =
-                entries.values().map(|entry| serde_json::from_str(entry)).collect::<Result<Vec<Value>, _>>()?;
-            add(json!({"schema": "olm.channel", "package": name, "name": channel, "entries": entries}));
+            let mut object = json!({"schema": "olm.channel", "package": name, "name": channel});
+            object["entries"] = entries.values().map_while(|entry| allowance.json::<Value>(entry).ok()).collect();
+            add(object);
         }
+        allowance.check().map_err(too_large)?;
         if !deprecations.is_empty() {
             add(json!({"schema": "olm.deprecations", "package": name, "entries": deprecations}));
         }

@@ -1,5 +1,6 @@
 //! Catalogs from servers of OLM's registry API, which is gRPC without TLS.
 
+mod counted;
 mod inventory;
 pub mod messages;
 mod objects;
@@ -19,6 +20,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
 
+use self::counted::Counted;
 use self::inventory::Inventory;
 use self::messages::{Bundle, GetBundleInChannelRequest, GetPackageRequest, Package};
 use crate::error::{Failure, Kind, excerpt, root_cause};
@@ -28,9 +30,9 @@ use crate::{Error, Loaded, blocking};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const LOAD_TIMEOUT: Duration = Duration::from_secs(10 * 60);
-const MAX_MESSAGE_BYTES: usize = 256 << 20;
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// How many messages are asked for, or handed to a blocking thread, at once.
-const BATCH: usize = 8;
+const BATCH: usize = 4;
 const CHECK: &str = "check spec.address, and that the catalog's server is running";
 
 /// Loads the catalog that the server at `HOST:PORT` lists. Returns `None` if its digest still equals `known`.
@@ -77,10 +79,15 @@ async fn inventory(address: &str) -> Result<Inventory, Failure> {
 
     let mut client = server.ready().await.map_err(failure)?;
     let path = PathAndQuery::from_static(messages::LIST_BUNDLES);
-    let listing = client.server_streaming(Request::new(()), path, ProstCodec::<(), Bundle>::default());
+    let listing = client.server_streaming(Request::new(()), path, ProstCodec::<(), Counted<Bundle>>::default());
     let mut batches = in_time(listing).await.map_err(failure)?.into_inner().ready_chunks(BATCH);
     while let Some(batch) = in_time(async { Ok(batches.next().await) }).await.map_err(failure)? {
-        inventory = absorb(inventory, batch.into_iter().map(|bundle| bundle.map_err(failure)), Inventory::list).await?;
+        inventory = absorb(
+            inventory,
+            batch.into_iter().map(|bundle| bundle.and_then(Counted::whole).map_err(failure)),
+            Inventory::list,
+        )
+        .await?;
     }
 
     for names in inventory.package_names().chunks(BATCH) {
@@ -139,9 +146,13 @@ impl Server {
         A: Message + Default + 'static,
     {
         let mut client = self.ready().await.map_err(failure)?;
-        let call = client.unary(Request::new(question), PathAndQuery::from_static(method), ProstCodec::default());
+        let call = client.unary(
+            Request::new(question),
+            PathAndQuery::from_static(method),
+            ProstCodec::<Q, Counted<A>>::default(),
+        );
         match in_time(call).await {
-            Ok(answer) => Ok(Some(answer.into_inner())),
+            Ok(answer) => answer.into_inner().whole().map(Some).map_err(failure),
             // A status with a source comes from a local transport error and not from the server, even if its code is
             // `Unknown`.
             Err(status) if status.source().is_some() => Err(failure(status)),

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bundle_schema::catalog::csv_metadata;
 use bundle_schema::kinds;
+use bundle_schema::yaml::Allowance;
 use serde_json::{Map, Value, json};
 
 use super::messages::{Bundle, GroupVersionKind, Property};
@@ -31,9 +32,9 @@ pub(super) fn present(package: &mut Value, csv: &Value) {
     }
 }
 
-/// `csv` is null where the server sent none.
-pub(super) fn bundle(bundle: &Bundle, csv: &Value) -> Value {
-    let mut properties: Vec<_> = bundle.properties.iter().map(|each| (&*each.r#type, value(each))).collect();
+/// `csv` is null where the server sent none. The result is incomplete if the allowance runs out.
+pub(super) fn bundle(bundle: &Bundle, csv: &Value, allowance: &Allowance) -> Value {
+    let mut properties: Vec<_> = bundle.properties.iter().map(|each| (&*each.r#type, value(each, allowance))).collect();
     if !properties.iter().any(|(kind, _)| *kind == "olm.package") {
         let version = Some(&*bundle.version).filter(|version| !version.is_empty()).or(csv["spec"]["version"].as_str());
         properties.push(("olm.package", json!({"packageName": bundle.package_name, "version": version})));
@@ -43,12 +44,13 @@ pub(super) fn bundle(bundle: &Bundle, csv: &Value) -> Value {
     let gvk = |api: &GroupVersionKind| json!({"group": api.group, "kind": api.kind, "version": api.version});
     properties.extend(bundle.provided_apis.iter().map(|api| ("olm.gvk", gvk(api))));
     properties.extend(bundle.required_apis.iter().map(|api| ("olm.gvk.required", gvk(api))));
-    properties.extend(bundle.dependencies.iter().map(requirement));
+    properties.extend(bundle.dependencies.iter().map(|each| requirement(each, allowance)));
     let mut seen = HashSet::new();
     properties.retain(|(kind, value)| seen.insert((*kind, identity(kind, value))));
 
     if bundle.bundle_path.is_empty() {
-        let is_csv = |text: &String| serde_json::from_str::<Value>(text).is_ok_and(|value| value["kind"] == kinds::CSV);
+        let parsed = |text: &String| Allowance::default().json::<Value>(text);
+        let is_csv = |text: &String| parsed(text).is_ok_and(|value| value["kind"] == kinds::CSV);
         let apart = Some(&bundle.csv_json).filter(|text| !text.is_empty() && !bundle.object.iter().any(is_csv));
         let inline = |text: &String| ("olm.bundle.object", json!({"data": BASE64_STANDARD.encode(text)}));
         properties.extend(bundle.object.iter().chain(apart).map(inline));
@@ -72,12 +74,12 @@ pub(super) fn bundle(bundle: &Bundle, csv: &Value) -> Value {
 
 /// Parses a property's value. Invalid JSON is kept as a string, so that validation reports it if the property's type is
 /// a known one.
-fn value(property: &Property) -> Value {
-    serde_json::from_str(&property.value).unwrap_or_else(|_| property.value.as_str().into())
+fn value(property: &Property, allowance: &Allowance) -> Value {
+    allowance.json(&property.value).unwrap_or_else(|_| property.value.as_str().into())
 }
 
-fn requirement(dependency: &Property) -> (&str, Value) {
-    let value = value(dependency);
+fn requirement<'a>(dependency: &'a Property, allowance: &Allowance) -> (&'a str, Value) {
+    let value = value(dependency, allowance);
     match &*dependency.r#type {
         "olm.gvk" => ("olm.gvk.required", value),
         "olm.label" => ("olm.label.required", value),

@@ -6,6 +6,7 @@
 
 mod capped;
 mod files;
+mod memory;
 mod resolution;
 
 use std::fs::{self, File};
@@ -43,9 +44,9 @@ fn marline(folder: &TempDir, memory_mib: usize, arguments: &str) -> std::process
 
 #[test]
 fn the_cap_stops_a_process_that_needs_more() {
-    let many_maps = format!("{{\"a\": [{}1]}}", "{\"a\":1},".repeat(400_000));
+    let many_maps = format!("{{\"a\": [{}1]}}", "{\"a\":1},".repeat(55_000));
     let folder = folder([("a.json", Content::Text(many_maps))]);
-    let capped = marline(&folder, capped::MEMORY_MIB, "validate a.json");
+    let capped = marline(&folder, capped::MEMORY_MIB / 4, "validate a.json");
     assert!(capped.status.code().is_none() && capped::text(&capped).contains("memory allocation"), "{capped:?}");
     capped::assert_refused(&marline(&folder, 1024, "validate a.json"), "missing-csv");
 }

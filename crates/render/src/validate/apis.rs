@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use bundle_schema::Finding;
 use bundle_schema::api::ClusterServiceVersion;
+use bundle_schema::yaml::Allowance;
 use marline_model::json::Json;
 use serde_json::Value;
 
@@ -11,6 +12,9 @@ use super::names::{DNS_1035_LABEL, DOTTED_NAME, SUBDOMAIN};
 use super::rule::CsvRule;
 use super::view::{annotation, each};
 use super::webhooks::{known_deployment, port_number};
+
+/// Once parsed. The annotations of an object can hold only 256 KiB of text.
+const MAX_EXAMPLES_BYTES: usize = 32 << 20;
 
 pub const RULES: &[CsvRule] = &[crd_references, owned_api_services, examples];
 
@@ -48,7 +52,7 @@ fn examples(csv: &ClusterServiceVersion) -> Vec<Finding> {
     if let Some((ignored, _)) = given.next() {
         findings.push(warning("invalid-examples", ignored, "alm-examples is used in its place").fix("remove it"));
     }
-    let examples = match serde_json::from_str::<Vec<Value>>(json) {
+    let examples = match Allowance::of(MAX_EXAMPLES_BYTES).json::<Vec<Value>>(json) {
         Ok(examples) => examples,
         Err(error) => {
             let message = format!("the examples are not a JSON list: {error}");

@@ -73,7 +73,7 @@ pub fn bundle(bundle: &Bundle) -> Vec<Finding> {
     }
     let about_csv = csv(&bundle.csv).into_iter().chain(CSV_IN_BUNDLE_RULES.iter().flat_map(|rule| rule(bundle)));
     let mut findings = bundle.csv_origin.place(about_csv.collect());
-    findings.extend(bundle.manifests.iter().flat_map(|each| manifest(each, Some(bundle))));
+    findings.extend(Finding::collect(bundle.manifests.iter().flat_map(|each| manifest(each, Some(bundle)))));
     findings.extend(objects::repeated(bundle));
     findings.extend(packaging::annotations(bundle));
     findings.extend(packaging::size(bundle));
@@ -89,7 +89,7 @@ pub fn path(path: &Path) -> Report {
 pub fn reading(Reading { bundle: read, mut findings }: Reading) -> Report {
     let mut checked = match &read {
         Ok(read) => bundle(read),
-        Err(manifests) => manifests.iter().flat_map(|each| manifest(each, None)).collect(),
+        Err(manifests) => Finding::collect(manifests.iter().flat_map(|each| manifest(each, None))),
     };
     let dropped = findings.iter().filter(|finding| finding.code == conform::WRONG_TYPE);
     let dropped = dropped.map(|cause| (cause.file.as_deref(), &*cause.field)).collect();

@@ -89,7 +89,9 @@ fn the_manual_lists_exactly_the_codes_in_use() {
     assert_eq!(&codes_listed_in(bundles) ^ &used, BTreeSet::new());
 
     let mut used = codes_in(&root.join("bundle-schema/src/catalog"));
-    used.extend(["syntax", "file-too-large", "too-deep", "alias-bomb", "wrong-type"].map(str::to_owned));
+    used.extend(
+        ["syntax", "file-too-large", "too-many-values", "too-deep", "alias-bomb", "wrong-type"].map(str::to_owned),
+    );
     assert_eq!(&codes_listed_in(catalogs) ^ &used, BTreeSet::new());
 }
 
