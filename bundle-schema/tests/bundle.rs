@@ -146,3 +146,21 @@ fn malformed_dependencies_are_errors() {
         );
     }
 }
+
+#[test]
+fn dependencies_and_properties_that_do_not_parse_are_ignored_with_a_warning() {
+    let broken = "dependencies:\n- type: olm.gvk\n    value: {}\n";
+    for (csv, name, text, is_installed) in [
+        ("manifests/csv.yaml", "metadata/dependencies.yaml", broken, true),
+        ("manifests/csv.yaml", "metadata/dependencies.yaml", "dependencies: none", true),
+        ("manifests/csv.yaml", "metadata/properties.yaml", broken, true),
+        ("csv.yaml", "dependencies.yaml", broken, true),
+        ("manifests/csv.yaml", "metadata/annotations.yaml", broken, false),
+        ("manifests/csv.yaml", "manifests/dependencies.yaml", broken, false),
+    ] {
+        let files = folder(&[(csv, CSV), (name, text)]);
+        let [finding] = &Reading::of(files.path()).findings[..] else { panic!("{name} has not one finding") };
+        assert_eq!(Bundle::read(files.path()).is_ok(), is_installed, "{name}");
+        assert_eq!(finding.message.ends_with("is ignored"), is_installed, "{finding}");
+    }
+}

@@ -57,6 +57,13 @@ fn structures_are_read_as_go_reads_them() {
         ("---\n# nothing\n---\na: 1\n...\n---\nb: 2\n---\n", json!([{ "a": 1 }, { "b": 2 }])),
         ("{\n\t\"a\": \"\\ud83d\\ude00\"\n}{\"b\": 2}\n", json!([{ "a": "😀" }, { "b": 2 }])),
         ("{\"a\": [443.0, 0.5]}", json!([{ "a": [443, 0.5] }])),
+        (
+            "a: \"1\"# one\nb: '2'#two\nc: [3]#three\nd: 4#four",
+            json!([{ "a": "1", "b": "2", "c": [3], "d": "4#four" }]),
+        ),
+        ("a: ['1'#one\n , '\"#']\nb: |#two\n  'x'#y\n", json!([{ "a": ["1", "\"#"], "b": "'x'#y\n" }])),
+        ("%YAML 1.1\n---\na: 1\n%YAML 1.1\n# next\n---\nb: 2", json!([{ "a": 1 }, { "b": 2 }])),
+        ("a: |\n  %YAML 1.1\n---\nb: 2", json!([{ "a": "%YAML 1.1\n" }, { "b": 2 }])),
         ("{a: yes}", json!([{ "a": true }])),
         ("", json!([])),
     ];

@@ -25,6 +25,18 @@ pub(crate) fn unreadable(path: &Path, error: &yaml::Error, severity: Severity) -
     Finding { severity, line: error.line(), ..finding.in_file(path) }
 }
 
+/// Whether the finding is that a bundle's file of dependencies or properties does not parse. opm passes over such a file.
+pub(crate) fn is_passed_over(finding: &Finding) -> bool {
+    let stem = finding.file.as_deref().and_then(Path::file_stem).unwrap_or_default();
+    finding.code == "syntax" && (stem == "dependencies" || stem == "properties")
+}
+
+/// Makes a warning of the finding about dependencies or properties that opm passes over.
+pub(crate) fn passed_over(finding: Finding) -> Finding {
+    let message = format!("{}, so what it lists is ignored", finding.message);
+    Finding { severity: Severity::Warning, message, ..finding }
+}
+
 /// `path` with its prefix `root` replaced by `name`, for display.
 pub(crate) fn renamed(path: &Path, root: &Path, name: &Path) -> PathBuf {
     match path.strip_prefix(root) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Dependency, Origin};
+use super::{Dependency, Origin, passed_over};
 use crate::Finding;
 use crate::yaml::Allowance;
 
@@ -111,7 +111,7 @@ fn entries(document: &Value, key: &str, findings: &mut Vec<Finding>) -> Vec<(Str
         Finding::error("invalid-metadata", field, message).fix(format!("write {key} as a list of {{type, value}}"))
     };
     let Some(list) = document[key].as_array() else {
-        findings.push(malformed(key, "this is not a list"));
+        findings.push(passed_over(malformed(key, "this is not a list")));
         return Vec::new();
     };
     let mut entries = Vec::new();

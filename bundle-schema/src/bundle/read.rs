@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::files::{has_manifest_extension, is_hidden, renamed, unreadable};
+use super::files::{has_manifest_extension, is_hidden, is_passed_over, passed_over, renamed, unreadable};
 use super::metadata::{self, Metadata};
 use super::{Bundle, Layout, Manifest, Origin, Source};
 use crate::api::ClusterServiceVersion;
@@ -138,8 +138,11 @@ impl Reader {
                         self.findings.extend(self.metadata.add(&document.value, &document.origin, &self.allowance));
                     }
                 }
-                Err(error) if is_needed => self.findings.push(unreadable(&shown, &error, Severity::Error)),
-                Err(error) => self.findings.push(unreadable(&shown, &error, Severity::Warning)),
+                Err(error) => {
+                    let finding =
+                        unreadable(&shown, &error, if is_needed { Severity::Error } else { Severity::Warning });
+                    self.findings.push(if is_passed_over(&finding) { passed_over(finding) } else { finding });
+                }
             }
         }
     }
@@ -196,7 +199,10 @@ impl Reader {
                 documents.into_iter().for_each(|document| self.document(document, layout));
             }
             Err(error) => {
-                let finding = unreadable(path, &error, if_unreadable);
+                let mut finding = unreadable(path, &error, if_unreadable);
+                if layout == Layout::Flat && is_passed_over(&finding) {
+                    finding = passed_over(finding);
+                }
                 self.lost_manifests |= finding.is_error();
                 self.findings.push(finding);
             }

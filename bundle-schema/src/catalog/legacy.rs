@@ -10,7 +10,7 @@ use super::document::flaw;
 use super::fields::{FINDING_BYTES, Log, get};
 use super::report::{Place, is_loss, sentence};
 use super::{Builder, SpillFile, Stored, decode, render};
-use crate::bundle::is_hidden;
+use crate::bundle::{is_hidden, is_passed_over, passed_over};
 use crate::yaml::{self, Allowance, Error};
 use crate::{Finding, Severity, kinds};
 
@@ -69,8 +69,8 @@ pub(super) struct Part<Json = String> {
 
 impl Part {
     pub fn new(value: &Value, role: Role, place: Place) -> Self {
-        let name = get(get(value, "metadata"), "name").as_str().unwrap_or_default().to_owned();
-        Self { role, name, place, json: value.to_string() }
+        let name = if role == Role::Package { get(value, "packageName") } else { get(get(value, "metadata"), "name") };
+        Self { role, name: name.as_str().unwrap_or_default().to_owned(), place, json: value.to_string() }
     }
 }
 
@@ -117,6 +117,9 @@ impl Legacy {
     }
 
     pub fn finish(mut self, builder: &mut Builder) {
+        if self.is_config_map {
+            self.drop_repeats(builder);
+        }
         let mut used = HashSet::new();
         for package in &self.packages {
             if builder.is_full() {
@@ -145,9 +148,28 @@ impl Legacy {
                 if root.is_some() && flaw.code == "stray-file" {
                     flaw = Finding { severity: Severity::Warning, message: "this is not installed".to_owned(), ..flaw };
                 }
+                if root.is_some() && is_passed_over(&flaw) {
+                    flaw = passed_over(flaw);
+                }
                 builder.report(flaw);
             }
         }
+    }
+
+    /// As OLM does with a ConfigMap, keeps the last package of each name, and the first ClusterServiceVersion.
+    fn drop_repeats(&mut self, builder: &mut Builder) {
+        let mut keep_first = |parts: &mut Vec<Held>, role, code, which| {
+            let mut seen = HashSet::new();
+            let is_repeat =
+                |part: &mut Held| part.role == role && !part.name.is_empty() && !seen.insert(part.name.clone());
+            for part in parts.extract_if(.., is_repeat) {
+                let message = format!("{:?} is listed again, and only the {which} one is used", part.name);
+                builder.report(part.place.locate(Finding::warning(code, "", message).fix("keep one of them")));
+            }
+        };
+        self.packages.reverse();
+        keep_first(&mut self.packages, Role::Package, "duplicate-package", "last");
+        self.manifests.values_mut().for_each(|parts| keep_first(parts, Role::Csv, "duplicate-bundle", "first"));
     }
 
     fn load(&self, part: &Held, allowance: &Allowance) -> Result<Value, Error> {
@@ -206,15 +228,38 @@ impl Legacy {
         let allowance = &Allowance::default();
         let (value, beside) = (self.load(csv, allowance)?, &self.manifests[bundle_folder(&csv.place.file)]);
         let is_alone = !self.is_config_map && beside.iter().filter(|part| part.role == Role::Csv).count() == 1;
-        let owned = render::owned_crds(&value);
-        let belongs = |part: &&Held| match part.role {
-            Role::Crd => is_alone || owned.contains(&&*part.name),
-            Role::Other => is_alone,
-            Role::Csv | Role::Package => false,
+        let others = if is_alone {
+            let parts = beside.iter().filter(|part| matches!(part.role, Role::Crd | Role::Other));
+            parts.map(|part| self.load(part, allowance)).collect::<Result<Vec<_>, _>>()?
+        } else {
+            let crd =
+                |(name, versions): (&str, Vec<&Value>)| self.owned_crd(beside, name, &versions, allowance).transpose();
+            render::owned_crds(&value).into_iter().filter_map(crd).collect::<Result<_, _>>()?
         };
-        let others =
-            beside.iter().filter(belongs).map(|part| self.load(part, allowance)).collect::<Result<Vec<_>, _>>()?;
         render::bundle(package, &value, &others, allowance)
+    }
+
+    /// Where releases share a list, a CRD may be in it once for each of them. As in OLM, a ClusterServiceVersion gets the
+    /// first that has the versions which it owns.
+    fn owned_crd(
+        &self,
+        parts: &[Held],
+        name: &str,
+        owned: &[&Value],
+        allowance: &Allowance,
+    ) -> Result<Option<Value>, Error> {
+        let mut best = None;
+        for part in parts.iter().filter(|part| part.role == Role::Crd && part.name == name) {
+            let crd = self.load(part, &Allowance::default())?;
+            let missing = owned.iter().filter(|version| !render::has_version(&crd, version)).count();
+            if best.is_none_or(|(fewest, _)| missing < fewest) {
+                best = Some((missing, part));
+            }
+            if missing == 0 {
+                break;
+            }
+        }
+        best.map(|(_, part)| self.load(part, allowance)).transpose()
     }
 
     /// The finding about an unreadable file that may hold part of this ClusterServiceVersion's bundle, if there is one.
@@ -225,7 +270,10 @@ impl Legacy {
             false => bundle_folder(file) == home && !is_hidden(file),
         };
         let below = self.flaws.range(home.to_owned()..).take_while(|(file, _)| file.starts_with(home));
-        below.filter(|(file, _)| is_beside(file)).flat_map(|(_, flaws)| flaws).find(|flaw| is_loss(flaw))
+        below
+            .filter(|(file, _)| is_beside(file))
+            .flat_map(|(_, flaws)| flaws)
+            .find(|flaw| is_loss(flaw) && !is_passed_over(flaw))
     }
 }
 

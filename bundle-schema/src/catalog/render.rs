@@ -1,6 +1,6 @@
 //! Derives the objects of a file-based catalog from a package file and its bundles' manifests.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -89,9 +89,20 @@ fn entries(
     Ok(entries)
 }
 
-pub(super) fn owned_crds(csv: &Value) -> Vec<&str> {
-    let owned = list(csv, &["spec", "customresourcedefinitions", "owned"]);
-    owned.iter().filter_map(|crd| get(crd, "name").as_str()).collect()
+/// The names of the CRDs that a ClusterServiceVersion owns, each with the versions that it owns.
+pub(super) fn owned_crds(csv: &Value) -> BTreeMap<&str, Vec<&Value>> {
+    let mut owned = BTreeMap::<_, Vec<_>>::new();
+    for crd in list(csv, &["spec", "customresourcedefinitions", "owned"]) {
+        if let Some(name) = get(crd, "name").as_str() {
+            owned.entry(name).or_default().push(get(crd, "version"));
+        }
+    }
+    owned
+}
+
+pub(super) fn has_version(crd: &Value, version: &Value) -> bool {
+    at(crd, &["spec", "version"]) == version
+        || list(crd, &["spec", "versions"]).iter().any(|each| get(each, "name") == version)
 }
 
 /// An `olm.bundle` with its objects inline. `others` are the manifests and metadata that come with `csv`.
@@ -135,7 +146,7 @@ pub(super) fn bundle(
         properties.push(property(BUNDLE_OBJECT, json!({ "data": BASE64_STANDARD.encode(manifest.to_string()) })));
     }
     let mut findings = log.take_findings();
-    for owned in owned_crds(csv).into_iter().collect::<BTreeSet<_>>() {
+    for owned in owned_crds(csv).into_keys() {
         if !crds.iter().any(|crd| at(crd, &["metadata", "name"]) == owned) {
             allowance.take(FINDING_BYTES)?;
             let message = format!("the CRD {owned:?} is owned, but does not come with it");

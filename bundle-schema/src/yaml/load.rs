@@ -7,9 +7,9 @@ use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, Span, StrInput, Tag};
+use serde_saphyr::granit_parser::{self, Event, ScalarStyle, Span, Tag};
 
-use super::events::parser;
+use super::events::{Events, parser};
 use super::limits::{MAP_BYTES, VALUE_BYTES};
 use super::lines::{Lines, Recorder};
 use super::{Allowance, Document, Error, MAX_DEPTH, Position, aliases, scalar};
@@ -40,7 +40,7 @@ pub(super) fn documents(
 }
 
 struct Loader<'text> {
-    events: Parser<'text, StrInput<'text>>,
+    events: Events<'text>,
     /// Where the latest event is.
     span: Span,
     anchors: HashMap<usize, Value>,

@@ -100,12 +100,13 @@ fn all_that_lies_beside_a_csv_is_part_of_its_bundle() {
 #[test]
 fn each_flaw_of_a_tree_has_its_code() {
     let package = |rest: &str| format!("{PACKAGE}{rest}");
-    let cases: [(&str, String, &[&str], bool); 11] = [
+    let cases: [(&str, String, &[&str], bool); 12] = [
         ("gears/.hidden.yaml", "[".into(), &[], true),
         ("gears/.old/csv.yaml", to_yaml(&csvs()[0]), &[], true),
         ("gears/README.md", "Gears".into(), &["stray-file"], true),
         ("gears/4/csv.yaml", to_yaml(&csv(4, json!({}))), &["unlisted-bundle"], true),
         ("gears/3/crd.yaml", String::new(), &["owned-crd-missing"], true),
+        ("gears/3/dependencies.yaml", "dependencies: [".into(), &["syntax"], true),
         ("gears/3/role.yaml", "kind: [".into(), &["syntax"], false),
         ("gears/package.yaml", package("- {name: old, currentCSV: gears.v1}"), &["missing-field"], true),
         ("gears/package.yaml", package("defaultChannel: fast"), &["default-channel"], true),
@@ -139,4 +140,52 @@ fn a_config_map_with_a_broken_list_names_its_key() {
         assert_eq!(reading.losses().next().unwrap().file, Some(format!("ours/{key}").into()));
         assert_eq!(usable(&reading), ["widgets"], "{key}");
     }
+}
+
+#[test]
+fn each_release_in_a_config_map_gets_the_first_crd_that_has_its_versions() {
+    let crd = |mark: &str, versions: &[&str]| {
+        let mut crd = crd("gears", "Gear");
+        crd["metadata"]["labels"] = json!({ "mark": mark });
+        crd["spec"]["versions"] = versions.iter().map(|name| json!({ "name": name, "served": true })).collect();
+        crd
+    };
+    let mut csvs = csvs();
+    csvs[2]["spec"]["customresourcedefinitions"]["owned"][0]["version"] = "v2".into();
+    let mut data = config_map();
+    let crds = json!([crd("first", &["v1"]), crd("again", &["v1"]), crd("next", &["v1", "v2"])]);
+    data.insert("customResourceDefinitions".into(), to_yaml(&crds));
+    data.insert("clusterServiceVersions".into(), to_yaml(&json!(csvs)));
+
+    let CatalogReading { catalog, findings } = catalog::from_config_map("ours", &data);
+
+    assert_eq!(findings, []);
+    for (name, mark, apis) in [("gears.v1", "first", 1), ("gears.v3", "next", 2)] {
+        let listing = catalog.package("gears").unwrap().bundle(name).unwrap();
+        let manifests = catalog.inline_bundle(listing).unwrap().bundle.unwrap().manifests;
+        let marks: Vec<_> = manifests.iter().map(|crd| &crd.value["metadata"]["labels"]["mark"]).collect();
+        assert_eq!((marks, listing.provides.len()), (vec![&json!(mark)], apis), "{name}");
+    }
+}
+
+#[test]
+fn in_a_config_map_the_last_package_and_the_first_csv_of_a_name_are_used() {
+    let package =
+        |channel, head| json!({ "packageName": "gears", "channels": [{ "name": channel, "currentCSV": head }] });
+    let mut csvs = csvs().to_vec();
+    csvs.push(csv(3, json!({ "version": "9.0.0" })));
+    let mut data = config_map();
+    data.insert("packages".into(), to_yaml(&json!([package("old", "gears.v1"), package("stable", "gears.v3")])));
+    data.insert("clusterServiceVersions".into(), to_yaml(&json!(csvs)));
+
+    let reading = catalog::from_config_map("ours", &data);
+
+    assert_eq!(
+        (codes(&reading), usable(&reading)),
+        (vec!["duplicate-bundle", "duplicate-package"], vec!["gears", "widgets"])
+    );
+    assert!(!reading.findings.iter().any(|finding| finding.is_error()));
+    let gears = reading.catalog.package("gears").unwrap();
+    assert_eq!((&*gears.default_channel, gears.channels.len()), ("stable", 1));
+    assert_eq!(gears.bundle("gears.v3").unwrap().version.to_string(), "3.0.0");
 }

@@ -55,6 +55,9 @@ fn every_spelling_reads_alike() {
         documents.replace('\n', "\r\n"),
         documents.replace('\n', "\r"),
         format!("\u{feff}%YAML 1.1\n{documents}...\n---\n# the end\n---"),
+        documents.replace("\n---\n", "\n%YAML 1.1\n---\n"),
+        documents.replace("\n---\n", "\n...\n%YAML 1.1\n---\n").replace('\n', "\r\n"),
+        documents.replace("\npackage: widgets", "\npackage: 'widgets'# ours"),
         documents.replace("\n---\n", "\n--- # next\n"),
         documents.replace("    displayName:", "# a remark\n    displayName:"),
         documents
