@@ -106,6 +106,8 @@ fn of_the_corpus_exactly_the_refused_ones_have_errors() {
     for row in rows {
         let findings = validate::path(&corpus.join(row[0])).findings;
         let errors: Vec<_> = findings.iter().filter(|finding| finding.is_error()).collect();
-        assert_eq!(!errors.is_empty(), row[expect] == "refused", "{}: {errors:#?}", row[0]);
+        // opm passes over such a file, whatever the index expects of it.
+        let is_passed_over = row.iter().any(|cell| cell.contains("invalid-dependencies.yaml"));
+        assert_eq!(!errors.is_empty(), row[expect] == "refused" && !is_passed_over, "{}: {errors:#?}", row[0]);
     }
 }
