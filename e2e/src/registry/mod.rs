@@ -1,6 +1,7 @@
 //! A real OCI registry on loopback: the program `docker-registry`.
 
 mod image;
+mod relay;
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 
 pub use self::image::{BundleFiles, Layer, SampleImage};
 use self::image::{INDEX_TYPE, MANIFEST_TYPE, descriptor};
+pub use self::relay::Relay;
 use crate::control_plane::Daemon;
 use crate::process::read_log;
 use crate::workdir::Workdir;
