@@ -1,4 +1,4 @@
-# An empty value keeps what the plain manifests in manifests/ have.
+# An empty value keeps what the plain manifests in manifests/ have. Those are generated copies of the ones in deploy/.
 
 # marline's image, with its tag or digest.
 image: ""
@@ -13,6 +13,8 @@ extraArgs: []
 extraEnv: []
 # PEM certificates of private CAs to trust for registries, beside the public ones.
 registryCA: ""
+# A .dockerconfigjson of logins for every catalog and bundle, such as the nodes' own.
+pullSecret: ""
 # Added to the pods' own.
 nodeSelector: {}
 tolerations: []

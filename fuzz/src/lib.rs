@@ -19,6 +19,7 @@ macro_rules! borrow {
 
 borrow! {
     access from "../../crates/catalog/src/access.rs",
+    auth_files from "../../crates/catalog/src/auth_files.rs",
     digest from "../../crates/catalog/src/digest.rs",
     duration from "../../crates/marline/src/duration.rs",
     error from "../../crates/catalog/src/error.rs",

@@ -4,12 +4,11 @@ use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
-use docker_credential::{CredentialRetrievalError as Unretrieved, DockerCredential};
 use serde_json::Value;
 
 use crate::error::{Failure, Kind, excerpt};
-use crate::image::{DOCKER_HUB, Image, canonical_host, split_port};
-use crate::{Error, digest};
+use crate::image::{Image, canonical_host, split_port};
+use crate::{Error, auth_files, digest};
 
 /// The identity that pulls an image, with its registry credentials. Cached tokens and images are reused only for the
 /// same namespace and the same credentials.
@@ -22,6 +21,7 @@ pub struct Access {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Login {
+    /// The Secret that holds it, as `NAMESPACE/NAME`.
     secret: String,
     /// The registry host. Its DNS labels may contain the wildcards `*` and `?`.
     host: String,
@@ -40,6 +40,7 @@ pub(crate) enum Credential {
 }
 
 /// The credentials that an [`Access`] has for one repository.
+#[derive(Clone)]
 pub(crate) struct Keys {
     /// The most specific first.
     pub credentials: Vec<Credential>,
@@ -64,13 +65,23 @@ impl Access {
 
     /// Adds the logins in the `.dockerconfigjson` or `.dockercfg` of the Secret `name`; on an error, none of them.
     pub fn add_pull_secret(&mut self, name: &str, json: &[u8]) -> Result<(), Error> {
-        let logins = logins(name, json).map_err(|cause| {
+        let namespace = self.namespace.clone().unwrap_or_default();
+        self.add_pull_secret_of(&namespace, name, json)
+    }
+
+    /// As [`Access::add_pull_secret`], for a Secret of another namespace that is meant for all.
+    pub fn add_pull_secret_of(&mut self, namespace: &str, name: &str, json: &[u8]) -> Result<(), Error> {
+        let logins = logins(&format!("{namespace}/{name}"), json).map_err(|cause| {
             let failure = Failure::lasting(cause, "create it again with `kubectl create secret docker-registry`");
             failure.of(&format!("use the pull Secret {name}"))
         })?;
         self.logins.extend(logins);
         self.logins.sort_by(|a, b| (&b.host, &b.path).cmp(&(&a.host, &a.path)));
         Ok(())
+    }
+
+    pub fn has_logins(&self) -> bool {
+        !self.logins.is_empty()
     }
 
     /// Finds the credentials for an image. This blocks, since it may read files and run a credential helper.
@@ -80,20 +91,24 @@ impl Access {
         let mut credentials: Vec<_> = logins.iter().map(|login| login.credential.clone()).collect();
         let (cause, fix) = match &self.namespace {
             None => {
-                let trouble = add_user_credentials(image, &mut credentials);
-                let cause = match trouble {
+                let found = auth_files::find(image);
+                credentials.extend(found.credentials);
+                let cause = match found.has_broken_helper {
                     _ if !credentials.is_empty() => "refused your login, or has no such repository",
-                    Some(trouble) => trouble,
-                    None => "wants a login, or has no such repository",
+                    true => "wants a login, and the credential helper in your configuration does not work",
+                    false => "wants a login, or has no such repository",
                 };
                 (format!("{host} {cause}"), format!("check the name, and run `docker login {host}`"))
             }
             Some(namespace) if logins.is_empty() => (
                 format!("{host} wants credentials, or has no such repository"),
-                format!("check the name, and list a pull Secret for {host} in {namespace} under spec.secrets"),
+                format!(
+                    "check the name, and list a pull Secret for {host} in {namespace} under spec.secrets, or give one \
+                     for the whole cluster with marline setup --pull-secret"
+                ),
             ),
-            Some(namespace) => {
-                let mut secrets: Vec<_> = logins.iter().map(|login| format!("{namespace}/{}", login.secret)).collect();
+            Some(_) => {
+                let mut secrets: Vec<_> = logins.iter().map(|login| &*login.secret).collect();
                 secrets.dedup();
                 let cause = format!("{host} refused the credentials in {}", secrets.join(" and "));
                 (cause, "check the name, and that they are current and may pull this repository".into())
@@ -109,32 +124,6 @@ impl Access {
     }
 }
 
-/// Adds the user's Podman and Docker credentials for the image. If a credential helper fails, this returns a
-/// description instead of an error, because a public image needs no login.
-fn add_user_credentials(image: &Image, credentials: &mut Vec<Credential>) -> Option<&'static str> {
-    let server = if image.host == DOCKER_HUB { "https://index.docker.io/v1/" } else { &image.host };
-    let name = format!("{}/{}", image.host, image.repository);
-    // Podman can store a login for a path within a registry, so try every prefix of the repository.
-    let paths = std::iter::successors(Some(&*name), |name| Some(name.rsplit_once('/')?.0));
-    let mut trouble = None;
-    for found in paths.map(docker_credential::get_podman_credential).chain([docker_credential::get_credential(server)])
-    {
-        let credential = match found {
-            Ok(DockerCredential::UsernamePassword(user, password)) => Credential::Password { user, password },
-            Ok(DockerCredential::IdentityToken(token)) => Credential::IdentityToken(token),
-            Err(Unretrieved::HelperCommunicationError | Unretrieved::MalformedHelperResponse) => {
-                trouble = Some("wants a login, and the credential helper in your configuration does not work");
-                continue;
-            }
-            Err(_) => continue,
-        };
-        if !credentials.contains(&credential) {
-            credentials.push(credential);
-        }
-    }
-    trouble
-}
-
 /// Parses a pull Secret's JSON. Error messages must never quote a value from it, since that could be a password.
 fn logins(secret: &str, json: &[u8]) -> Result<Vec<Login>, String> {
     let json = json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json);
@@ -142,23 +131,34 @@ fn logins(secret: &str, json: &[u8]) -> Result<Vec<Login>, String> {
     let entries = config.get("auths").unwrap_or(&config).as_object().ok_or("it holds no map of registries")?;
     let mut logins = Vec::new();
     for (key, entry) in entries {
-        let text = |field: &str| entry[field].as_str().filter(|text| !text.is_empty()).map(String::from);
-        let credential = if let Some(token) = text("identitytoken") {
-            Credential::IdentityToken(token)
-        } else if let Some(auth) = text("auth") {
-            decode_auth(&auth)
-                .ok_or_else(|| format!("the auth of {:?} is not USER:PASSWORD in base64", excerpt(key)))?
-        } else if let Some(user) = text("username") {
-            Credential::Password { user, password: text("password").unwrap_or_default() }
-        } else {
-            continue;
-        };
-        let place = key.strip_prefix("https://").or(key.strip_prefix("http://")).unwrap_or(key);
-        let (host, path) = place.split_once('/').unwrap_or((place, ""));
-        let path = path.strip_prefix("v1/").or(path.strip_prefix("v2/")).unwrap_or(path);
-        logins.push(Login { secret: secret.into(), host: canonical_host(host), path: path.into(), credential });
+        let malformed = |Malformed| format!("the auth of {:?} is not USER:PASSWORD in base64", excerpt(key));
+        if let Some(credential) = credential_in(entry).map_err(malformed)? {
+            let (host, path) = place_of(key);
+            logins.push(Login { secret: secret.into(), host, path: path.into(), credential });
+        }
     }
     Ok(logins)
+}
+
+pub(crate) struct Malformed;
+
+/// The credential in one entry of `auths`. An empty field counts as absent.
+pub(crate) fn credential_in(entry: &Value) -> Result<Option<Credential>, Malformed> {
+    let text = |field: &str| entry[field].as_str().filter(|text| !text.is_empty()).map(String::from);
+    Ok(match (text("identitytoken"), text("auth")) {
+        (Some(token), _) => Some(Credential::IdentityToken(token)),
+        (None, Some(auth)) => Some(decode_auth(&auth).ok_or(Malformed)?),
+        (None, None) => {
+            text("username").map(|user| Credential::Password { user, password: text("password").unwrap_or_default() })
+        }
+    })
+}
+
+/// The host and the path that a key of `auths` names.
+pub(crate) fn place_of(key: &str) -> (String, &str) {
+    let place = key.strip_prefix("https://").or(key.strip_prefix("http://")).unwrap_or(key);
+    let (host, path) = place.split_once('/').unwrap_or((place, ""));
+    (canonical_host(host), path.strip_prefix("v1/").or(path.strip_prefix("v2/")).unwrap_or(path))
 }
 
 fn decode_auth(auth: &str) -> Option<Credential> {

@@ -1,12 +1,13 @@
 //! Unpacked images on disk, shared safely between processes.
 //!
-//! An entry is a folder `KEY.DIGEST` that holds `files/` and a file `size` with their total size. A draft is an entry
-//! that is still being unpacked. Whoever uses an entry or a draft holds a shared `flock` on its folder, and removing it
-//! requires the exclusive lock. A lock on the cache's own folder makes each method atomic. Every method blocks.
+//! An entry is a folder `KEY.DIGEST` that holds `files/` and a file `size` with their total size. The files are those of
+//! an image, or one layer as it was pulled. A draft is an entry that is still being written. Whoever uses an entry or a
+//! draft holds a shared `flock` on its folder, and removing it requires the exclusive lock. A lock on the cache's own
+//! folder makes each method atomic. Every method blocks.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -14,6 +15,8 @@ use tempfile::TempDir;
 
 /// The assumed block size of the file system. File sizes are rounded up to it to estimate disk usage.
 const BLOCK_BYTES: u64 = 4096;
+/// What the key of a layer starts with.
+pub(crate) const LAYER_KEY: &str = "layer-";
 
 #[derive(Clone)]
 pub(crate) struct Cache {
@@ -82,7 +85,8 @@ impl Cache {
     }
 
     /// Turns a draft into the entry for `key`. Then evicts the key's older entries, abandoned drafts, and the least
-    /// recently used entries until the cache is within its limit.
+    /// recently used entries until the cache is within its limit. Layers go before images: they only save a download,
+    /// while an image stands in for a registry that is down.
     pub fn keep(&self, key: &str, mut unpacked: Unpacked) -> io::Result<()> {
         let Some(cache) = self.folder.as_deref().filter(|_| unpacked.draft.is_some()) else { return Ok(()) };
         let (occupied, length) = sizes(&unpacked.files())?;
@@ -95,7 +99,9 @@ impl Cache {
             unpacked.lock.set_modified(SystemTime::now())?;
         }
         let mut total = 0;
-        for entry in entries(cache)? {
+        let mut entries = entries(cache)?;
+        entries.sort_by_key(|entry| is_layer(entry));
+        for entry in entries {
             let is_superseded = digest_of(&entry, key).is_some() && entry != target;
             let size = recorded_size(&entry).map(|(occupied, _)| occupied);
             let is_draft = entry.extension().is_none();
@@ -107,6 +113,23 @@ impl Cache {
         }
         Ok(())
     }
+
+    /// Removes up to `count` entries that are not in use, the least recently used first. Returns how many it removed.
+    pub fn evict(&self, count: usize) -> usize {
+        let Some(cache) = self.folder.as_deref() else { return 0 };
+        let Ok(_all) = lock(cache) else { return 0 };
+        entries(cache).unwrap_or_default().iter().rev().filter(|entry| remove_if_idle(entry)).take(count).count()
+    }
+
+    /// Whether evicting makes room for temporary files too, as it does in marline's pod.
+    pub fn is_beside_temporary_files(&self) -> bool {
+        let volume = |folder: &Path| Some(fs::metadata(folder).ok()?.dev());
+        self.folder.as_deref().and_then(volume).is_some_and(|own| Some(own) == volume(&std::env::temp_dir()))
+    }
+}
+
+fn is_layer(entry: &Path) -> bool {
+    entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(LAYER_KEY.as_bytes()))
 }
 
 fn lock(folder: &Path) -> io::Result<File> {

@@ -23,6 +23,8 @@ pub(crate) struct Failure {
     pub kind: Kind,
     pub cause: String,
     pub fix: String,
+    /// It comes from an image's verified content, so the same digest would fail again.
+    pub is_in_content: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub(crate) enum Kind {
     Retryable(u64),
     /// A transient failure that is not retried within the call. The caller may try again later.
     Outage,
+    /// The volume of the cache, or of temporary files, has no room.
+    DiskFull,
     /// The registry refused the credentials, or wants some.
     Denied,
     /// The image is valid, but does not hold what was asked for, such as a catalog where a bundle was expected.
@@ -40,15 +44,19 @@ pub(crate) enum Kind {
 
 impl Failure {
     pub fn new(kind: Kind, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), fix: fix.into() }
+        Self { kind, cause: cause.into(), fix: fix.into(), is_in_content: false }
     }
 
     pub fn lasting(cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::new(Kind::Lasting, cause, fix)
     }
 
+    pub fn in_content(self) -> Self {
+        Self { is_in_content: !self.is_transient(), ..self }
+    }
+
     pub fn is_transient(&self) -> bool {
-        matches!(self.kind, Kind::Retryable(_) | Kind::Outage)
+        matches!(self.kind, Kind::Retryable(_) | Kind::Outage | Kind::DiskFull)
     }
 
     /// Builds the error "cannot `action`: cause; fix".
@@ -69,7 +77,12 @@ impl Failure {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         let cause = format!("the local disk failed ({error})");
-        Self::new(Kind::Outage, cause, "check that --cache-dir and TMPDIR are writable and have room")
+        let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        Self::new(
+            if is_full { Kind::DiskFull } else { Kind::Outage },
+            cause,
+            "check that --cache-dir and TMPDIR are writable and have room",
+        )
     }
 }
 

@@ -9,16 +9,20 @@
 //! All that computes or touches the disk runs on Tokio's blocking threads.
 
 mod access;
+mod auth_files;
 mod cache;
 mod digest;
 mod error;
 pub mod grpc;
 mod image;
 mod layer;
+mod memory;
+pub mod proxy;
 mod pull;
 mod registries;
 mod repository;
 mod settings;
+mod tls;
 mod transport;
 mod tree;
 

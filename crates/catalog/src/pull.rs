@@ -1,12 +1,14 @@
 //! Fetches an image's manifest and layers, and unpacks the folders that marline reads.
 
+use std::fs::{self, File};
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, stream};
-use oci_client::manifest::{ImageIndexEntry, OciImageManifest, OciManifest};
+use oci_client::manifest::{ImageIndexEntry, OciDescriptor, OciImageManifest, OciManifest};
+use serde_json::Value;
 
-use crate::cache::{Cache, Unpacked};
+use crate::cache::{Cache, LAYER_KEY, Unpacked};
 use crate::error::{Failure, Kind, excerpt};
 use crate::repository::Repository;
 use crate::tree::{Tree, inside, too_large};
@@ -14,6 +16,7 @@ use crate::{blocking, digest, json};
 
 const CATALOG_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 const SQLITE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
+const LAYER_FILE: &str = "layer";
 const MAX_LAYERS: usize = 256;
 const MAX_DOWNLOAD_BYTES: i64 = 4 << 30;
 const MAX_BUNDLE_BYTES: u64 = 256 << 20;
@@ -77,33 +80,71 @@ pub(crate) async fn unpack(
 ) -> Result<Unpacked, Failure> {
     let size = manifest.layers.iter().fold(0, |total: i64, layer| total.saturating_add(layer.size.max(0)));
     if size > MAX_DOWNLOAD_BYTES || manifest.layers.len() > MAX_LAYERS {
-        return Err(too_large(&format!("it has over {} GiB or {MAX_LAYERS} layers", MAX_DOWNLOAD_BYTES >> 30)));
+        return Err(
+            too_large(&format!("it has over {} GiB or {MAX_LAYERS} layers", MAX_DOWNLOAD_BYTES >> 30)).in_content()
+        );
     }
-    let Part { folders, max_bytes, if_empty } = part(repository, &manifest, want).await?;
-    let cache = cache.clone();
+    let configuration = match want {
+        Want::Bundle => Value::Null,
+        _ => repository.configuration(&manifest.config).await?,
+    };
+    let Part { folders, max_bytes, if_empty } = part(configuration, want).map_err(Failure::in_content)?;
+    let drafts = cache.clone();
     let mut work = blocking(move || {
-        let draft = cache.draft(&digest)?;
+        let draft = drafts.draft(&digest)?;
         Tree::new(folders, max_bytes, draft.scratch()).map(|tree| (tree, draft))
     })
     .await?;
-    let downloads: Vec<_> = manifest.layers.iter().map(|layer| repository.download(layer)).collect();
+    // A catalog's revisions share their base layers. A bundle has none, and is cached whole.
+    let is_kept = matches!(want, Want::Catalog(_));
+    let downloads: Vec<_> = manifest.layers.iter().map(|blob| layer(repository, blob, cache, is_kept)).collect();
     let mut downloads = stream::iter(downloads).buffered(PARALLEL_DOWNLOADS);
-    for layer in &manifest.layers {
-        let Some(file) = downloads.next().await else { break };
-        let (mut file, expected) = (BufReader::with_capacity(64 << 10, file?), layer.digest.clone());
+    while let Some(file) = downloads.next().await {
+        let file = BufReader::with_capacity(64 << 10, file?);
         // Move the draft into the blocking task, so that its folder is not removed during unpacking if this future is
         // dropped.
         let (mut tree, draft) = work;
-        work = blocking(move || {
-            file.rewind()?;
-            digest::verify(&mut file, &expected)?;
-            file.rewind()?;
-            tree.apply(file).map(|()| (tree, draft))
-        })
-        .await?;
+        work = blocking(move || tree.apply(file).map(|()| (tree, draft))).await.map_err(Failure::in_content)?;
     }
     let (tree, draft) = work;
-    blocking(move || if tree.finish(&draft.files())? { Ok(draft) } else { Err(if_empty) }).await
+    let finish = move || if tree.finish(&draft.files())? { Ok(draft) } else { Err(if_empty) };
+    blocking(finish).await.map_err(Failure::in_content)
+}
+
+/// Opens a verified layer, from the cache or else from the registry. The file can still be read once it is removed.
+async fn layer(
+    repository: &Repository<'_>,
+    blob: &OciDescriptor,
+    cache: &Cache,
+    is_kept: bool,
+) -> Result<File, Failure> {
+    fn open(entry: &Unpacked) -> Result<File, Failure> {
+        let mut file = File::open(entry.files().join(LAYER_FILE))?;
+        digest::verify(BufReader::with_capacity(64 << 10, &file), &entry.digest)?;
+        file.rewind()?;
+        Ok(file)
+    }
+    // With the scope in the key, a manifest cannot name another tenant's layer to read it.
+    let key = format!("{LAYER_KEY}{}", digest::key([&*repository.keys.scope, &*blob.digest]));
+    let place = || (cache.clone(), key.clone(), blob.digest.clone());
+
+    let (cache, key, digest) = place();
+    if let Some(file) = blocking(move || open(&cache.find(&key, Some(&digest))?).ok()).await {
+        return Ok(file);
+    }
+    let (cache, _, digest) = place();
+    let draft =
+        blocking(move || cache.draft(&digest).and_then(|draft| fs::create_dir(draft.files()).map(|()| draft))).await?;
+    repository.download(blob, &draft.files().join(LAYER_FILE)).await?;
+    let (cache, key, _) = place();
+    blocking(move || {
+        let file = open(&draft)?;
+        if is_kept {
+            cache.keep(&key, draft).ok();
+        }
+        Ok(file)
+    })
+    .await
 }
 
 struct Part {
@@ -112,11 +153,7 @@ struct Part {
     if_empty: Failure,
 }
 
-async fn part(repository: &Repository<'_>, manifest: &OciImageManifest, want: Want<'_>) -> Result<Part, Failure> {
-    let configuration = match want {
-        Want::Bundle => Default::default(),
-        _ => repository.configuration(&manifest.config).await?,
-    };
+fn part(configuration: Value, want: Want<'_>) -> Result<Part, Failure> {
     let label = |name: &str| configuration["config"]["Labels"][name].as_str().filter(|value| !value.is_empty());
     let Want::Catalog(given) = want else {
         let cause = "it is not a bundle, since it has no files in /manifests";

@@ -1,19 +1,21 @@
-//! Bundles and catalogs from images.
+//! Bundles and catalogs from images, and room on disk for catalogs of any origin.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use bundle_schema::Reading;
-use bundle_schema::catalog::{CatalogReading, check_under_name, read_under_name};
+use bundle_schema::catalog::{CatalogReading, check_under_name, from_config_map, read_under_name};
 
 use crate::access::Keys;
 use crate::cache::{Cache, Unpacked};
 use crate::error::{Failure, Kind};
 use crate::image::{Image, Version};
+use crate::memory::Memory;
 use crate::pull::{self, Want};
-use crate::repository::{Repository, Tokens};
+use crate::repository::{Repository, Sessions};
 use crate::transport::Transport;
-use crate::{Access, Content, Error, Loaded, Mirror, Settings, blocking, digest};
+use crate::{Access, Content, Error, Loaded, Mirror, Settings, blocking, digest, grpc};
 
 /// A client for all registries. Clones share its connections and its cache.
 #[derive(Clone)]
@@ -21,7 +23,9 @@ pub struct Registries(Arc<Shared>);
 
 struct Shared {
     transport: Transport,
-    tokens: Tokens,
+    sessions: Sessions,
+    /// By [`Route::key`], the digest whose content was last found unusable, and why.
+    unusable: Memory<(String, Failure)>,
     mirrors: Vec<Mirror>,
     cache: Cache,
 }
@@ -44,7 +48,13 @@ impl Registries {
             let failure = Failure::lasting(error.to_string(), "name a writable folder with --cache-dir");
             failure.of(&format!("keep images in {}", folder.display()))
         })?;
-        Ok(Self(Arc::new(Shared { transport, tokens: Tokens::default(), mirrors: settings.mirrors, cache })))
+        Ok(Self(Arc::new(Shared {
+            transport,
+            sessions: Sessions::default(),
+            unusable: Memory::default(),
+            mirrors: settings.mirrors,
+            cache,
+        })))
     }
 
     /// Pulls the catalog in `folder` of an image, or in the folder that its label names. Returns `None` if the image's
@@ -58,6 +68,32 @@ impl Registries {
     ) -> Result<Option<Loaded>, Error> {
         let loaded = self.pull_catalog(image, folder, access, known, read_under_name).await;
         loaded.map_err(|failure| not_pulled(image, failure))
+    }
+
+    /// As [`grpc::catalog`], but the cache gives way if the catalog's temporary files need room.
+    pub async fn grpc_catalog(&self, address: &str, known: Option<&str>) -> Result<Option<Loaded>, Error> {
+        let load = || async {
+            let loaded = grpc::load(address, known).await?;
+            loaded.as_ref().map_or(Ok(()), |loaded| stored(&loaded.reading, &self.0.cache)).map(|()| loaded)
+        };
+        self.with_room(load).await.map_err(|failure| grpc::not_read(address, failure))
+    }
+
+    /// As [`from_config_map`], but the cache gives way if the catalog's temporary files need room.
+    pub async fn config_map_catalog(
+        &self,
+        name: &str,
+        data: BTreeMap<String, String>,
+    ) -> Result<CatalogReading, Error> {
+        let input = Arc::new((name.to_owned(), data));
+        let read = || {
+            let (input, cache) = (input.clone(), self.0.cache.clone());
+            blocking(move || {
+                let reading = from_config_map(&input.0, &input.1);
+                stored(&reading, &cache).map(|()| reading)
+            })
+        };
+        self.with_room(read).await.map_err(|failure| failure.of(&format!("read ConfigMap {name}")))
     }
 
     /// The last catalog that was pulled with the same arguments and read completely, if the disk cache still has it. It
@@ -103,30 +139,55 @@ impl Registries {
         reader: Reader,
     ) -> Result<Option<Loaded>, Failure> {
         let want = Want::Catalog(folder.filter(|folder| !folder.is_empty()));
-        let Route { places, key } = self.route(image, want, access).await?;
-        let Some(unpacked) = self.first_of(places, &key, want, known).await? else { return Ok(None) };
-        let (cache, image) = (self.0.cache.clone(), image.to_owned());
-        let read = move || {
-            let loaded = read_catalog(&unpacked, &image, reader);
-            if loaded.reading.is_whole() {
-                // Ignore a failure to cache: it only means that the image is pulled again next time.
-                cache.keep(&key, unpacked).ok();
-            }
-            loaded
+        let route = self.route(image, want, access).await?;
+        let pull = || async {
+            let Some(unpacked) = self.first_of(&route, want, known).await? else { return Ok(None) };
+            let (cache, key, image) = (self.0.cache.clone(), route.key.clone(), image.to_owned());
+            let read = move || {
+                let loaded = read_catalog(&unpacked, &image, reader);
+                stored(&loaded.reading, &cache)?;
+                if loaded.reading.is_whole() {
+                    // Ignore a failure to cache: it only means that the image is pulled again next time.
+                    cache.keep(&key, unpacked).ok();
+                }
+                Ok(Some(loaded))
+            };
+            blocking(read).await
         };
-        Ok(Some(blocking(read).await))
+        self.with_room(pull).await
     }
 
     async fn pull_bundle(&self, image: &str, want: Want<'_>, access: &Access) -> Result<Reading, Failure> {
-        let Route { places, key } = self.route(image, want, access).await?;
-        let unpacked = self.first_of(places, &key, want, None).await?.expect("no digest was known");
-        let (cache, image) = (self.0.cache.clone(), image.to_owned());
+        let route = self.route(image, want, access).await?;
+        let unpacked = self.with_room(|| self.first_of(&route, want, None)).await?.expect("no digest was known");
+        let (cache, key, image) = (self.0.cache.clone(), route.key, image.to_owned());
         let read = move || {
             let reading = Reading::under_name(&unpacked.files(), Path::new(&image));
             cache.keep(&key, unpacked).ok();
             reading
         };
         Ok(blocking(read).await)
+    }
+
+    /// Repeats `attempt` while the disk is full, and evicts more entries each time.
+    async fn with_room<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let mut count = 1;
+        loop {
+            let failure = match attempt().await {
+                Err(failure) if failure.kind == Kind::DiskFull => failure,
+                outcome => return outcome,
+            };
+            let cache = self.0.cache.clone();
+            match blocking(move || cache.evict(count)).await {
+                0 => return Err(failure),
+                // All that could go has gone. An attempt adds its own layers, so evicting again would never end.
+                evicted if evicted < count => return attempt().await,
+                _ => count *= 2,
+            }
+        }
     }
 
     async fn route(&self, image: &str, want: Want<'_>, access: &Access) -> Result<Route, Failure> {
@@ -148,16 +209,15 @@ impl Registries {
 
     async fn first_of(
         &self,
-        places: Vec<(Image, Keys)>,
-        key: &str,
+        Route { places, key }: &Route,
         want: Want<'_>,
         known: Option<&str>,
     ) -> Result<Option<Unpacked>, Failure> {
         let mut all: Option<Failure> = None;
-        for (image, keys) in places {
-            let repository = Repository { transport: &self.0.transport, tokens: &self.0.tokens, image, keys };
+        for (image, keys) in places.iter().cloned() {
+            let repository = Repository { transport: &self.0.transport, sessions: &self.0.sessions, image, keys };
             let failure = match self.unpack(&repository, key, want, known).await {
-                Err(failure) if failure.kind != Kind::OtherContent => failure,
+                Err(failure) if !matches!(failure.kind, Kind::OtherContent | Kind::DiskFull) => failure,
                 outcome => return outcome,
             };
             all = Some(match all {
@@ -182,10 +242,11 @@ impl Registries {
             let (cache, key, digest) = (self.0.cache.clone(), key.to_owned(), digest.to_owned());
             blocking(move || cache.find(&key, Some(&digest)))
         };
+        let unusable = self.0.unusable.get(key);
         let (version, current) = match &repository.image.version {
             // When polling, ask the registry even about an image pinned by digest, since access to it may have been
             // revoked.
-            Version::Tag(version) | Version::Digest(version) if known.is_some() => {
+            Version::Tag(version) | Version::Digest(version) if known.is_some() || unusable.is_some() => {
                 (version, repository.digest_of(version).await?)
             }
             Version::Tag(tag) => (tag, None),
@@ -196,18 +257,35 @@ impl Registries {
                 (digest, None)
             }
         };
-        if known.is_some() && current.as_deref() == known {
-            return Ok(None);
+        let as_before = |digest: &str| match &unusable {
+            _ if known == Some(digest) => Some(Ok(None)),
+            Some((refused, failure)) if refused == digest => Some(Err(failure.clone())),
+            _ => None,
+        };
+        if let Some(outcome) = current.as_deref().and_then(as_before) {
+            return outcome;
         }
         let (manifest, digest) = pull::manifest(repository, version).await?;
-        if known == Some(&*digest) {
-            return Ok(None);
+        if let Some(outcome) = as_before(&digest) {
+            return outcome;
         }
-        match cached(&digest).await {
-            Some(unpacked) => Ok(Some(unpacked)),
-            None => pull::unpack(repository, (manifest, digest), want, &self.0.cache).await.map(Some),
+        if let Some(unpacked) = cached(&digest).await {
+            return Ok(Some(unpacked));
         }
+        let unpacked = pull::unpack(repository, (manifest, digest.clone()), want, &self.0.cache).await;
+        unpacked.map(Some).inspect_err(|failure| {
+            if failure.is_in_content {
+                self.0.unusable.keep(key, (digest, failure.clone()));
+            }
+        })
     }
+}
+
+/// Fails if a temporary file could not be written, since that reading says nothing about the catalog itself.
+fn stored(reading: &CatalogReading, cache: &Cache) -> Result<(), Failure> {
+    let Some(finding) = reading.findings.iter().find(|finding| finding.code == "temporary-file") else { return Ok(()) };
+    let kind = if cache.is_beside_temporary_files() { Kind::DiskFull } else { Kind::Outage };
+    Err(Failure::new(kind, &finding.message, &finding.fix))
 }
 
 fn not_pulled(image: &str, failure: Failure) -> Error {

@@ -1,9 +1,7 @@
 //! Requests to one repository by the OCI distribution API, with their authentication.
 
-use std::collections::HashMap;
-use std::fs::File;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -21,6 +19,7 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 use crate::access::{Credential, Keys};
 use crate::error::{Failure, Kind};
 use crate::image::{DOCKER_HUB, Image};
+use crate::memory::Memory;
 use crate::transport::{Transport, answer, broken, host_of, read_body, retrying};
 use crate::{blocking, digest, json};
 
@@ -28,30 +27,21 @@ const MANIFEST_TYPES: [&str; 4] =
     [OCI_IMAGE_INDEX_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE];
 const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 const BLOB_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const MAX_TOKENS: usize = 1024;
+/// The longest `Retry-After` that is heeded. Docker Hub counts pulls over six hours.
+const MAX_PAUSE: Duration = Duration::from_secs(6 * 60 * 60);
 
-/// The `Authorization` header that last worked, by [`Keys::scope`]. Expiry is not tracked: a token is replaced when the
-/// registry refuses it.
+/// What registries have said, by [`Keys::scope`]. One tenant's rate limit thus holds up no other.
 #[derive(Default)]
-pub(crate) struct Tokens(Mutex<HashMap<String, HeaderValue>>);
-
-impl Tokens {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, HeaderValue>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn keep(&self, scope: &str, authorization: HeaderValue) {
-        let mut tokens = self.lock();
-        if tokens.len() >= MAX_TOKENS {
-            tokens.clear();
-        }
-        tokens.insert(scope.to_owned(), authorization);
-    }
+pub(crate) struct Sessions {
+    /// The `Authorization` header that last worked. Expiry is not tracked: a token is replaced when it is refused.
+    tokens: Memory<HeaderValue>,
+    /// Until when the registry wants no request, and the answer in which it said so.
+    pauses: Memory<(Instant, Failure)>,
 }
 
 pub(crate) struct Repository<'a> {
     pub transport: &'a Transport,
-    pub tokens: &'a Tokens,
+    pub sessions: &'a Sessions,
     pub image: Image,
     pub keys: Keys,
 }
@@ -90,12 +80,12 @@ impl Repository<'_> {
         blocking(move || digest::verify(&body[..], &expected).map(|()| json(&body).unwrap_or_default())).await
     }
 
-    /// Downloads a blob to an unnamed temporary file. The caller must verify its digest.
-    pub async fn download(&self, blob: &OciDescriptor) -> Result<File, Failure> {
+    /// Downloads a blob to a file. The caller must verify its digest.
+    pub async fn download(&self, blob: &OciDescriptor, path: &Path) -> Result<(), Failure> {
         retrying(|| async {
             let mut response = self.request(Method::GET, &format!("blobs/{}", blob.digest)).await?;
             let (host, mut left) = (host_of(response.url()), blob.size);
-            let file = tokio::fs::File::from_std(blocking(tempfile::tempfile).await?);
+            let file = tokio::fs::File::create(path).await?;
             let mut file = BufWriter::with_capacity(256 << 10, file);
             while let Some(chunk) = response.chunk().await.map_err(|error| broken(&host, error))? {
                 left = left.saturating_sub_unsigned(chunk.len() as u64);
@@ -105,8 +95,7 @@ impl Repository<'_> {
                 }
                 file.write_all(&chunk).await?;
             }
-            file.flush().await?;
-            Ok(file.into_inner().into_std().await)
+            Ok(file.flush().await?)
         })
         .await
     }
@@ -120,9 +109,22 @@ impl Repository<'_> {
         .await
     }
 
+    /// Makes a request, unless the registry has asked for a pause that is not over.
+    async fn request(&self, method: Method, path: &str) -> Result<Response, Failure> {
+        let (pauses, scope) = (&self.sessions.pauses, &self.keys.scope);
+        if let Some((_, failure)) = pauses.get(scope).filter(|(until, _)| Instant::now() < *until) {
+            return Err(failure);
+        }
+        self.authorized(method, path).await.inspect_err(|failure| {
+            if let Kind::Retryable(seconds @ 1..) = failure.kind {
+                pauses.keep(scope, (Instant::now() + Duration::from_secs(seconds).min(MAX_PAUSE), failure.clone()));
+            }
+        })
+    }
+
     /// Sends a request with the cached `Authorization`. If that is refused, it tries each credential and then anonymous
     /// access.
-    async fn request(&self, method: Method, path: &str) -> Result<Response, Failure> {
+    async fn authorized(&self, method: Method, path: &str) -> Result<Response, Failure> {
         let host = if self.image.host == DOCKER_HUB { "registry-1.docker.io" } else { &self.image.host };
         let url = self.transport.url(host, &format!("/v2/{}/{path}", self.image.repository))?;
         let send = |authorization: Option<HeaderValue>| {
@@ -135,7 +137,7 @@ impl Repository<'_> {
             }
             self.transport.send(request)
         };
-        let remembered = self.tokens.lock().get(&self.keys.scope).cloned();
+        let remembered = self.sessions.tokens.get(&self.keys.scope);
         let mut response = send(remembered.clone()).await?;
         if remembered.is_some() && response.status() == StatusCode::FORBIDDEN {
             // A 403 has no `WWW-Authenticate` challenge. Ask again without the cached header to get a 401, which has
@@ -154,7 +156,7 @@ impl Repository<'_> {
                 let Some(authorization) = authorization else { continue };
                 let attempt = send(Some(authorization.clone())).await?;
                 if attempt.status().is_success() {
-                    self.tokens.keep(&self.keys.scope, authorization);
+                    self.sessions.tokens.keep(&self.keys.scope, authorization);
                     return Ok(attempt);
                 }
                 // Some registries answer 404 to credentials that lack access, so keep the response but still try the

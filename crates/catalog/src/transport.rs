@@ -3,29 +3,32 @@
 //! `oci_client::Client` is not used for this. It panics on a system without root certificates, follows redirects and
 //! token realms to plain HTTP, and reads manifests of any size.
 
-use std::time::Duration;
-use std::{env, fs};
+use std::fs;
+use std::time::{Duration, SystemTime};
 
 use http::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
 use http::{Method, StatusCode};
-use reqwest::{Certificate, Client, NoProxy, Proxy, Request, Response, Url, redirect};
+use reqwest::{Certificate, Client, Proxy, Request, Response, Url, redirect};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use crate::error::{Failure, Kind, excerpt, root_cause};
 use crate::image::is_valid_host;
-use crate::{Error, Settings, blocking, json};
+use crate::proxy::Proxies;
+use crate::{Error, Settings, blocking, json, tls};
 
 const MAX_REDIRECTS: usize = 10;
 const RETRIES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// A longer `Retry-After` is not waited for. The call fails as transient, and the caller retries on its own schedule.
+/// A longer `Retry-After` is not waited for. The call fails as transient, and so do later ones until it is over.
 const MAX_RETRY_AFTER_SECONDS: u64 = 5;
 
 pub(crate) struct Transport {
     insecure_origins: Vec<Url>,
-    authorities: Vec<Certificate>,
-    proxies: Vec<Proxy>,
+    authorities: Vec<CertificateDer<'static>>,
+    proxies: Proxies,
     timeout: Duration,
     /// Built on first use, since loading the system's root certificates takes longer than a pull.
     with_roots: OnceCell<Client>,
@@ -48,13 +51,14 @@ impl Transport {
             };
             let pem = fs::read(file).map_err(|error| unusable(error.to_string()))?;
             let pem = pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem);
-            let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
+            let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+            let found = found.ok().filter(|found| !found.is_empty());
             authorities.extend(found.ok_or_else(|| unusable("it holds no certificate".into()))?);
         }
         Ok(Self {
             insecure_origins: insecure_origins.collect::<Result<_, _>>()?,
             authorities,
-            proxies: proxies()?,
+            proxies: Proxies::from_environment()?,
             timeout: settings.timeout.unwrap_or(Duration::from_secs(30)),
             with_roots: OnceCell::new(),
             without_roots: OnceCell::new(),
@@ -87,8 +91,12 @@ impl Transport {
             let response = self.client(&url).await?.execute(request).await.map_err(|error| broken(&host, error))?;
             let status = response.status();
             if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() {
-                let pause = response.headers().get(RETRY_AFTER).and_then(|pause| pause.to_str().ok()?.parse().ok());
-                let fix = "wait for it to recover, or name a mirror with --registry-mirror";
+                let pause = response.headers().get(RETRY_AFTER).and_then(|pause| seconds_to_wait(pause.to_str().ok()?));
+                let wait = match pause {
+                    Some(1..) => "wait as its Retry-After asks",
+                    _ => "wait for it to recover",
+                };
+                let fix = format!("{wait}, or name a mirror with --registry-mirror");
                 return Err(Failure::new(Kind::Retryable(pause.unwrap_or(0)), answer(response).await, fix));
             }
             let target = response.headers().get(LOCATION).and_then(|target| url.join(target.to_str().ok()?).ok());
@@ -117,37 +125,29 @@ impl Transport {
                 .connect_timeout(self.timeout / 3)
                 .read_timeout(self.timeout)
                 .no_proxy();
-            let builder = self.proxies.iter().cloned().fold(builder, |builder, proxy| builder.proxy(proxy));
-            let authorities = self.authorities.clone();
-            let builder =
-                if needs_roots { builder.tls_certs_merge(authorities) } else { builder.tls_certs_only(authorities) };
-            blocking(move || builder.build())
+            let (proxies, authorities) = (self.proxies.clone(), self.authorities.clone());
+            let builder = builder.proxy(Proxy::custom(move |url| proxies.of(url.as_str()).cloned()));
+            blocking(move || {
+                let builder = if needs_roots {
+                    builder.tls_backend_preconfigured(tls::config(authorities).map_err(|error| root_cause(&error))?)
+                } else {
+                    builder.tls_certs_only(authorities.iter().flat_map(|der| Certificate::from_der(der)))
+                };
+                builder.build().map_err(|error| root_cause(&error))
+            })
         };
         let client = if needs_roots { &self.with_roots } else { &self.without_roots };
-        client.get_or_try_init(build).await.map_err(|error| {
+        client.get_or_try_init(build).await.map_err(|cause: String| {
             let fix = "install the system's CA certificates, or name a file of them with --registry-ca";
-            Failure::lasting(format!("TLS cannot be set up ({})", root_cause(&error)), fix)
+            Failure::lasting(format!("TLS cannot be set up ({cause})"), fix)
         })
     }
 }
 
-fn proxies() -> Result<Vec<Proxy>, Error> {
-    let variable = |name: &str| {
-        let value = |name: &str| env::var(name).ok().filter(|value| !value.trim().is_empty());
-        value(name).or_else(|| value(&name.to_lowercase()))
-    };
-    let exempt = variable("NO_PROXY").unwrap_or_default();
-    if exempt.split(',').any(|entry| entry.trim() == "*") {
-        return Ok(Vec::new());
-    }
-    // Never send loopback addresses through a proxy, which would connect to its own machine.
-    let exempt = NoProxy::from_string(&format!("localhost,127.0.0.1,::1,{exempt}"));
-    let proxy = |name: &str, of_scheme: fn(String) -> reqwest::Result<Proxy>| {
-        // Do not quote the URL in the error, since it may hold a password.
-        let invalid = |_| Failure::lasting("it is not a URL", "write http://HOST:PORT").of(&format!("use {name}"));
-        Some(of_scheme(variable(name)?).map(|proxy| proxy.no_proxy(exempt.clone())).map_err(invalid))
-    };
-    proxy("HTTPS_PROXY", Proxy::https).into_iter().chain(proxy("HTTP_PROXY", Proxy::http)).collect()
+/// A `Retry-After` is a number of seconds, or a date.
+fn seconds_to_wait(text: &str) -> Option<u64> {
+    let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().or_else(|| Some(until_date()?.as_secs() + 1))
 }
 
 /// Retries `attempt` a few times, with exponential backoff and jitter, while it fails with [`Kind::Retryable`].

@@ -1,14 +1,18 @@
 //! Finds the cluster as kubectl does.
 
+mod kubeconfig;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::core::params::ListParams;
 use kube::{Client, Config};
 use marline_client::{Api, Error, Snapshot, olm};
 use marline_model::{Kind, names, secret};
+
+pub use self::kubeconfig::unusable;
 
 /// The API server takes a while over a CRD of several megabytes.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
@@ -31,21 +35,23 @@ pub struct Cluster {
 }
 
 impl Connection {
-    pub async fn config(&self) -> Result<Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(match &self.kubeconfig {
-            Some(file) => {
-                let kubeconfig =
-                    Kubeconfig::read_from(file).with_context(|| format!("cannot read {}", file.display()))?;
-                Config::from_custom_kubeconfig(kubeconfig, &options).await?
-            }
-            None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
-            None => Config::infer().await.context("no cluster is configured; set KUBECONFIG, or pass --kubeconfig")?,
-        })
+    pub fn config(&self) -> Result<Config> {
+        let config = |file| kubeconfig::config(file, self.context.as_deref());
+        if let Some(file) = &self.kubeconfig {
+            return config(Kubeconfig::read_from(file).with_context(|| format!("cannot read {}", file.display()))?);
+        }
+        match Kubeconfig::read() {
+            Ok(file) if self.context.is_some() || !file.contexts.is_empty() => config(file),
+            Err(error) if self.context.is_some() => Err(error.into()),
+            // A pod reaches its API server directly. The proxy in its environment is meant for registries.
+            read => Config::incluster()
+                .map_err(|error| read.map_or_else(anyhow::Error::from, |_| error.into()))
+                .context("no cluster is configured; set KUBECONFIG, or pass --kubeconfig"),
+        }
     }
 
     pub async fn open(&self) -> Result<Cluster> {
-        let client = Client::try_from(self.config().await?)?;
+        let client = Client::try_from(self.config()?).map_err(unusable)?;
         let namespace = client.default_namespace().to_owned();
         Ok(Cluster { api: Api::new(client, names::INSTALL_MANAGER, REQUEST_TIMEOUT), namespace })
     }

@@ -10,3 +10,26 @@
 {{- end -}}
 {{- dict "items" $objects | toJson -}}
 {{- end -}}
+
+{{- /*
+A hook that upgrades the CRDs, which Helm only installs. They cannot be templates: Helm would refuse the ones that are
+there already, and could not make the default objects of their kinds in the same release. Takes marline's pod spec.
+*/ -}}
+{{- define "marline.upgradeCRDs" -}}
+{{- $container := pick (first .containers) "name" "image" "resources" "securityContext" "terminationMessagePolicy" -}}
+{{- $_ := set $container "args" (list "setup" "--crds-only") -}}
+{{- $pod := omit . "topologySpreadConstraints" "volumes" -}}
+{{- $_ = set $pod "containers" (list $container) -}}
+{{- $_ = set $pod "restartPolicy" "Never" -}}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: marline-upgrade-crds
+  namespace: marline-system
+  annotations:
+    helm.sh/hook: post-upgrade
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  template:
+    spec: {{ toJson $pod }}
+{{- end -}}

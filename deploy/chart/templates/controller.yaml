@@ -15,6 +15,8 @@
     {{- range $.Values.imagePullSecrets }}
       {{- $_ = set $pod "imagePullSecrets" (append ($pod.imagePullSecrets | default list) (dict "name" .)) }}
     {{- end }}
+---
+{{ include "marline.upgradeCRDs" $pod }}
     {{- with $.Values.registryCA }}
       {{- $volume := dict "name" "registry-ca" "configMap" (dict "name" "marline-registry-ca") }}
       {{- $mount := dict "name" "registry-ca" "mountPath" "/etc/marline/ca" "readOnly" true }}
@@ -37,4 +39,16 @@ metadata:
   namespace: marline-system
 data:
   ca.crt: {{ toJson . }}
+{{- end }}
+{{- with .Values.pullSecret }}
+  {{- if not (fromJson .).auths }}{{ fail "pullSecret must be a .dockerconfigjson, with logins under auths" }}{{ end }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: marline-pull-secret
+  namespace: marline-system
+type: kubernetes.io/dockerconfigjson
+data:
+  .dockerconfigjson: {{ b64enc . }}
 {{- end }}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{Cluster, GrpcCatalog, Options, PATIENCE, Registry, SampleBundle, SampleCatalog, kind};
+use e2e::{Cluster, GrpcCatalog, Options, PATIENCE, Registry, Relay, SampleBundle, SampleCatalog, kind};
 use serde_json::{Value, json};
 
 use crate::scenario::*;
@@ -10,7 +10,11 @@ use crate::subscribed::*;
 use crate::support::*;
 
 pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
-    scenarios![cluster, a_catalog_that_is_down_or_broken_holds_up_only_what_depends_on_it]
+    scenarios![
+        cluster,
+        a_catalog_that_is_down_or_broken_holds_up_only_what_depends_on_it,
+        commands_take_the_proxy_that_kubectl_would
+    ]
 }
 
 fn polled(image: &str) -> Value {
@@ -133,6 +137,24 @@ async fn a_private_mirror_serves_only_the_namespace_that_has_its_login() {
     borrower.shows(&["ResolutionFailed=True", "sees only the catalogs of its own namespace"]).await;
     borrower.patch(own("other")).await;
     borrower.shows(&["ResolutionFailed=True", "CatalogSource other/main cannot be read"]).await;
+    borrower.objects(kind::SUBSCRIPTION).delete(name_of(&borrower.get().await)).await.unwrap();
+
+    // Like the nodes' logins, the cluster-wide pull Secret serves every namespace, and is copied to none.
+    let logins = cluster.folder().join("logins.json");
+    std::fs::write(&logins, registry.pull_secret()).unwrap();
+    let printed = cluster.marline(&["setup", "--dry-run", "--pull-secret", logins.to_str().unwrap()]).await.unwrap();
+    let objects = bundle_schema::yaml::parse(&printed.stdout).unwrap();
+    cluster.apply(&objects.iter().find(|object| object.value["kind"] == "Secret").unwrap().value).await.unwrap();
+    let shared = plain("shared", "1.0.0");
+    registry.push_catalog(&with_image(SampleCatalog::new(), &registry, &shared).await, "shared:1").await.unwrap();
+    source_shows(&cluster, "other", "main", &["READY"]).await;
+    create_tenant(&cluster, "third").await;
+    create_source(&cluster, "third", "main", json!({ "sourceType": "grpc", "image": format!("{host}/shared:1") }))
+        .await;
+    let subscription = Subscription::create(&cluster, "third", "shared", own("third")).await;
+    subscription.runs("1.0.0").await;
+    let account = subscription.objects(kind::SERVICE_ACCOUNT).get("shared-operator").await.unwrap();
+    assert_eq!(account["imagePullSecrets"], Value::Null);
     assert!(!controller.log().contains(Registry::PASSWORD));
 }
 
@@ -184,4 +206,32 @@ async fn a_catalog_that_is_down_or_broken_holds_up_only_what_depends_on_it(clust
         source["spec"]["image"] == "127.0.0.1:1/catalog:v1" && e2e::has_condition(source, "ResolvedImage")
     };
     until(&sources, "remote", PATIENCE, is_filled).await;
+}
+
+async fn commands_take_the_proxy_that_kubectl_would(cluster: &Cluster) {
+    let text = std::fs::read_to_string(cluster.kubeconfig()).unwrap();
+    let mut kubeconfig: Value = serde_saphyr::from_str(&text).unwrap();
+    let entry = &mut kubeconfig["clusters"][0]["cluster"];
+    let server = entry["server"].as_str().unwrap().trim_start_matches("https://").to_owned();
+    let (proxy, direct) = (Relay::proxy(&server).await.unwrap(), Relay::direct(&server).await.unwrap());
+    entry["tls-server-name"] = server.rsplit_once(':').unwrap().0.into();
+    let url = format!("http://{}", proxy.address());
+
+    for (host, own_proxy, variable, exempt, is_proxied) in [
+        (direct.alias(), "", &*url, "", true),
+        (direct.alias(), "", proxy.address(), ",*.corp.test,", true),
+        (direct.alias(), "", &url, "*.corp.test,,0.0.0.0/8", false),
+        (direct.address().to_owned(), "", &url, "", false),
+        (direct.address().to_owned(), &*url, "", "*", true),
+    ] {
+        let entry = &mut kubeconfig["clusters"][0]["cluster"];
+        (entry["server"], entry["proxy-url"]) = (format!("https://{host}").into(), own_proxy.into());
+        let file = cluster.folder().join("proxied.kubeconfig");
+        std::fs::write(&file, kubeconfig.to_string()).unwrap();
+        let mut marline = tokio::process::Command::new(env!("CARGO_BIN_EXE_e2e"));
+        marline.args(["marline", "certs", "-n", "kube-public"]).env_clear().env("KUBECONFIG", file);
+        let output = marline.env("HTTPS_PROXY", variable).env("NO_PROXY", exempt).output().await.unwrap();
+        assert_eq!((proxy.was_used(), direct.was_used()), (is_proxied, !is_proxied), "{host}, {exempt}: {output:?}");
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("error"), "{output:?}");
+    }
 }

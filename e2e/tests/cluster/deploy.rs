@@ -1,6 +1,7 @@
 //! The three ways to deploy marline agree, and each gives a controller that works.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart");
 /// Nothing listens there.
 const CATALOG: &str = "127.0.0.1:1/catalog:latest";
+const LOGINS: &str = r#"{"auths": {"127.0.0.1:1": {"username": "a", "password": "b"}}}"#;
 const DEPLOYMENT: &str = "Deployment marline-system/marline";
 
 /// By `Kind namespace/name`.
@@ -37,7 +39,7 @@ fn dry_run(flags: &[&str]) -> Rendered {
 }
 
 fn chart(flags: &[&str]) -> Rendered {
-    let template = ["template", "marline", CHART, "--include-crds", "--kube-version=1.30.0"];
+    let template = ["template", "marline", CHART, "--include-crds", "--no-hooks", "--kube-version=1.30.0"];
     render(Command::new(tool("helm").unwrap()).args(template).args(flags))
 }
 
@@ -70,7 +72,10 @@ fn the_chart_is_what_setup_prints_for_the_same_choices() {
     let catalog = format!("--set=catalog.image={CATALOG}");
     let ca = file(&ServingCert::issue("example.com").unwrap().ca);
     let ca = ca.path().to_str().unwrap();
-    let cases: [(&[&str], &[&str]); 4] = [
+    let logins = file(LOGINS);
+    let logins = logins.path().to_str().unwrap();
+    let cases: [(&[&str], &[&str]); 5] = [
+        (&["--set-file", &format!("pullSecret={logins}")], &["--pull-secret", logins]),
         (&["--set-file", &format!("registryCA={ca}")], &["--registry-ca", ca]),
         (&[], &[]),
         (&["--set=catalog.enabled=false"], &["--no-catalog"]),
@@ -96,7 +101,10 @@ fn the_manifests_and_the_chart_name_this_version() {
 fn setup_refuses_bad_choices_before_it_looks_for_a_cluster() {
     let issued = ServingCert::issue("example.com").unwrap();
     let (with_key, empty) = (file(&(issued.ca + &issued.key)), file(""));
-    let cases: [(&[&str], &str); 9] = [
+    let only_helper = file(r#"{"auths": {"example.com": {}}, "credsStore": "desktop"}"#);
+    let cases: [(&[&str], &str); 11] = [
+        (&["--pull-secret", only_helper.path().to_str().unwrap()], "holds no login"),
+        (&["--pull-secret", empty.path().to_str().unwrap()], "is not JSON"),
         (&["--registry-ca", with_key.path().to_str().unwrap()], "holds a private key"),
         (&["--registry-ca", empty.path().to_str().unwrap()], "PEM certificates"),
         (&["--", "--registry-ca=ca.crt"], "before the --"),
@@ -175,15 +183,18 @@ async fn setup_installs_and_upgrades_marline_and_keeps_what_olm_left() {
 
 #[tokio::test]
 #[ignore = "needs helm"]
-async fn the_chart_with_every_value_set_is_accepted() {
-    let cluster = Cluster::start().await.unwrap();
+async fn helm_installs_upgrades_and_removes_the_chart_with_every_value_set() {
+    let cluster = Cluster::start_empty().await.unwrap();
     let values = json!({
         "replicas": 3, "resources": { "limits": { "memory": "2Gi" } }, "imagePullSecrets": ["pull"],
         "extraEnv": [{ "name": "HTTPS_PROXY", "value": "http://127.0.0.1:1" }], "nodeSelector": { "pool": "system" },
         "tolerations": [{ "operator": "Exists" }], "priorityClassName": "system-cluster-critical",
         "registryCA": ServingCert::issue("example.com").unwrap().ca, "catalog": { "image": CATALOG },
+        "pullSecret": LOGINS,
     });
-    let objects = chart(&["--values", file(&values.to_string()).path().to_str().unwrap()]);
+    let values_file = file(&values.to_string());
+    let values_file = values_file.path().to_str().unwrap();
+    let objects = chart(&["--values", values_file]);
     let pod = &objects[DEPLOYMENT]["spec"]["template"];
     assert_eq!(objects[DEPLOYMENT]["spec"]["replicas"], 3);
     assert_eq!(container(&objects[DEPLOYMENT])["resources"], values["resources"]);
@@ -191,15 +202,82 @@ async fn the_chart_with_every_value_set_is_accepted() {
     assert_eq!(pod["spec"]["imagePullSecrets"], json!([{ "name": "pull" }]));
     assert_eq!(pod["spec"]["nodeSelector"], json!({ "kubernetes.io/os": "linux", "pool": "system" }));
     ["tolerations", "priorityClassName"].iter().for_each(|field| assert_eq!(pod["spec"][field], values[field]));
+
+    // Another version of the chart, whose CRDs differ from those that `setup` has installed.
+    let other = cluster.folder().join("chart");
+    copy_without_links(Path::new(CHART), &other);
+    let (crds, name) = (cluster.all(kind::CRD), "olmconfigs.operators.coreos.com");
+    let mut crd = objects[&format!("CustomResourceDefinition /{name}")].clone();
+    schema_of(&mut crd)["description"] = "Another version".into();
+    std::fs::write(other.join(format!("crds/{name}.yaml")), crd.to_string()).unwrap();
+    let is_other = async || schema_of(&mut crds.get(name).await.unwrap())["description"] == "Another version";
+    let deploy = async |verb: &str, chart: &Path| {
+        helm(&cluster, &[verb, "marline", chart.to_str().unwrap(), "--values", values_file, "--set=replicas=0"]).await;
+    };
+    cluster.marline(&["setup", "--crds-only"]).await.unwrap().succeeded().unwrap();
+    deploy("install", &other).await;
+    assert!(is_other().await);
+
     let pods = cluster.namespaced(kind::POD, "marline-system").dry_run();
     let mut pod = json!({ "metadata": { "name": "charted" }, "spec": pod["spec"] });
     pods.create(&pod).await.unwrap();
     pod["spec"]["securityContext"] = Value::Null;
     assert!(pods.create(&pod).await.unwrap_err().to_string().contains("restricted"));
-    let (namespaces, others): (Vec<_>, Vec<_>) = objects.values().partition(|object| object["kind"] == "Namespace");
-    for object in namespaces.into_iter().chain(others) {
-        cluster.apply(object).await.unwrap();
+
+    tokio::join!(deploy("upgrade", Path::new(CHART)), run_job(&cluster, "marline-upgrade-crds"));
+    assert!(!is_other().await);
+
+    helm(&cluster, &["uninstall", "marline"]).await;
+    let (left, namespaces) = (crds.list().await.unwrap(), cluster.all(kind::NAMESPACE));
+    assert_eq!(left.iter().filter(|crd| crd["metadata"]["deletionTimestamp"].is_null()).count(), 8);
+    for name in ["marline-system", "olm", "operators"] {
+        assert_eq!(namespaces.get(name).await.unwrap()["status"]["phase"], "Active");
     }
+}
+
+/// As Flux packs a folder.
+fn copy_without_links(from: &Path, to: &Path) {
+    if from.is_symlink() {
+        return;
+    }
+    if from.is_file() {
+        std::fs::copy(from, to).unwrap();
+        return;
+    }
+    std::fs::create_dir(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        copy_without_links(&entry.path(), &to.join(entry.file_name()));
+    }
+}
+
+fn schema_of(crd: &mut Value) -> &mut Value {
+    &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+}
+
+async fn helm(cluster: &Cluster, arguments: &[&str]) {
+    let mut helm = tokio::process::Command::new(tool("helm").unwrap());
+    helm.args(arguments).args(["--namespace=kube-system", "--timeout=60s"]).kill_on_drop(true);
+    helm.env("KUBECONFIG", cluster.kubeconfig()).env("KUBECACHEDIR", cluster.folder().join("helm"));
+    let output = helm.output().await.unwrap();
+    assert!(output.status.success(), "helm {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// The local cluster has no Job controller. This has a Job's pod admitted, and runs its command as its account.
+async fn run_job(cluster: &Cluster, name: &str) {
+    let jobs = cluster.namespaced(Kind::new("batch/v1", "jobs"), "marline-system");
+    eventually("the Job", PATIENCE, async || jobs.find(name).await.unwrap().is_some()).await;
+    let job = jobs.get(name).await.unwrap();
+    let pod = json!({ "metadata": { "name": name }, "spec": job["spec"]["template"]["spec"] });
+    cluster.namespaced(kind::POD, "marline-system").dry_run().create(&pod).await.unwrap();
+    let account = pod["spec"]["serviceAccountName"].as_str().unwrap();
+    let kubeconfig = kubeconfig_of(cluster, &format!("system:serviceaccount:marline-system:{account}"));
+    let arguments = container(&job)["args"].as_array().unwrap().iter().map(|argument| argument.as_str().unwrap());
+    let arguments: Vec<_> = arguments.chain(["--kubeconfig", &kubeconfig]).collect();
+    cluster.marline(&arguments).await.unwrap().succeeded().unwrap();
+    let now = &job["metadata"]["creationTimestamp"];
+    let conditions = ["SuccessCriteriaMet", "Complete"].map(|type_| json!({ "type": type_, "status": "True" }));
+    let status = json!({ "startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions });
+    jobs.patch_status(name, &status).await.unwrap();
 }
 
 #[test]

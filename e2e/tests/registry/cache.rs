@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use e2e::{BundleFiles, Layer, Registry, SampleBundle, SampleImage};
 use futures::future::join_all;
-use marline_catalog::Access;
+use marline_catalog::{Access, Registries};
+use serde_json::json;
+use sha2::{Digest, Sha256};
 use tempfile::tempdir;
 
-use crate::support::{anonymous, caching_client, catalog_of, load, packages, with_secret};
+use crate::support::{Front, anonymous, caching_client, catalog_of, load, packages, settings, with_secret};
 
 fn files(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -79,7 +81,7 @@ async fn the_cache_keeps_what_was_used_last_within_its_limit_among_several_users
     let abandoned = folder.path().join("marline-images/marline-draft-x");
     fs::create_dir_all(&abandoned).unwrap();
     // Clients share nothing but the folder, and their file locks exclude each other as those of processes do.
-    let pull = async |client: marline_catalog::Registries, index: usize| {
+    let pull = async |client: Registries, index: usize| {
         client.bundle(&images[index], &anonymous()).await.map(|reading| assert_eq!(reading.findings, []))
     };
     let client = caching_client(&registry, folder.path(), Some(LIMIT));
@@ -95,4 +97,60 @@ async fn the_cache_keeps_what_was_used_last_within_its_limit_among_several_users
     registry.stop();
     let kept = join_all((0..4).map(|index| pull(client.clone(), index))).await;
     assert_eq!(kept.iter().map(Result::is_ok).collect::<Vec<_>>(), [false, true, false, true]);
+}
+
+#[tokio::test]
+#[ignore = "needs docker-registry"]
+async fn a_layer_that_revisions_share_is_fetched_once_for_each_namespace() {
+    let (registry, folder) = (Registry::start().await.unwrap(), tempdir().unwrap());
+    let (front, mut settings) = (Front::of(&registry).await, settings(&[]));
+    (settings.insecure_hosts, settings.cache_folder) = (vec![front.host.clone()], Some(folder.path().into()));
+    let client = Registries::new(settings).unwrap();
+    let base = Layer::default().file("bin/opm", "a program").gzip();
+    let of_base = format!("GET /v2/catalog/blobs/sha256:{:x}", Sha256::digest(&base));
+
+    for (name, tag, namespace, downloads) in
+        [("a", 1, "team", 1), ("b", 1, "team", 0), ("c", 2, "team", 0), ("c", 2, "other", 1)]
+    {
+        let own = Layer::default().file("configs/catalog.json", catalog_of(name).to_json()).gzip();
+        registry.push(&SampleImage::new([base.clone(), own]), &format!("catalog:{tag}")).await.unwrap();
+        let image = format!("{}/catalog:{tag}", front.host);
+        let loaded = client.catalog(&image, None, &Access::of_namespace(namespace), None).await.unwrap().unwrap();
+        assert_eq!(packages(&loaded), [name]);
+        assert_eq!(front.seen().iter().filter(|request| **request == of_base).count(), downloads, "{name}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs docker-registry"]
+async fn on_a_full_volume_the_least_recently_used_goes() {
+    let (registry, volume, mut images) = (Registry::start().await.unwrap(), tempdir().unwrap(), Vec::new());
+    let bundle = SampleBundle::new("a").layer().unwrap();
+    for (index, bytes) in [300_000, 300_000, 300_000, 300_000, 2_000_000].into_iter().enumerate() {
+        let layer = bundle.clone().file("metadata/.padding", vec![index as u8; bytes]);
+        let image = registry.push(&SampleImage::new([layer.gzip()]), &format!("bundle{index}:1")).await.unwrap();
+        images.push(registry.pinned(&image).await.unwrap());
+    }
+    // Its files fit beside one bundle, but not together with the temporary file that its description goes to.
+    let package =
+        json!({"schema": "olm.package", "name": "a", "defaultChannel": "a", "description": "x".repeat(420_000)});
+    let catalog = SampleImage::new([Layer::default().file("configs/a.json", package.to_string()).gzip()]);
+    images.push(registry.push(&catalog.catalog_in("/configs"), "catalog:1").await.unwrap());
+
+    // The volume holds three of the small bundles. As in marline's pod, temporary files share it.
+    let script =
+        r#"mount -t tmpfs -o size=1100k tmpfs "$TMPDIR" || exit; for image; do "$0" marline validate "$image"; done"#;
+    let mut command = tokio::process::Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_e2e")]);
+    command
+        .args([0, 1, 2, 0, 3, 0, 2, 5, 4].map(|index| &images[index]))
+        .env("MARLINE_INSECURE_REGISTRY", registry.host());
+    let output = command.env("TMPDIR", volume.path()).env("MARLINE_CACHE_DIR", volume.path()).output().await.unwrap();
+
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    let full: Vec<_> = printed.lines().filter(|line| line.contains("No space left")).collect();
+    assert!(matches!(full[..], [only] if only.contains("/bundle4@")), "{printed}");
+    assert!(printed.contains("error[no-channels]"), "{printed}");
+    let pulls = |index: usize| registry.log().matches(&format!("\"GET /v2/bundle{index}/manifests/")).count();
+    assert_eq!([0, 1, 2].map(pulls), [1; 3], "what was used later than the second was evicted before it");
 }

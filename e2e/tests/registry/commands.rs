@@ -3,14 +3,11 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use e2e::{Registry, SampleBundle, SampleCatalog};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use e2e::{Registry, Relay, SampleBundle, SampleCatalog, ServingCert};
 use serde_json::{Value, json};
 use tempfile::tempdir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 
 use crate::credentials::Authority;
@@ -88,27 +85,26 @@ async fn commands_use_the_logins_of_docker_and_podman() {
     fs::write(&helper, format!("#!/bin/sh\nread -r _\necho '{login}'\n")).unwrap();
     fs::set_permissions(&helper, fs::Permissions::from_mode(0o700)).unwrap();
     assert!(marline(&validate, &with_helper).await.0);
-}
+    fs::write(&config, json!({"credsStore": "sample", "auths": {registry.host(): {"auth": ""}}}).to_string()).unwrap();
+    assert!(marline(&validate, &with_helper).await.0);
 
-/// Forwards every connection to `target` and counts them. As a proxy, it ignores the host that CONNECT asks for.
-async fn relay(address: &str, target: &str, is_proxy: bool) -> (String, Arc<AtomicUsize>) {
-    let (listener, count) = (TcpListener::bind(address).await.unwrap(), Arc::new(AtomicUsize::new(0)));
-    let (started, target) = ((listener.local_addr().unwrap().to_string(), count.clone()), target.to_owned());
-    tokio::spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            count.fetch_add(1, Ordering::Relaxed);
-            if is_proxy {
-                let mut head = Vec::new();
-                while !head.ends_with(b"\r\n\r\n") {
-                    head.push(client.read_u8().await.unwrap());
-                }
-                client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
-            }
-            let mut server = TcpStream::connect(&target).await.unwrap();
-            tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
-        }
-    });
-    started
+    let logins = registry.pull_secret();
+    let of_others = logins.replace(registry.host(), &format!("{}/te", registry.host()));
+    let legacy = serde_json::from_str::<Value>(&logins).unwrap()["auths"].to_string();
+    for (variable, file, text, is_found) in [
+        ("XDG_RUNTIME_DIR", "containers/auth.json", &logins, true),
+        ("XDG_CONFIG_HOME", "containers/auth.json", &logins, true),
+        ("HOME", ".config/containers/auth.json", &logins, true),
+        ("HOME", ".docker/config.json", &logins, true),
+        ("HOME", ".dockercfg", &legacy, true),
+        ("HOME", ".config/containers/auth.json", &of_others, false),
+    ] {
+        let folder = tempdir().unwrap();
+        fs::create_dir_all(folder.path().join(file).parent().unwrap()).unwrap();
+        fs::write(folder.path().join(file), text).unwrap();
+        let (passed, printed) = marline(&validate, &[(variable, folder.path().as_os_str())]).await;
+        assert_eq!(passed, is_found, "${variable}/{file}: {printed}");
+    }
 }
 
 #[tokio::test]
@@ -116,28 +112,47 @@ async fn relay(address: &str, target: &str, is_proxy: bool) -> (String, Arc<Atom
 async fn the_proxy_is_used_but_for_exempt_hosts_and_loopback() {
     let open = Registry::start().await.unwrap();
     let local = open.push_bundle(&SampleBundle::new("widgets"), "widgets:1").await.unwrap();
-    // Use 127.0.0.2, which is proxied by default: of the IPv4 loopback addresses, only 127.0.0.1 always bypasses the
-    // proxy.
-    let authority = Authority::new("127.0.0.2");
+    let authority = Authority::new("0.0.0.0");
     let registry = authority.serve(&open).await;
-    let (host, direct) = relay("127.0.0.2:0", registry.host(), false).await;
-    let (proxy, proxied) = relay("127.0.0.1:0", registry.host(), true).await;
-    let (proxy, remote, ca) = (format!("http://{proxy}"), format!("{host}/widgets:1"), authority.file("ca"));
+    let (direct, proxy) = (Relay::direct(registry.host()).await.unwrap(), Relay::proxy(registry.host()).await.unwrap());
+    let (url, host, ca) = (format!("http://{}", proxy.address()), direct.alias(), authority.file("ca"));
+    let remote = format!("{host}/widgets:1");
 
     for (image, exempt, expected) in [
-        (&remote, "example.com", (false, true)),
-        (&remote, "example.com, 127.0.0.0/8", (true, false)),
+        (&remote, "*.example.com,0.0.0.0:1", (false, true)),
+        (&remote, "example.com, 0.0.0.0/8", (true, false)),
+        (&remote, &host, (true, false)),
         (&remote, "*", (true, false)),
         (&local, "", (false, false)),
     ] {
-        let variables =
-            [("HTTPS_PROXY", proxy.as_ref()), ("http_proxy", proxy.as_ref()), ("NO_PROXY", exempt.as_ref())];
+        let variables = [("HTTPS_PROXY", url.as_ref()), ("http_proxy", url.as_ref()), ("NO_PROXY", exempt.as_ref())];
         let flags = ["validate", image, "--registry-ca", ca.to_str().unwrap(), "--insecure-registry", open.host()];
         let (passed, printed) = marline(&flags, &variables).await;
         assert!(passed, "{printed}");
-        let was_used = |count: &AtomicUsize| count.swap(0, Ordering::Relaxed) > 0;
-        assert_eq!((was_used(&direct), was_used(&proxied)), expected, "{image} with NO_PROXY={exempt}");
+        assert_eq!((direct.was_used(), proxy.was_used()), expected, "{image} with NO_PROXY={exempt}");
     }
+}
+
+#[tokio::test]
+async fn a_client_certificate_of_version_1_is_named_as_the_cause() {
+    let ServingCert { ca, cert, key } = ServingCert::issue("admin").unwrap();
+    let mut der = pem::parse(cert).unwrap().into_contents();
+    let version = der.windows(5).position(|field| field == [0xa0, 3, 2, 1, 2]).unwrap();
+    der[version + 4] = 0;
+    let cert = pem::encode(&pem::Pem::new("CERTIFICATE", der));
+    let [ca, cert, key] = [ca, cert, key].map(|text| BASE64_STANDARD.encode(text));
+    let kubeconfig = json!({
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1:1", "certificate-authority-data": ca}}],
+        "users": [{"name": "a", "user": {"client-certificate-data": cert, "client-key-data": key}}],
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, kubeconfig.to_string()).unwrap();
+
+    let (passed, printed) = marline(&["status"], &[("KUBECONFIG", file.path().as_os_str())]).await;
+
+    assert!(!passed && printed.contains("X.509 version 1") && printed.contains("sign it again"), "{printed}");
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use e2e::{Registry, SampleBundle, ServingCert};
 use http::header::AUTHORIZATION;
 use marline_catalog::{Access, Registries};
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -172,4 +173,36 @@ async fn a_private_authority_is_trusted_only_when_named() {
 
     fails(trusting(authority.file("key")).map(drop), &["/key", "holds no certificate"]);
     fails(trusting(authority.file("absent")).map(drop), &["/absent", "No such file"]);
+}
+
+#[tokio::test]
+#[ignore = "needs docker-registry"]
+async fn a_self_signed_certificate_marked_as_a_ca_is_trusted_when_named() {
+    let open = Registry::start().await.unwrap();
+    open.push_catalog(&catalog_of("a"), "catalog:1").await.unwrap();
+    let self_signed = |name: &str, last_year| {
+        let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        (params.is_ca, params.not_after) = (IsCa::Ca(BasicConstraints::Unconstrained), date_time_ymd(last_year, 1, 1));
+        let authority = Authority(TempDir::new().unwrap());
+        fs::write(authority.file("cert"), params.self_signed(&key).unwrap().pem()).unwrap();
+        fs::write(authority.file("key"), key.serialize_pem()).unwrap();
+        authority
+    };
+    let another = self_signed("127.0.0.1", 4000);
+
+    for (name, last_year, is_named, refusal) in [
+        ("127.0.0.1", 4000, true, None),
+        ("127.0.0.1", 4000, false, Some("is not trusted")),
+        ("127.0.0.1", 2000, true, Some("Expired")),
+        ("other.test", 4000, true, Some("not valid for name")),
+    ] {
+        let (own, mut settings) = (self_signed(name, last_year), settings(&[]));
+        let registry = own.serve(&open).await;
+        settings.ca_files.push(if is_named { &own } else { &another }.file("cert"));
+        let outcome = load(&Registries::new(settings).unwrap(), &format!("{}/catalog:1", registry.host())).await;
+        match refusal {
+            None => assert_eq!(packages(&outcome.unwrap()), ["a"]),
+            Some(refusal) => _ = fails(outcome, &[refusal]),
+        }
+    }
 }

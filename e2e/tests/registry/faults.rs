@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use e2e::{Layer, Registry, SampleBundle, SampleImage};
-use marline_catalog::Registries;
+use marline_catalog::{Access, Registries};
 use tokio::net::TcpListener;
 
 use crate::support::{Front, anonymous, catalog_of, client, fails, load, packages, reply, settings};
@@ -32,10 +32,6 @@ async fn brief_failures_are_retried_and_lasting_ones_reported() {
     assert!(fails(load(&client, &image).await, &[&image, "503"]).is_transient());
     assert_eq!(front.seen().len(), 4);
 
-    front.rule(|_| Some(reply(429, &[("retry-after", "3600")], r#"{"errors": [{"message": "quota used up"}]}"#)));
-    assert!(fails(load(&client, &image).await, &["429", "quota used up"]).is_transient());
-    assert_eq!(front.seen().len(), 1);
-
     front.rule(|_| None);
     let missing = format!("{}/catalog:2", front.host);
     assert!(!fails(load(&client, &missing).await, &[&missing, "manifest unknown"]).is_transient());
@@ -45,6 +41,47 @@ async fn brief_failures_are_retried_and_lasting_ones_reported() {
     assert!(fails(load(&client, &direct).await, &[&direct, "refused"]).is_transient());
     registry.restart().await.unwrap();
     assert_eq!(packages(&load(&client, &direct).await.unwrap()), ["a"]);
+}
+
+#[tokio::test]
+#[ignore = "needs docker-registry"]
+async fn a_long_retry_after_stops_the_requests_of_whoever_got_it() {
+    let registry = Registry::start().await.unwrap();
+    registry.push_catalog(&catalog_of("a"), "catalog:1").await.unwrap();
+    let front = Front::of(&registry).await;
+    let image = format!("{}/catalog:1", front.host);
+
+    for pause in ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"] {
+        let client = client(&[&front.host]);
+        let mut once = Some(reply(429, &[("retry-after", pause)], r#"{"errors": [{"message": "quota used up"}]}"#));
+        front.rule(move |_| once.take());
+        for _ in 0..3 {
+            assert!(fails(load(&client, &image).await, &["429", "quota used up", "Retry-After"]).is_transient());
+        }
+        assert_eq!(front.seen().len(), 1);
+        client.catalog(&image, None, &Access::of_namespace("other"), None).await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs docker-registry"]
+async fn an_unusable_image_is_not_pulled_again_until_it_changes() {
+    let registry = Registry::start().await.unwrap();
+    let front = Front::of(&registry).await;
+    let (client, image) = (client(&[&front.host]), format!("{}/catalog:1", front.host));
+
+    for (layer, cause) in [
+        (Layer::default().file("elsewhere", "").gzip(), "no catalog files"),
+        (Layer::default().symlink("configs/a", "b").gzip(), "leads nowhere"),
+    ] {
+        registry.push(&SampleImage::new([layer]), "catalog:1").await.unwrap();
+        let first = fails(load(&client, &image).await, &[cause]);
+        front.seen();
+        assert_eq!(load(&client, &image).await.unwrap_err(), first);
+        assert_eq!(front.seen(), ["HEAD /v2/catalog/manifests/1"]);
+    }
+    registry.push_catalog(&catalog_of("a"), "catalog:1").await.unwrap();
+    assert_eq!(packages(&load(&client, &image).await.unwrap()), ["a"]);
 }
 
 #[tokio::test]

@@ -37,6 +37,14 @@ const CHECK: &str = "check spec.address, and that the catalog's server is runnin
 
 /// Loads the catalog that the server at `HOST:PORT` lists. Returns `None` if its digest still equals `known`.
 pub async fn catalog(address: &str, known: Option<&str>) -> Result<Option<Loaded>, Error> {
+    load(address, known).await.map_err(|failure| not_read(address, failure))
+}
+
+pub(crate) fn not_read(address: &str, failure: Failure) -> Error {
+    failure.of(&format!("read the catalog at {address}"))
+}
+
+pub(crate) async fn load(address: &str, known: Option<&str>) -> Result<Option<Loaded>, Failure> {
     let slow = |_| Failure::new(Kind::Outage, "the server took over 10 minutes to list it", CHECK);
     let inventory = timeout(LOAD_TIMEOUT, inventory(address)).await.map_err(slow).flatten();
     let (place, known) = (address.to_owned(), known.map(String::from));
@@ -48,7 +56,7 @@ pub async fn catalog(address: &str, known: Option<&str>) -> Result<Option<Loaded
         }
         Ok(Some(Loaded { digest, reading: inventory.build(&place)? }))
     };
-    blocking(build).await.map_err(|failure: Failure| failure.of(&format!("read the catalog at {address}")))
+    blocking(build).await
 }
 
 /// Holds an idle connection, and returns when it ends or if none can be made.

@@ -5,7 +5,7 @@ use futures::{FutureExt, StreamExt};
 use kube::runtime::watcher::Event;
 use marline_client::Api;
 use marline_client::watch::Source;
-use marline_model::Kind;
+use marline_model::{Key, Kind};
 use marline_subscription::origin::{Origin, Place};
 
 pub struct Inputs {
@@ -17,13 +17,17 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn watch(api: &Api, namespace: &str, origin: &Origin) -> Self {
-        let mut named: Vec<_> = origin.secrets.iter().map(|name| (Kind::SECRET, name)).collect();
+        let mut named: Vec<_> = origin.secrets.iter().map(|name| Kind::SECRET.key(namespace, name)).collect();
         if let Place::ConfigMap(name) = &origin.place {
-            named.push((Kind::CONFIG_MAP, name));
+            named.push(Kind::CONFIG_MAP.key(namespace, name));
         }
-        let follow = |(index, (kind, name)): (usize, &(Kind, &String))| {
+        Self::of(api, &named)
+    }
+
+    pub fn of(api: &Api, named: &[Key]) -> Self {
+        let follow = |(index, key): (usize, &Key)| {
             let mut listed = 0;
-            let events = Source::named(&kind.key(namespace, name)).follow(api);
+            let events = Source::named(key).follow(api);
             let revision = move |event: Event<marline_model::Object>| match event {
                 Event::Init => None,
                 Event::InitApply(object) => {

@@ -17,6 +17,7 @@ use kube::runtime::watcher::Event;
 use marline_catalog::{Access, Registries};
 use marline_client::Api;
 use marline_client::watch::Source;
+use marline_model::names::SYSTEM_NAMESPACE;
 use marline_model::typed::CatalogSource;
 use marline_model::{Key, Kind, Object, Reason};
 use marline_subscription::origin::Origin;
@@ -28,6 +29,9 @@ use tracing::{info, warn};
 use self::inputs::Inputs;
 use self::reader::Reader;
 
+/// The name of the pull Secret in marline's namespace that every catalog may use, as every pod may use its node's logins.
+pub const CLUSTER_PULL_SECRET: &str = "marline-pull-secret";
+
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 /// For each catalog, so that a registry that hangs holds up no other's bundles.
@@ -37,6 +41,8 @@ pub struct CatalogStore {
     registries: Registries,
     catalogs: watch::Sender<Catalogs>,
     pullers: Mutex<HashMap<Key, Puller>>,
+    /// True once the cluster-wide pull Secret is watched, and sent again with each change to it.
+    is_pull_secret_watched: watch::Sender<bool>,
 }
 
 /// What a catalog's bundles are pulled with.
@@ -52,7 +58,12 @@ type Identity = (String, Result<Origin, String>);
 impl CatalogStore {
     pub(crate) fn new(registries: Registries, global_namespace: String) -> Arc<Self> {
         let catalogs = watch::Sender::new(Catalogs { global_namespace, ..Catalogs::default() });
-        Arc::new(Self { registries, catalogs, pullers: Mutex::default() })
+        Arc::new(Self {
+            registries,
+            catalogs,
+            pullers: Mutex::default(),
+            is_pull_secret_watched: watch::Sender::new(false),
+        })
     }
 
     pub fn catalogs(&self) -> watch::Receiver<Catalogs> {
@@ -63,9 +74,14 @@ impl CatalogStore {
         let mut pollers =
             Pollers { catalog_store: self, api: api.clone(), tasks: JoinSet::new(), running: HashMap::new() };
         let (mut events, mut listed) = (Source::all(Kind::CATALOG_SOURCE).follow(&api), BTreeMap::new());
+        let mut pull_secret = Inputs::of(&api, &[Kind::SECRET.key(SYSTEM_NAMESPACE, CLUSTER_PULL_SECRET)]);
         loop {
             let event = tokio::select! {
                 Some(event) = events.next() => event,
+                () = pull_secret.changed() => {
+                    pollers.catalog_store.is_pull_secret_watched.send_replace(true);
+                    continue;
+                }
                 Some(ended) = pollers.tasks.join_next() => {
                     if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
                         std::panic::resume_unwind(panic);
@@ -94,7 +110,9 @@ impl CatalogStore {
         let mut inputs = Inputs::watch(&api, &key.namespace, &origin);
         let mut reader = Reader::new(&self.registries, &api, &key.namespace, &origin);
         let mut retry = FIRST_RETRY;
+        let mut pull_secret = self.is_pull_secret_watched.subscribe();
         inputs.changed().await;
+        _ = pull_secret.wait_for(|is_watched| *is_watched).await;
         loop {
             let Some(mut loaded) = self.loaded(&key).map(Arc::unwrap_or_clone) else { return };
             let said = (loaded.state.clone(), loaded.revision.clone());
@@ -114,6 +132,7 @@ impl CatalogStore {
             }
             tokio::select! {
                 () = inputs.changed() => reader.forget_inputs(),
+                _ = pull_secret.changed() => reader.forget_inputs(),
                 () = reader.until_due(is_failing.then_some(retry)) => {}
             }
             retry = if is_failing { (retry * 2).min(LAST_RETRY) } else { FIRST_RETRY };

@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bundle_schema::Finding;
-use bundle_schema::catalog::{self, Catalog, CatalogReading};
+use bundle_schema::catalog::{Catalog, CatalogReading};
 use marline_catalog::{Access, Loaded, Registries, grpc};
 use marline_client::Api;
 use marline_model::json::Json;
+use marline_model::names::SYSTEM_NAMESPACE;
 use marline_model::{Kind, Reason, secret, status};
 use marline_subscription::origin::{Origin, Place};
 use marline_subscription::{LoadState, LoadedCatalog};
 use tokio::time::sleep;
+
+use super::CLUSTER_PULL_SECRET;
 
 /// A registry server announces no change, though it seldom makes one without a restart.
 const ADDRESS_INTERVAL: Duration = Duration::from_secs(5 * 60);
@@ -106,18 +109,20 @@ impl<'a> Reader<'a> {
             return Ok(());
         }
         let (mut access, mut faults) = (Access::of_namespace(self.namespace), Vec::new());
-        for name in &self.origin.secrets {
-            let key = Kind::SECRET.key(self.namespace, name);
+        let own = self.origin.secrets.iter().map(|name| (self.namespace, name.as_str(), true));
+        for (namespace, name, is_named) in own.chain([(SYSTEM_NAMESPACE, CLUSTER_PULL_SECRET, false)]) {
+            let key = Kind::SECRET.key(namespace, name);
             let found = match self.api.get_whole(&key).await {
                 Err(error) if error.is_transient() => return Err(format!("cannot read {key}: {error}")),
                 found => found.unwrap_or_default(),
             };
             let content = [".dockerconfigjson", ".dockercfg"].iter().find_map(|field| found["data"].get(field));
             faults.extend(match content {
-                Some(content) => {
-                    access.add_pull_secret(name, &secret::decode(content)).err().map(|error| error.to_string())
-                }
-                None if found.is_null() => Some(format!("{key}, which spec.secrets names, was not found")),
+                Some(content) => access
+                    .add_pull_secret_of(namespace, name, &secret::decode(content))
+                    .err()
+                    .map(|error| error.to_string()),
+                None if found.is_null() => is_named.then(|| format!("{key}, which spec.secrets names, was not found")),
                 None => {
                     Some(format!("{key} has no .dockerconfigjson; make it with kubectl create secret docker-registry"))
                 }
@@ -134,7 +139,7 @@ impl<'a> Reader<'a> {
             Place::Image { image, folder } => {
                 self.registries.catalog(image, folder.as_deref(), &self.access(), known).await
             }
-            Place::Address(address) => grpc::catalog(address, known).await,
+            Place::Address(address) => self.registries.grpc_catalog(address, known).await,
             Place::ConfigMap(name) => return self.config_map(name).await.map(Some),
         };
         fetched.map_err(|error| error.to_string())
@@ -143,14 +148,15 @@ impl<'a> Reader<'a> {
     async fn config_map(&mut self, name: &str) -> Result<Loaded, String> {
         let key = Kind::CONFIG_MAP.key(self.namespace, name);
         let found = self.api.get_whole(&key).await.map_err(|error| format!("cannot read {key}: {error}"))?;
-        self.is_config_map_known = true;
         if found.is_null() {
+            self.is_config_map_known = true;
             return Err(format!("{key} does not exist; create it, or correct spec.configMap"));
         }
         let digest = found["metadata"]["resourceVersion"].text().to_owned();
         let data = found["data"].entries().map(|(field, text)| (field.to_owned(), text.text().to_owned())).collect();
-        let reading = tokio::task::spawn_blocking(move || catalog::from_config_map(&key.name, &data)).await;
-        Ok(Loaded { digest, reading: reading.map_err(|_| format!("ConfigMap {name} could not be parsed"))? })
+        let reading = self.registries.config_map_catalog(name, data).await.map_err(|error| error.to_string())?;
+        self.is_config_map_known = true;
+        Ok(Loaded { digest, reading })
     }
 }
 

@@ -4,14 +4,14 @@ use std::{env, io};
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use k8s_openapi::jiff::SignedDuration;
-use marline_controller::Options;
+use marline_controller::{Options, Stopped};
 use marline_model::names;
 use marline_pki::Policy;
 use marline_plan::Settings;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cluster::{Connection, namespace_name};
+use crate::cluster::{self, Connection, namespace_name};
 use crate::sources::RegistryArgs;
 use crate::{duration, logging};
 
@@ -80,7 +80,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         options.settings.proxy_variables =
             names::PROXY_VARIABLES.iter().filter_map(|name| Some(((*name).into(), read(name)?))).collect();
     }
-    Ok(marline_controller::run(connection.config().await?, options, shutdown).await?)
+    marline_controller::run(connection.config()?, options, shutdown).await.map_err(|stopped| match stopped {
+        Stopped::Config(error) => cluster::unusable(error),
+        Stopped::LostLease => stopped.into(),
+    })
 }
 
 /// `[::]` takes both IPv6 and IPv4, and IPv4 alone on a node whose kernel has no IPv6.

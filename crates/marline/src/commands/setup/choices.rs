@@ -8,6 +8,7 @@ use marline_pki::Policy;
 use serde_json::Value;
 
 use super::manifests::container;
+use super::pull_secret::PullSecret;
 use super::registry_ca::{self, RegistryCa};
 use crate::cluster::Connection;
 use crate::commands::controller;
@@ -20,6 +21,9 @@ pub struct Choices {
     /// A PEM file of private CAs for the controller to trust for registries [default: those in use]
     #[arg(long, value_name = "FILE", value_parser = RegistryCa::read, conflicts_with = "crds_only")]
     pub registry_ca: Option<RegistryCa>,
+    /// A .dockerconfigjson of logins for every catalog and bundle, such as the nodes' own [default: those in use]
+    #[arg(long, value_name = "FILE", value_parser = PullSecret::read, conflicts_with = "crds_only")]
+    pub pull_secret: Option<PullSecret>,
     /// Drop the controller flags and the CAs that an earlier setup gave
     #[arg(long, conflicts_with = "crds_only")]
     reset_flags: bool,

@@ -1,5 +1,6 @@
 mod choices;
 mod manifests;
+mod pull_secret;
 mod registry_ca;
 
 use anyhow::{Context, Result, ensure};
@@ -7,9 +8,9 @@ use bundle_schema::yaml::to_yaml;
 use kube::core::params::ListParams;
 use marline_client::{Api, olm, writer};
 use marline_model::json::Json;
-use marline_model::names::{MANAGER, SYSTEM_NAMESPACE};
+use marline_model::names::{INSTALL_MANAGER, MANAGER, SYSTEM_NAMESPACE};
 use marline_model::typed::{Deployment, Pod, Typed};
-use marline_model::{Key, Kind, Object, Reason, Write};
+use marline_model::{Action, Key, Kind, Object, Reason, Write};
 use marline_plan::pods::Fault;
 use serde_json::{Value, json};
 
@@ -57,6 +58,9 @@ impl Args {
         self.choices.apply(&mut own[at].value, live)?.iter().for_each(|note| output::tell(note));
         if let Some(ca) = &self.choices.registry_ca {
             own.insert(at, ca.config_map());
+        }
+        if let Some(logins) = &self.choices.pull_secret {
+            own.insert(at, logins.object());
         }
         let mut defaults = manifests::defaults(self.catalog.as_deref())?;
         defaults.retain(|object| !self.no_catalog || object.key.kind != Kind::CATALOG_SOURCE);
@@ -112,15 +116,41 @@ impl Setup<'_> {
     async fn install_crds(&mut self) -> Result<()> {
         let crds = manifests::crds();
         for crd in &crds {
-            let is_olms = |live: Option<&Object>| live.is_some_and(|live| live.annotation(OLM_CRD_MARK).is_some());
-            self.converge(&crd.key, |live| (!is_olms(live)).then(|| Write::apply(crd.clone(), live))).await?;
+            let plan = |live: Option<&Object>| match live {
+                None => Some(Write::create(crd.clone())),
+                Some(live) if live.annotation(OLM_CRD_MARK).is_some() => None,
+                // Unlike an apply, a patch that changes nothing claims no field.
+                Some(live) => Some(Write::merge(live, json!({ "metadata": crd["metadata"], "spec": crd["spec"] }))),
+            };
+            self.converge(&crd.key, plan).await?;
         }
         for crd in &crds {
             while !self.api.get(&crd.key).await?.is_some_and(|live| live.holds("Established")) {
                 self.progress.wait(format!("waiting for {} to be established", crd.key)).await?;
             }
+            self.disown(&crd.key).await.with_context(|| format!("cannot give up the fields of {}", crd.key))?;
         }
         Ok(())
+    }
+
+    /// Gives up the fields that `setup` has written. Otherwise a server-side apply of another version's CRDs, by Helm 4
+    /// or kubectl, would be refused as a conflict.
+    async fn disown(&self, key: &Key) -> Result<()> {
+        let mut attempts = 0;
+        loop {
+            let whole = self.api.get_whole(key).await?;
+            let entries = whole["metadata"]["managedFields"].as_array().into_iter().flatten().cloned();
+            let (own, others): (Vec<_>, Vec<_>) = entries.partition(|entry| entry["manager"] == INSTALL_MANAGER);
+            if own.is_empty() {
+                return Ok(());
+            }
+            let patch = Action::Patch(vec![Action::set("/metadata/managedFields", others)]);
+            attempts += 1;
+            match writer::write(self.api, &Write::to(&Object::new(key.kind, whole), patch)).await {
+                Err(error) if error.code() == Some(409) && attempts < ATTEMPTS => {}
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
     }
 
     /// Creates a default that is missing. One that exists is the admin's, but for a catalog image that they name.
