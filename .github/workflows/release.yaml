@@ -77,7 +77,7 @@ jobs:
           docker buildx imagetools create --tag "$IMAGE" "$IMAGE-amd64" "$IMAGE-arm64"
       - name: Package the manifests and the chart for that image
         run: |
-          sed -i "s|image: marline:.*|image: $IMAGE|" deploy/controller.yaml
+          sed -i "s|image: marline:.*|image: $IMAGE|" deploy/controller.yaml deploy/chart/manifests/controller.yaml
           cat deploy/crds/*.yaml >dist/crds.yaml
           kubectl kustomize deploy >dist/marline.yaml
           helm package deploy/chart --destination dist
