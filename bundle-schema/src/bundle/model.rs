@@ -25,6 +25,8 @@ pub struct Bundle {
     pub properties: Vec<Property>,
     /// The files that hold the manifests.
     pub sources: Vec<Arc<Source>>,
+    /// The memory that reading it was counted to take.
+    pub parsed_bytes: usize,
 }
 
 /// How a bundle's files are arranged.

@@ -260,6 +260,7 @@ impl Reader {
             dependencies: dependencies.into_iter().flatten().chain(requirements).collect(),
             properties: properties.unwrap_or_default(),
             sources: self.sources,
+            parsed_bytes: yaml::MAX_PARSED_BYTES - self.allowance.left(),
         };
         Reading { bundle: Ok(bundle), findings: self.findings }
     }

@@ -39,6 +39,10 @@ impl Allowance {
         self.left.get().map(drop).ok_or(Error::TooManyValues)
     }
 
+    pub(crate) fn left(&self) -> usize {
+        self.left.get().unwrap_or(0)
+    }
+
     /// Takes what a copy of `value` needs.
     pub fn take_copy(&self, value: &Value) -> Result<(), Error> {
         self.take(size_of(value))

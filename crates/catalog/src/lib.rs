@@ -31,7 +31,7 @@ use bundle_schema::Reading;
 use bundle_schema::catalog::CatalogReading;
 pub use error::Error;
 pub use image::Mirror;
-pub use registries::Registries;
+pub use registries::{Registries, UnreadBundle};
 pub use settings::Settings;
 
 /// One version of a catalog.

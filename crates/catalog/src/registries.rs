@@ -36,6 +36,9 @@ struct Route {
     key: String,
 }
 
+/// Parses a bundle that has been fetched. The call blocks.
+pub type UnreadBundle = Box<dyn FnOnce() -> Reading + Send>;
+
 type Reader = fn(&Path, &Path) -> CatalogReading;
 
 impl Registries {
@@ -110,6 +113,11 @@ impl Registries {
 
     /// Pulls the bundle in an image. Findings name its files as `IMAGE/manifests/NAME`.
     pub async fn bundle(&self, image: &str, access: &Access) -> Result<Reading, Error> {
+        Ok(blocking(self.unread_bundle(image, access).await?).await)
+    }
+
+    /// Like [`Registries::bundle`], but the caller chooses when the files are parsed.
+    pub async fn unread_bundle(&self, image: &str, access: &Access) -> Result<UnreadBundle, Error> {
         self.pull_bundle(image, Want::Bundle, access).await.map_err(|failure| not_pulled(image, failure))
     }
 
@@ -120,7 +128,8 @@ impl Registries {
                 let loaded = self.pull_catalog(image, None, access, None, check_under_name).await;
                 loaded.and_then(|loaded| loaded.map(|loaded| Content::Catalog(loaded.into())).ok_or(failure))
             }
-            bundle => bundle.map(|reading| Content::Bundle(reading.into())),
+            Err(failure) => Err(failure),
+            Ok(read) => Ok(Content::Bundle(blocking(read).await.into())),
         };
         content.map_err(|mut failure| {
             if failure.kind == Kind::OtherContent {
@@ -157,7 +166,7 @@ impl Registries {
         self.with_room(pull).await
     }
 
-    async fn pull_bundle(&self, image: &str, want: Want<'_>, access: &Access) -> Result<Reading, Failure> {
+    async fn pull_bundle(&self, image: &str, want: Want<'_>, access: &Access) -> Result<UnreadBundle, Failure> {
         let route = self.route(image, want, access).await?;
         let unpacked = self.with_room(|| self.first_of(&route, want, None)).await?.expect("no digest was known");
         let (cache, key, image) = (self.0.cache.clone(), route.key, image.to_owned());
@@ -166,7 +175,7 @@ impl Registries {
             cache.keep(&key, unpacked).ok();
             reading
         };
-        Ok(blocking(read).await)
+        Ok(Box::new(read))
     }
 
     /// Repeats `attempt` while the disk is full, and evicts more entries each time.

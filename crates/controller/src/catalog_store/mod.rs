@@ -50,6 +50,7 @@ pub struct CatalogStore {
 struct Puller {
     access: Access,
     pulls: Arc<Semaphore>,
+    held: Arc<tokio::sync::Mutex<bundles::Held>>,
 }
 
 /// A change to any of this starts the reading anew.
@@ -148,9 +149,11 @@ impl CatalogStore {
     }
 
     fn equip(&self, key: &Key, access: Access) {
-        let pulls =
-            self.pullers().remove(key).map_or_else(|| Arc::new(Semaphore::new(PULLS_AT_ONCE)), |puller| puller.pulls);
-        self.pullers().insert(key.clone(), Puller { access, pulls });
+        let (pulls, held) = match self.pullers().remove(key) {
+            Some(puller) => (puller.pulls, puller.held),
+            None => (Arc::new(Semaphore::new(PULLS_AT_ONCE)), Arc::default()),
+        };
+        self.pullers().insert(key.clone(), Puller { access, pulls, held });
     }
 }
 
