@@ -44,7 +44,8 @@ objects! {
             env: Vec<Embedded>,
             /// core/v1 EnvFromSources.
             env_from: Vec<Embedded>,
-            node_selector: BTreeMap<String, String>,
+            /// An empty one clears the pods' own.
+            node_selector: Option<BTreeMap<String, String>>,
             /// A core/v1 ResourceRequirements.
             resources: Option<Embedded>,
             selector: Option<LabelSelector>,
