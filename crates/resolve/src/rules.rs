@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{mem, thread};
 
-use bundle_schema::parse_version;
+use bundle_schema::{Version, parse_version};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, MapExpr, StructExpr};
 use cel::{Context, ExecutionError, IdedExpr, Value};
 use regex::{Regex, RegexBuilder};
@@ -116,14 +116,24 @@ fn context(meter: &Arc<Meter>) -> Option<Context<'static, 'static>> {
         for_values.charge(items.saturating_mul(per_item as usize).saturating_add(weight(&value))).map(|()| value)
     };
     let matches = move |text: Arc<String>, pattern: Arc<String>| for_patterns.matches(&text, pattern);
-    let compare = |a: Arc<String>, b: Arc<String>| -> Result<i64, ExecutionError> {
-        let parse = |text| parse_version(text).map_err(|error| ExecutionError::function_error("semver_compare", error));
-        Ok(parse(&a)?.cmp_precedence(&parse(&b)?) as i64)
-    };
+    let compare =
+        |a: Value, b: Value| -> Result<i64, ExecutionError> { Ok(version(&a)?.cmp_precedence(&version(&b)?) as i64) };
     context.add_function("@meter", pass).ok()?;
     context.add_function("@matches", matches).ok()?;
     context.add_function("semver_compare", compare).ok()?;
     Some(context)
+}
+
+/// An argument of `semver_compare`. As in OLM, a number is read as its text: catalogs write `4.9` without quotes.
+fn version(value: &Value) -> Result<Version, ExecutionError> {
+    let text = match value {
+        Value::String(text) => text.to_string(),
+        Value::Float(number) => number.to_string(),
+        Value::Int(number) => number.to_string(),
+        Value::UInt(number) => number.to_string(),
+        _ => String::new(),
+    };
+    parse_version(&text).map_err(|error| ExecutionError::function_error("semver_compare", error))
 }
 
 fn compile(text: &str) -> Option<(IdedExpr, usize)> {
