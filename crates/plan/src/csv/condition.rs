@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::observed::Observed;
 use super::preconditions::Preconditions;
 use super::step::Step;
+use crate::upgradeable::stated_in_status;
 
 pub fn step(observed: &Observed, preconditions: &Preconditions) -> Step {
     let live = observed.local::<OperatorCondition>(observed.csv.name());
@@ -25,6 +26,7 @@ pub fn step(observed: &Observed, preconditions: &Preconditions) -> Step {
 fn acknowledge(live: &OperatorCondition) -> Option<Write> {
     let mut conditions: Vec<Value> = live.stated().map(|condition| condition.json().clone()).collect();
     conditions.iter_mut().for_each(|condition| condition["observedGeneration"] = live.generation().into());
+    conditions.extend(stated_in_status(live).map(|condition| condition.json().clone()));
     let is_current = live.conditions().map(Condition::json).eq(&conditions);
     (!is_current).then(|| Write::to(live, Action::Status(json!({ "conditions": conditions }))).optional())
 }
