@@ -27,6 +27,9 @@ const COMPONENT_KINDS: [Kind; 17] = [
     Kind::SUBSCRIPTION,
 ];
 
+/// The kinds that make an operator installed.
+const INSTALLS: [Kind; 2] = [Kind::CSV, Kind::SUBSCRIPTION];
+
 /// An install creates and changes some twenty components in a row. The list is written once that has paused.
 const DEBOUNCE: SignedDuration = SignedDuration::from_secs(2);
 
@@ -36,8 +39,8 @@ pub fn plan(key: &Key, view: &View, clock: &Clock) -> Plan {
         COMPONENT_KINDS.iter().flat_map(|kind| view.by_index(*kind, Index::Component(key.name.clone()))).collect();
     let live = view.get(key);
     // CRDs outlive their operator, and an installer creates the other parts before the CSV.
-    let is_installed = components.iter().any(|component| matches!(component.key.kind, Kind::CSV | Kind::SUBSCRIPTION));
-    if !is_installed {
+    let is_installed = components.iter().any(|component| INSTALLS.contains(&component.key.kind));
+    if !is_installed && live.is_none_or(is_of_an_install) {
         plan.writes.extend(live.and_then(Write::delete));
         return plan;
     }
@@ -52,11 +55,20 @@ pub fn plan(key: &Key, view: &View, clock: &Clock) -> Plan {
         "refs": components.into_iter().map(reference).collect::<Vec<_>>(),
     } });
     match live {
-        None => plan.writes.push(Write::create(Object::at(key.clone(), json!({ "spec": {} })))),
+        None => {
+            let body = json!({ "metadata": { "labels": { names::MANAGED: "true" } }, "spec": {} });
+            plan.writes.push(Write::create(Object::at(key.clone(), body)));
+        }
         Some(live) if *live.status() != status => plan.writes.push(Write::to(live, Action::Status(status))),
         Some(_) => {}
     }
     plan
+}
+
+/// Whether marline made it, or it has listed an install. Any other is a user's, who picks its components by label.
+fn is_of_an_install(operator: &Object) -> bool {
+    let listed = &operator.status()["components"]["refs"];
+    operator.label(names::MANAGED).is_some() || INSTALLS.iter().any(|kind| !listed.find("kind", kind.name).is_null())
 }
 
 fn reference(component: &Object) -> Value {
@@ -85,4 +97,30 @@ fn reference(component: &Object) -> Value {
     });
     json::drop_nulls(&mut reference);
     reference
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::jiff::Timestamp;
+    use marline_model::{Answers, Cache};
+
+    use super::*;
+
+    #[test]
+    fn an_operator_goes_with_its_install_and_a_users_own_stays() {
+        let listing = |kind: &str| json!({ "status": { "components": { "refs": [{ "kind": kind }] } } });
+        let cases = [
+            (json!({}), "update the status of"),
+            (listing("ConfigMap"), "update the status of"),
+            (listing("ClusterServiceVersion"), "delete"),
+            (listing("Subscription"), "delete"),
+            (json!({ "metadata": { "labels": { names::MANAGED: "true" } } }), "delete"),
+        ];
+        for (body, verb) in cases {
+            let (mut cache, key) = (Cache::default(), Kind::OPERATOR.named("mine"));
+            cache.insert(Object::at(key.clone(), body.clone()));
+            let plan = plan(&key, &View::new(&cache, &Answers::new()), &Clock::at(Timestamp::MAX));
+            assert_eq!(plan.writes.iter().map(Write::verb).collect::<Vec<_>>(), [verb], "{body}");
+        }
+    }
 }
