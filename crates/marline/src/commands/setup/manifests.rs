@@ -11,12 +11,13 @@ const CONTROLLER: &str = include_str!("../../../manifests/controller.yaml");
 const DEFAULTS: &str = include_str!("../../../manifests/defaults.yaml");
 const KEEP: &str = include_str!("../../../manifests/keep.yaml");
 
-const NEVER_BUNDLED: [Kind; 6] = [
+const NEVER_BUNDLED: [Kind; 7] = [
     Kind::ADMISSION_POLICY,
     Kind::ADMISSION_POLICY_BINDING,
     Kind::NAMESPACE,
     Kind::DEPLOYMENT,
     Kind::OPERATOR_GROUP,
+    Kind::OLM_CONFIG,
     Kind::CATALOG_SOURCE,
 ];
 
