@@ -1,8 +1,9 @@
 //! A bundle's display metadata, as a PackageManifest shows it: its `olm.csv.metadata` and its related images.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::fields::get;
+use crate::is_image_reference;
 use crate::yaml::{self, Allowance};
 
 /// Each field of `olm.csv.metadata`, with the top-level section of a ClusterServiceVersion that it comes from.
@@ -27,11 +28,8 @@ const FROM_CSV: [(&str, &str); 14] = [
 /// The first line is the related images as JSON. The rest is the metadata as JSON or YAML, taken from the first of
 /// `set_aside`, `parsed` and `csv` that is present.
 pub(super) fn pending(set_aside: Option<&str>, parsed: Option<&Value>, csv: Option<&Value>, related: &Value) -> String {
-    let related = match csv {
-        Some(csv) if !related.is_array() => get(get(csv, "spec"), "relatedImages"),
-        _ => related,
-    };
-    let images = if related.is_array() { related.to_string() } else { "[]".to_owned() };
+    let listed = related.as_array().into_iter().flatten().cloned();
+    let images = listed.chain(csv.into_iter().flat_map(related_images)).collect::<Value>().to_string();
     match (set_aside, parsed.filter(|parsed| parsed.is_object()), csv) {
         (Some(text), ..) => [&images, text].join("\n"),
         (_, Some(parsed), _) => format!("{images}\n{parsed}"),
@@ -67,4 +65,17 @@ pub fn csv_metadata(csv: &Value) -> Value {
         (!value.is_null()).then(|| (key.to_owned(), value.clone()))
     };
     Value::Object(FROM_CSV.into_iter().filter_map(field).collect())
+}
+
+/// The `relatedImages` of a ClusterServiceVersion, and an entry for the image of each container of its Deployments.
+pub fn related_images(csv: &Value) -> Vec<Value> {
+    fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
+        value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+    let containers = items(csv, "/spec/install/spec/deployments").iter().flat_map(|deployment| {
+        ["containers", "initContainers"].map(|list| items(deployment, &format!("/spec/template/spec/{list}")))
+    });
+    let images = containers.flatten().filter_map(|container| container["image"].as_str());
+    let images = images.filter(|image| is_image_reference(image)).map(|image| json!({ "image": image }));
+    items(csv, "/spec/relatedImages").iter().cloned().chain(images).collect()
 }

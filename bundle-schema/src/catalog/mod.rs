@@ -28,7 +28,7 @@ mod split;
 mod walk;
 
 pub use builder::Builder;
-pub use details::csv_metadata;
+pub use details::{csv_metadata, related_images};
 pub use detect::is_catalog;
 pub use index::{Api, Catalog, Channel, Entry, Listing, Package, RawProperty, Text};
 pub use order::GraphError;

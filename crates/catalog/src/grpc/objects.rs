@@ -66,7 +66,7 @@ pub(super) fn bundle(bundle: &Bundle, csv: &Value, allowance: &Allowance) -> Val
         "package": bundle.package_name,
         "name": bundle.csv_name,
         "image": bundle.bundle_path,
-        "relatedImages": csv["spec"]["relatedImages"].as_array().unwrap_or(&Vec::new()),
+        "relatedImages": bundle_schema::catalog::related_images(csv),
     });
     object["properties"] = properties.into_iter().map(property).collect();
     object
