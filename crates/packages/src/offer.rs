@@ -2,6 +2,7 @@
 //! temporary file.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -143,7 +144,7 @@ impl Offer {
     fn describe(&self, head: &Listing) -> io::Result<Value> {
         let mut csv = self.read(head.metadata)?;
         let images = csv["relatedImages"].items().iter();
-        let images: Vec<_> = images.filter_map(|image| image.get("image").unwrap_or(image).as_str()).collect();
+        let images: BTreeSet<_> = images.filter_map(|image| image.get("image").unwrap_or(image).as_str()).collect();
         let provided =
             head.provides.iter().map(|api| json!({ "group": api.group, "version": api.version, "kind": api.kind }));
         let mut description = json!({
