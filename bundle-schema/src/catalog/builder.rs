@@ -25,8 +25,8 @@ pub struct Builder {
     drafts: BTreeMap<Text, Draft>,
     interner: Interner,
     spill: SpillFile,
-    /// Holds the unparsed display metadata of every bundle. Only that of channel heads is kept, and the heads are not
-    /// known until all objects have been read.
+    /// Holds the unparsed display metadata of every bundle. That of channel heads is parsed once all objects have been
+    /// read, and any other when it is asked for.
     scratch: SpillFile,
     report: Report,
     /// The memory that the index takes, besides what is interned.
@@ -112,6 +112,7 @@ impl Builder {
     }
 
     fn bundle(&mut self, bundle: DecodedBundle) -> std::io::Result<DraftBundle> {
+        let details = self.scratch.put(bundle.details.as_bytes())?;
         let mut listing = Listing {
             name: self.interner.text(&bundle.identity.name),
             version: bundle.identity.version,
@@ -123,6 +124,7 @@ impl Builder {
             properties: Vec::with_capacity(bundle.properties.len()),
             objects: (!bundle.objects.is_empty()).then(|| self.spill.put(bundle.objects.as_bytes())).transpose()?,
             metadata: None,
+            details,
             deprecation: None,
         };
         let mut seen = HashSet::new();
@@ -138,7 +140,6 @@ impl Builder {
             }
         }
         listing.provides.shrink_to_fit();
-        let details = self.scratch.put(bundle.details.as_bytes())?;
         Ok(DraftBundle { listing, release: bundle.identity.release, details })
     }
 
@@ -179,7 +180,7 @@ impl Builder {
             }
         };
         parallel::in_order(heads.into_iter(), |head| head.details.length(), complete, store);
-        CatalogReading { catalog: Catalog::new(packages, spill), findings: report.finish() }
+        CatalogReading { catalog: Catalog::new(packages, spill, scratch), findings: report.finish() }
     }
 }
 

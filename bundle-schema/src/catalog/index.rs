@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use semver::Version;
 
-use super::{SpillFile, Stored};
+use super::{SpillFile, Stored, details};
 use crate::{Dependency, Range};
 
 /// An interned string: equal strings in one catalog share one allocation.
@@ -19,6 +19,8 @@ pub struct Catalog {
     packages: Vec<Package>,
     providers: HashMap<Arc<Api>, Vec<usize>>,
     spill: SpillFile,
+    /// What [`Listing::details`] points into.
+    details: SpillFile,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,6 +72,8 @@ pub struct Listing {
     pub objects: Option<Stored>,
     /// JSON in the shape of `olm.csv.metadata`, plus `relatedImages`. It is stored only for channel heads.
     pub metadata: Option<Stored>,
+    /// The same of any bundle, not parsed yet. See [`Catalog::metadata`].
+    pub(super) details: Stored,
     pub deprecation: Option<Text>,
 }
 
@@ -88,7 +92,7 @@ pub struct Api {
 }
 
 impl Catalog {
-    pub fn new(mut packages: Vec<Package>, spill: SpillFile) -> Self {
+    pub fn new(mut packages: Vec<Package>, spill: SpillFile, details: SpillFile) -> Self {
         packages.sort_by(|a, b| a.name.cmp(&b.name));
         let mut providers: HashMap<Arc<Api>, Vec<usize>> = HashMap::new();
         for (index, package) in packages.iter_mut().enumerate() {
@@ -99,7 +103,7 @@ impl Catalog {
                 known.extend((known.last() != Some(&index)).then_some(index));
             }
         }
-        Self { packages, providers, spill }
+        Self { packages, providers, spill, details }
     }
 
     pub fn packages(&self) -> &[Package] {
@@ -113,6 +117,12 @@ impl Catalog {
     /// The packages in which some bundle provides `api`, sorted by name.
     pub fn providers(&self, api: &Api) -> impl Iterator<Item = &Package> {
         self.providers.get(api).into_iter().flatten().map(|index| &self.packages[*index])
+    }
+
+    /// A bundle's `olm.csv.metadata`, without what the catalog does not state. Each call reads and parses it.
+    pub fn metadata(&self, listing: &Listing) -> serde_json::Value {
+        let pending = self.details.read(listing.details).unwrap_or_default();
+        serde_json::from_str(&details::complete(&String::from_utf8_lossy(&pending)).0).unwrap_or_default()
     }
 
     /// The temporary file that this catalog's [`Stored`] values point into.
