@@ -20,6 +20,7 @@ pub mod uninstall;
 mod upgradeable;
 
 pub use lineage::Lineage;
+pub use requirements::meets_min_kube_version;
 pub use settings::Settings;
 pub use subject::{Subject, Urgency, plan};
 pub use upgradeable::held_back_by;

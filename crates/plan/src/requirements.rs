@@ -71,6 +71,14 @@ pub fn serves(group: &str, version: &str, kind: &str, view: &View) -> bool {
     *view.ask(question.clone()) == true || *view.ask_afresh(question) == true
 }
 
+/// A vendor's suffix to the server's version does not count, and a version that cannot be read rules nothing out.
+pub fn meets_min_kube_version(server: &str, minimum: &str) -> bool {
+    match (parse_version(server), parse_version(minimum)) {
+        (Ok(server), Ok(minimum)) => Version::new(server.major, server.minor, server.patch) >= minimum,
+        _ => true,
+    }
+}
+
 /// A version that an uninstall switched off comes back with its owner.
 fn has_version(crd: &Crd, version: &str) -> bool {
     crd.spec().serves(version) || crd.is_switched_off(version)
@@ -103,10 +111,7 @@ impl Requirements {
 
     fn server_version(&mut self, release: &Release, view: &View) {
         let minimum = &release.csv.spec.min_kube_version;
-        let is_enough = |server: &Value| match (parse_version(server.text()), parse_version(minimum)) {
-            (Ok(server), Ok(minimum)) => Version::new(server.major, server.minor, server.patch) >= minimum,
-            _ => true,
-        };
+        let is_enough = |server: &Value| meets_min_kube_version(server.text(), minimum);
         let entry = entry(Kind::CSV, release.name());
         if is_enough(view.ask(Question::ServerVersion)) || is_enough(view.ask_afresh(Question::ServerVersion)) {
             return self.met(entry, format!("the server meets minKubeVersion {minimum}"));
