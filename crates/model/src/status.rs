@@ -201,6 +201,14 @@ pub fn condition(
     })
 }
 
+/// Whether the status of `live` is about another generation than this.
+///
+/// OLM's CRDs and earlier ones of marline's prune `observedGeneration`. So its absence is no reason to write, or the
+/// same write would be made for ever.
+pub fn is_of_another_generation(live: &Object, generation: i64) -> bool {
+    live.status()["observedGeneration"].as_i64().is_some_and(|observed| observed != generation)
+}
+
 /// `text`, cut to `limit` bytes.
 pub fn shorten(text: &str, limit: usize) -> String {
     if text.len() <= limit { text.to_owned() } else { format!("{}...", &text[..text.floor_char_boundary(limit - 3)]) }
