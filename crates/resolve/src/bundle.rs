@@ -28,6 +28,8 @@ pub struct Bundle<'a> {
     pub source: Option<usize>,
     /// Its Subscription, as an index into `Problem::wants` and `Universe::lanes`.
     pub lane: Option<usize>,
+    /// Whether it is one of `Problem::elsewhere`.
+    pub is_elsewhere: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +56,8 @@ pub enum Slot<'a> {
 impl<'a> Bundle<'a> {
     pub fn blank(id: usize, origin: Origin<'a>, source: Option<usize>) -> Self {
         let (provides, requires, properties) = Default::default();
-        Self { id, name: "", package: None, version: None, provides, requires, properties, origin, source, lane: None }
+        let (name, package, version, lane, is_elsewhere) = Default::default();
+        Self { id, name, package, version, provides, requires, properties, origin, source, lane, is_elsewhere }
     }
 
     pub fn listed(id: usize, source: usize, package: &Package, channel: &'a str, listing: &'a Listing) -> Self {
@@ -101,6 +104,11 @@ impl<'a> Bundle<'a> {
         bundle
     }
 
+    /// Its requirements are for its own namespace to meet.
+    pub fn elsewhere(id: usize, csv: &'a Installed) -> Self {
+        Self { requires: Cow::default(), is_elsewhere: true, ..Self::installed(id, csv) }
+    }
+
     pub fn is_installed(&self) -> bool {
         self.origin == Origin::Installed
     }
@@ -121,7 +129,7 @@ impl<'a> Bundle<'a> {
     pub fn slots(&self) -> impl Iterator<Item = Slot<'a>> {
         let name = (!self.is_unread()).then_some(Slot::Name(self.name));
         let apis = self.provides.iter().cloned().map(Slot::Api);
-        self.package.clone().map(Slot::Package).into_iter().chain(name).chain(apis)
+        self.package.clone().map(Slot::Package).into_iter().chain(name).chain(apis).filter(|_| !self.is_elsewhere)
     }
 }
 

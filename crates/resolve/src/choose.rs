@@ -151,7 +151,7 @@ impl<'s, 'a> Search<'s, 'a> {
             let name = lane.want.name.clone();
             let rejection = self.rejections.get(&index).map(|rejection| self.explain(index, rejection, outcome));
             if self.terms.met[index] {
-                let why = rejection.map(|failure| failure.message).or_else(|| lane.withheld.clone());
+                let why = rejection.or_else(|| lane.withheld.clone());
                 resolution.withheld.extend(why.map(|why| (name, why)));
             } else {
                 resolution.failures.extend(self.failure(index).cloned().or(rejection).map(|failure| (name, failure)));

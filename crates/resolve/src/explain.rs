@@ -93,6 +93,9 @@ impl<'a> Walk<'_, 'a> {
             )
             .into());
         }
+        if let Some(objection) = universe.objection(bundle) {
+            return Err(objection.into());
+        }
         if let Some(flaw) = universe.needs(bundle).iter().find_map(|need| need.flaw()) {
             return Err(
                 format!("{bundle} cannot be installed: {flaw}. Mend the catalog, or use another version.").into()

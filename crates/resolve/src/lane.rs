@@ -18,7 +18,7 @@ pub struct Lane<'a> {
     pub options: Vec<Item<'a>>,
     /// A failure that does not depend on other Subscriptions, such as a missing catalog, package or channel.
     pub failure: Option<Failure>,
-    pub withheld: Option<String>,
+    pub withheld: Option<Failure>,
 }
 
 impl<'a> Lane<'a> {
@@ -114,7 +114,7 @@ fn locate<'a>(problem: &Problem<'a>, want: &Want) -> Result<(usize, &'a Package)
     };
     let Some(catalog) = problem.sources[index].content else {
         let message = format!("Catalog {id} has not been read yet. If this lasts, see its CatalogSource's status.");
-        return Err(Failure { message, awaits: Some(id.clone()) });
+        return Err(Failure::awaiting(id, message));
     };
     let package = catalog.package(name).ok_or_else(|| {
         let others =

@@ -22,7 +22,7 @@ mod work;
 
 use std::thread;
 
-pub use model::{Choice, Failure, Group, Installed, Problem, Resolution, Source, SourceId, Want};
+pub use model::{Cause, Choice, Failure, Group, Installed, Problem, Resolution, Site, Source, SourceId, Want};
 
 /// The resolver runs on a thread with a large stack, because CEL evaluation and pubgrub's derivation trees are
 /// recursive, and their depth depends on untrusted catalog content.

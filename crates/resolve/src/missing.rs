@@ -52,7 +52,7 @@ pub fn why(universe: &Universe, need: &Need) -> Failure {
 pub fn behind(lane: &Lane, failure: &Failure) -> Failure {
     let (name, package) = (&lane.want.name, &lane.want.package);
     let message = format!("Package {package} comes through Subscription {name}, which is stuck. {}", failure.message);
-    Failure { message, awaits: failure.awaits.clone() }
+    Failure { message, ..failure.clone() }
 }
 
 /// Explains why `package` cannot be added as a new dependency, if that is because it is already subscribed to or
@@ -60,10 +60,13 @@ pub fn behind(lane: &Lane, failure: &Failure) -> Failure {
 fn taken(universe: &Universe, package: &str) -> Option<Failure> {
     let Some(lane) = universe.lane_of(package) else {
         let csv = universe.installed.iter().find(|csv| csv.package.as_deref() == Some(package))?;
-        return Some(Failure::plain(format!(
-            "{csv} is installed with no Subscription, so it stays as it is. Subscribe to {package} to upgrade it, or \
-             uninstall it."
-        )));
+        return Some(Failure::plain(match csv.is_elsewhere {
+            true => format!("{csv} watches this namespace from another, and does not fit. Upgrade it there."),
+            false => format!(
+                "{csv} is installed with no Subscription, so it stays as it is. Subscribe to {package} to upgrade it, \
+                 or uninstall it."
+            ),
+        }));
     };
     if let Some(failure) = &lane.failure {
         return Some(behind(lane, failure));

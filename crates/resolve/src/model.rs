@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use bundle_schema::catalog::{Catalog, RawProperty};
+use bundle_schema::catalog::{Catalog, Listing, RawProperty};
 use bundle_schema::{Range, Version};
+use serde_json::Value;
 
 /// Identifies a CatalogSource. It displays as `namespace/name`, or as the name alone if the namespace is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,7 +38,7 @@ pub struct Want {
     pub stays: bool,
 }
 
-/// A CSV in the namespace.
+/// A CSV in the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Installed {
     pub name: String,
@@ -54,7 +55,19 @@ pub struct Problem<'a> {
     pub sources: Vec<Source<'a>>,
     /// Oldest first.
     pub wants: Vec<Want>,
+    /// The CSVs in the namespace.
     pub installed: Vec<Installed>,
+    /// The CSVs of other namespaces that watch this one. They meet requirements, and their packages are not installed
+    /// again as dependencies. They take no other part.
+    pub elsewhere: Vec<Installed>,
+    /// Without one, any bundle can run.
+    pub site: Option<&'a dyn Site>,
+}
+
+/// Where the bundles are to run.
+pub trait Site: fmt::Debug + Sync {
+    /// Why a bundle cannot run here, judged by its `olm.csv.metadata`.
+    fn objection(&self, bundle: &str, metadata: &Value) -> Option<Failure>;
 }
 
 /// A bundle to install.
@@ -86,6 +99,19 @@ pub struct Failure {
     pub message: String,
     /// Set if the result depends on this catalog, which has not been loaded yet.
     pub awaits: Option<SourceId>,
+    pub cause: Cause,
+}
+
+/// What rules a bundle out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    /// The catalogs, or other operators.
+    #[default]
+    Constraints,
+    /// The Subscription's own range, which the installed CSV is in.
+    Range,
+    InstallMode,
+    KubeVersion,
 }
 
 /// A Subscription is in at most one of `failures` and `withheld`, and one that fails is in no group.
@@ -95,12 +121,32 @@ pub struct Resolution {
     /// Why a Subscription cannot be satisfied, by its name.
     pub failures: BTreeMap<String, Failure>,
     /// Why a Subscription stays at its installed CSV although that is not the channel's latest, by its name.
-    pub withheld: BTreeMap<String, String>,
+    pub withheld: BTreeMap<String, Failure>,
+}
+
+impl Installed {
+    /// A CSV as its catalog describes it.
+    pub fn listed(package: &str, listing: &Listing) -> Self {
+        Self {
+            name: listing.name.to_string(),
+            package: Some(package.to_owned()),
+            version: Some(listing.version.clone()),
+            properties: listing.properties.iter().map(|property| (**property).clone()).collect(),
+        }
+    }
 }
 
 impl Failure {
     pub(crate) fn plain(message: impl Into<String>) -> Self {
-        Self { message: message.into(), awaits: None }
+        Self::of(Cause::Constraints, message)
+    }
+
+    pub fn of(cause: Cause, message: impl Into<String>) -> Self {
+        Self { message: message.into(), awaits: None, cause }
+    }
+
+    pub(crate) fn awaiting(source: &SourceId, message: impl Into<String>) -> Self {
+        Self { awaits: Some(source.clone()), ..Self::plain(message) }
     }
 }
 

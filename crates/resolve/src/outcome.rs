@@ -108,7 +108,7 @@ impl<'o, 'a> Outcome<'o, 'a> {
                 for link in self.take_out(position, &mut gone) {
                     let is_kept = self.bundles[link.dependent].is_installed() && self.universe.is_met_now(&link.need);
                     for cause in if is_kept { self.leavers(&link.need) } else { vec![link.dependent] } {
-                        let failure = Failure { message: message.clone(), awaits: Some(id.clone()) };
+                        let failure = Failure::awaiting(id, &message);
                         waiting.extend(self.bundles[cause].lane.map(|lane| (lane, failure)));
                         pending.extend((!self.bundles[cause].is_installed()).then_some(cause));
                     }

@@ -53,6 +53,7 @@ impl<'a> Need<'a> {
         work.note(1);
         match (&*self.dependency, bundle.origin) {
             (_, Origin::Unread { need }) => need == self.id,
+            _ if self.forbids && bundle.is_elsewhere => false,
             (Dependency::Package { name, range }, _) => is_release(bundle, name, range),
             (Dependency::Gvk(api), _) => provides(bundle, api),
             (Dependency::Label(label), _) => bundle.has_label(label),

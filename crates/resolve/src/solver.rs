@@ -94,7 +94,9 @@ impl<'a> Node<'a> {
 
     /// Whether one of its options is worth trying.
     pub fn accepts(&self, option: &Item, universe: &Universe, terms: &Terms) -> bool {
-        terms.allows(option) && !matches!(self, Self::Far(need) if !universe.names(need, option))
+        terms.allows(option)
+            && !matches!(self, Self::Far(need) if !universe.names(need, option))
+            && universe.objection(option).is_none()
     }
 }
 

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use bundle_schema::catalog::{Channel, Entry, Listing, Package};
 use bundle_schema::{Range, Version};
 
-use crate::Want;
 use crate::bundle::Bundle;
 use crate::words::{brief, did_you_mean, list};
 use crate::work::Work;
+use crate::{Cause, Failure, Want};
 
 /// A channel entry, with its bundle.
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ pub struct Steps<'a> {
     /// The most preferred first.
     pub next: Vec<Stop<'a>>,
     /// Why `next` is empty although the installed CSV is not the latest.
-    pub withheld: Option<String>,
+    pub withheld: Option<Failure>,
 }
 
 impl<'a> Route<'a> {
@@ -148,12 +148,12 @@ impl<'a> Route<'a> {
             (Some(range), _) if !version.is_some_and(|version| range.contains(version)) => {
                 self.towards(range, installed, next, work)
             }
-            (_, None) => Ok(Steps { next, withheld: self.dead_end(installed) }),
+            (_, None) => Ok(Steps { next, withheld: self.dead_end(installed).map(Failure::plain) }),
             (None, _) => Ok(Steps::to(next)),
             (Some(range), Some(first)) => {
                 next.retain(|stop| range.contains(&stop.listing.version));
                 let why = format!("{} is outside the range {range}. Widen the range to upgrade.", first.listing.name);
-                Ok(Steps { withheld: next.is_empty().then_some(why), ..Steps::to(next) })
+                Ok(Steps { withheld: next.is_empty().then(|| Failure::of(Cause::Range, why)), ..Steps::to(next) })
             }
         }
     }

@@ -15,13 +15,13 @@ use crate::requirement::{Clue, Need};
 use crate::rules::Rules;
 use crate::steps::Route;
 use crate::work::Work;
-use crate::{Problem, Source};
+use crate::{Failure, Problem, Source};
 
 type Cache<K, V> = RefCell<HashMap<K, Rc<V>>>;
 
 pub struct Universe<'a> {
     pub problem: &'a Problem<'a>,
-    /// Sorted by name.
+    /// The namespace's CSVs and then those of other namespaces, each sorted by name.
     pub installed: Vec<Item<'a>>,
     pub lanes: Vec<Lane<'a>>,
     pub work: Work,
@@ -29,6 +29,8 @@ pub struct Universe<'a> {
     last_id: Cell<usize>,
     needs: Cache<(*const Dependency, Option<usize>), Need<'a>>,
     offers: Cache<(usize, &'a str), [Item<'a>]>,
+    /// By the bundle's id.
+    objections: RefCell<HashMap<usize, Option<Failure>>>,
 }
 
 /// Why two bundles cannot be in one namespace.
@@ -40,12 +42,15 @@ pub enum Clash<'a> {
 
 impl<'a> Universe<'a> {
     pub fn new(problem: &'a Problem<'a>) -> Self {
-        let (installed, lanes, work, rules, last_id, needs, offers) = Default::default();
-        let mut universe = Self { problem, installed, lanes, work, rules, last_id, needs, offers };
+        let (installed, lanes, work, rules, last_id, needs, offers, objections) = Default::default();
+        let mut universe = Self { problem, installed, lanes, work, rules, last_id, needs, offers, objections };
         let mut csvs: Vec<_> = problem.installed.iter().map(|csv| Bundle::installed(universe.next_id(), csv)).collect();
         csvs.sort_by_key(|csv| csv.name);
         lane::adopt(problem, &mut csvs);
-        universe.installed = csvs.into_iter().map(Rc::new).collect();
+        let mut others: Vec<_> =
+            problem.elsewhere.iter().map(|csv| Bundle::elsewhere(universe.next_id(), csv)).collect();
+        others.sort_by_key(|csv| csv.name);
+        universe.installed = csvs.into_iter().chain(others).map(Rc::new).collect();
         let own = |index| universe.installed.iter().find(|csv| csv.lane == Some(index)).cloned();
         let lane = |index| Lane::new(problem, index, own(index), &universe.work, || universe.next_id());
         universe.lanes = (0..problem.wants.len()).map(lane).collect();
@@ -59,6 +64,17 @@ impl<'a> Universe<'a> {
 
     pub fn names(&self, need: &Need, bundle: &Bundle) -> bool {
         need.names(bundle, &self.rules, &self.work)
+    }
+
+    /// Why a catalog's bundle cannot run at the site. This reads a file, so ask only of a bundle that would be chosen.
+    pub fn objection(&self, bundle: &Bundle) -> Option<Failure> {
+        let site = self.problem.site.filter(|_| !bundle.is_installed())?;
+        let judge = || {
+            let catalog = self.problem.sources[bundle.source?].content?;
+            let listing = catalog.package(bundle.package.as_ref()?)?.bundle(bundle.name)?;
+            site.objection(bundle.name, &catalog.metadata(listing))
+        };
+        self.objections.borrow_mut().entry(bundle.id).or_insert_with(judge).clone()
     }
 
     fn requirements(&self, bundle: &Item<'a>) -> impl Iterator<Item = Rc<Need<'a>>> {

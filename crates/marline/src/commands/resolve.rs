@@ -60,7 +60,10 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(failure) = resolution.failures.values().next() {
         bail!("{}", failure.message);
     }
-    resolution.withheld.values().for_each(|why| output::tell(&format!("note: no upgrade can be taken. {why}")));
+    resolution
+        .withheld
+        .values()
+        .for_each(|why| output::tell(&format!("note: no upgrade can be taken. {}", why.message)));
     print(&resolution.groups.into_iter().flat_map(|group| group.choices).collect::<Vec<_>>(), args.output)
 }
 
@@ -114,13 +117,7 @@ fn look_up(names: &[String], catalogs: &[Catalog], wanted: &str) -> Result<Vec<I
 }
 
 fn listed(name: &str, packages: &[&Package]) -> Option<Installed> {
-    let (package, listing) = packages.iter().find_map(|package| Some((package, package.bundle(name)?)))?;
-    Some(Installed {
-        name: name.to_owned(),
-        package: Some(package.name.to_string()),
-        version: Some(listing.version.clone()),
-        properties: listing.properties.iter().map(|property| (**property).clone()).collect(),
-    })
+    packages.iter().find_map(|package| Some(Installed::listed(&package.name, package.bundle(name)?)))
 }
 
 /// A CSV that has been dropped from its catalog. Its name need not start with that of its package.

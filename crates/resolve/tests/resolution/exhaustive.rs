@@ -85,7 +85,7 @@ fn check_choice(case: &Case, resolution: &Resolution) -> Result<(), String> {
         let options = case.options(**package);
         options.len() > 1 && options.last().unwrap().is_some_and(|csv| world.contains(&csv))
     });
-    let mut said = resolution.failures.values().map(|it| &it.message).chain(resolution.withheld.values());
+    let mut said = resolution.failures.values().chain(resolution.withheld.values()).map(|it| &it.message);
     let faults = [
         (!failed.collect::<BTreeSet<_>>().iter().eq(resolution.failures.keys()), "others fail"),
         (!is_sound(&world), "an invariant is broken"),

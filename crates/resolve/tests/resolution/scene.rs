@@ -185,7 +185,7 @@ pub fn resolves(cases: &[(impl AsRef<str>, &str)]) {
 /// Asserts that the message about the Subscription `a` contains each expected part. Parts are separated by ` ... `.
 pub fn says(cases: &[(impl AsRef<str>, &str)]) {
     check(cases, |resolution, expected| {
-        let said = resolution.failures.get("a").map(|failure| &failure.message).or(resolution.withheld.get("a"));
+        let said = resolution.failures.get("a").or(resolution.withheld.get("a")).map(|it| &it.message);
         said.is_some_and(|said| said.len() < 2000 && expected.split(" ... ").all(|part| said.contains(part)))
     });
 }
