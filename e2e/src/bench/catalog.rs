@@ -98,7 +98,7 @@ fn measure_resolving(catalog: &Catalog) -> Result<()> {
             ..Want::default()
         };
         let sources = vec![Source { id: id.clone(), priority: 0, content: Some(catalog) }];
-        let problem = Problem { namespace: "operators".to_owned(), sources, wants: vec![want], installed: Vec::new() };
+        let problem = Problem { namespace: "operators".to_owned(), sources, wants: vec![want], ..Problem::default() };
         let start = Instant::now();
         let resolution = marline_resolve::resolve(&problem);
         times.push(start.elapsed().as_secs_f64() * 1000.0);
