@@ -90,6 +90,8 @@ objects! {
             connection_state: Option<GrpcConnectionState>,
             latest_image_registry_poll: Option<Time>,
             message: String,
+            /// The metadata.generation that this status is about.
+            observed_generation: i64,
             reason: String,
             registry_service: Option<RegistryServiceStatus>,
         }

@@ -75,6 +75,8 @@ objects! {
             installed_csv: String,
             /// The older form of installPlanRef.
             installplan: Option<InstallPlanReference>,
+            /// The metadata.generation that this status is about.
+            observed_generation: i64,
             reason: String,
             state: String,
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bundle_schema::Bundle;
 use bundle_schema::catalog::Catalog;
-use marline_model::typed::CatalogSource;
-use marline_model::{Key, Kind, Reason, View};
+use marline_model::typed::{CatalogSource, OperatorGroup};
+use marline_model::{Key, Kind, Problem, Reason, View};
 
 #[derive(Clone, Default)]
 pub struct CatalogInputs {
@@ -72,12 +72,24 @@ impl Catalogs {
         self.loaded_catalogs.values().map(|loaded| &**loaded).filter(is_visible)
     }
 
-    /// The same, with a plan that is made again when any of them changes.
+    /// Those that the namespace's Subscriptions may use, with a plan that is made again when any of them changes.
     pub(crate) fn watched_from<'a>(&'a self, namespace: &str, view: &View) -> Vec<&'a LoadedCatalog> {
         view.within(Kind::CATALOG_SOURCE, namespace);
         view.within(Kind::CATALOG_SOURCE, &self.global_namespace);
-        self.visible_from(namespace).collect()
+        let has_global = group_without_global_catalogs(namespace, view).is_none();
+        self.visible_from(namespace).filter(|loaded| has_global || loaded.source.namespace() == namespace).collect()
     }
+}
+
+pub(crate) fn group_without_global_catalogs<'a>(namespace: &str, view: &View<'a>) -> Option<&'a OperatorGroup> {
+    view.list::<OperatorGroup>(namespace).into_iter().find(|group| group.excludes_global_catalogs())
+}
+
+/// For when a global catalog is asked for in the namespace of such an OperatorGroup.
+pub(crate) fn exclusion(group: &OperatorGroup) -> Problem {
+    let cause = format!("has the annotation {}", OperatorGroup::EXCLUDE_GLOBAL_CATALOGS);
+    let fix = format!("use a catalog of namespace {}, or remove the annotation", group.namespace());
+    Problem::new(Reason::ErrorPreventedResolution, &group.key, cause, fix)
 }
 
 impl LoadedCatalog {

@@ -8,7 +8,7 @@ use marline_model::{Action, Clock, ConditionType, Key, Plan, Question, Reason, V
 use serde_json::{Value, json};
 
 use crate::origin::{self, Origin, Place};
-use crate::{Catalogs, LoadState, LoadedCatalog};
+use crate::{Catalogs, LoadState, LoadedCatalog, generation};
 
 const IMAGE_TEMPLATE: &str = "olm.catalogImageTemplate";
 /// Most catalogs are read within this time, and their status is then written once.
@@ -45,7 +45,7 @@ pub fn plan(key: &Key, view: &View, catalogs: &Catalogs, clock: &Clock) -> Plan 
     let mut status = status_of(source, loaded, now);
     status["conditions"] = json!((!conditions.is_empty()).then_some(conditions));
     json::drop_nulls(&mut status);
-    if status != *source.status() {
+    if let Some(status) = generation::changed_status(source, status, loaded.source.generation()) {
         let event = match loaded.state {
             LoadState::Failing { reason, .. } if source.reason() != reason.as_ref() => {
                 Some(status::event(source, true, reason, status["message"].text(), now))
@@ -84,8 +84,17 @@ fn status_of(source: &CatalogSource, loaded: &LoadedCatalog, now: Timestamp) -> 
         "connectionState": { "lastObservedState": state, "lastConnect": time(source.last_connect()) },
         "reason": reason, "message": message,
     });
+    // Scripts wait for `registryService`. marline runs no Service for a catalog, so it names none.
+    if let Some(first_read) = source.first_read().or(loaded.content.as_ref().map(|_| now)) {
+        status["registryService"]["createdAt"] = json::time(first_read);
+    }
     match Origin::of(source) {
-        Ok(Origin { place: Place::Address(address), .. }) => status["connectionState"]["address"] = address.into(),
+        Ok(Origin { place: Place::Address(address), .. }) => {
+            status["connectionState"]["address"] = address.into();
+            if let Some(service) = status.get_mut("registryService") {
+                service["protocol"] = "grpc".into();
+            }
+        }
         Ok(Origin { place: Place::Image { .. }, interval: Some(_), .. }) => {
             status["latestImageRegistryPoll"] = time(source.last_poll());
         }

@@ -8,8 +8,9 @@ use marline_model::names;
 use marline_model::typed::Csv;
 use serde_json::Value;
 
+use crate::installed;
 use crate::parsed_plan::GENERATED_BY;
-use crate::subscriber::{self, Subscriber};
+use crate::subscriber::Subscriber;
 
 /// Sets [`Subscriber::waits_with`].
 pub fn share_approval(subscribers: &mut [Subscriber]) {
@@ -56,7 +57,7 @@ fn may_need(constraint: &Value, package: &str, provides: &dyn Fn(&Value) -> bool
 }
 
 fn properties(csvs: &[&Csv]) -> Vec<(String, Value)> {
-    csvs.iter().flat_map(|csv| subscriber::properties(csv)).collect()
+    csvs.iter().flat_map(|csv| installed::properties(csv)).collect()
 }
 
 #[cfg(test)]

@@ -7,12 +7,15 @@ use marline_model::{Key, Kind};
 use marline_resolve::{Installed, Problem, Resolution, Source, SourceId, Want};
 
 use crate::LoadedCatalog;
+use crate::site::Site;
 
 pub struct ResolveRequest {
     pub(crate) namespace: String,
     pub(crate) loaded_catalogs: Vec<Arc<LoadedCatalog>>,
     pub(crate) wants: Vec<Want>,
     pub(crate) installed: Vec<Installed>,
+    pub(crate) elsewhere: Vec<Installed>,
+    pub(crate) site: Site,
 }
 
 pub struct Solved {
@@ -28,6 +31,8 @@ impl ResolveRequest {
             sources: self.loaded_catalogs.iter().map(|loaded| source(loaded)).collect(),
             wants: self.wants.clone(),
             installed: self.installed.clone(),
+            elsewhere: self.elsewhere.clone(),
+            site: Some(&self.site),
         });
         Solved { resolve_request: self, resolution }
     }
@@ -50,6 +55,8 @@ impl Solved {
         let own = &self.resolve_request;
         (own.wants == resolve_request.wants
             && own.installed == resolve_request.installed
+            && own.elsewhere == resolve_request.elsewhere
+            && own.site == resolve_request.site
             && identities(own) == identities(resolve_request))
         .then_some(&self.resolution)
     }

@@ -9,6 +9,8 @@ use marline_model::{Key, Kind, Object, View, Write, names, text};
 use marline_plan::{group, install};
 use serde_json::{Value, json};
 
+use crate::catalog_inputs::{exclusion, group_without_global_catalogs};
+
 /// Where OLM's users, and `marline setup`, keep the operators that watch all namespaces.
 const SHARED_NAMESPACE: &str = "operators";
 
@@ -34,7 +36,8 @@ pub fn plan(request: &Request, offers: &[Value], view: &View) -> Result<(Key, Ve
     let may_share = request.namespace.is_none() && request.targets.is_empty() && request.default_namespace == "default";
     let home = request.namespace.unwrap_or(request.default_namespace);
     let live = existing(home).or_else(|| existing(SHARED_NAMESPACE).filter(|_| may_share));
-    let (offer, channel) = choose(request, offers, live)?;
+    let offers = usable(offers, live.map_or(home, |live| live.namespace()), view)?;
+    let (offer, channel) = choose(request, &offers, live)?;
     let mut body = json!({
         "metadata": { "annotations": {
             names::VERSION_RANGE: request.range.map(Range::to_string),
@@ -53,12 +56,22 @@ pub fn plan(request: &Request, offers: &[Value], view: &View) -> Result<(Key, Ve
     if let Some(live) = live {
         return Ok((live.key.clone(), Vec::from_iter(update(request, live, body)?)));
     }
-    let is_shared =
-        may_share && offer.source_namespace() != home && fits(request, channel, SHARED_NAMESPACE, view).is_ok();
+    let is_shared = may_share
+        && offer.source_namespace() != home
+        && group_without_global_catalogs(SHARED_NAMESPACE, view).is_none()
+        && fits(request, channel, SHARED_NAMESPACE, view).is_ok();
     let key = Kind::SUBSCRIPTION.key(if is_shared { SHARED_NAMESPACE } else { home }, request.package);
     let objects =
         surroundings(request, channel, &key.namespace, view)?.into_iter().chain([Object::at(key.clone(), body)]);
     Ok((key, objects.map(Write::create).collect()))
+}
+
+/// The offers that a Subscription in `namespace` may take.
+fn usable<'a>(offers: &'a [Value], namespace: &str, view: &View) -> Result<Vec<&'a PackageManifest>, String> {
+    let offers = offers.iter().map(PackageManifest::of);
+    let Some(group) = group_without_global_catalogs(namespace, view) else { return Ok(offers.collect()) };
+    let own: Vec<_> = offers.filter(|offer| offer.source_namespace() == namespace).collect();
+    if own.is_empty() { Err(exclusion(group).to_string()) } else { Ok(own) }
 }
 
 fn update(request: &Request, live: &Subscription, mut body: Value) -> Result<Option<Write>, String> {
@@ -123,10 +136,10 @@ fn fits(request: &Request, channel: &PackageChannel, namespace: &str, view: &Vie
 
 fn choose<'a>(
     request: &Request,
-    offers: &'a [Value],
+    offers: &[&'a PackageManifest],
     live: Option<&Subscription>,
 ) -> Result<(&'a PackageManifest, &'a PackageChannel), String> {
-    let (package, offers) = (request.package, offers.iter().map(PackageManifest::of));
+    let (package, offers) = (request.package, offers.iter().copied());
     let source = request.source.or(live.map(Subscription::source).filter(|source| !source.is_empty()));
     let namespace = live.and_then(Subscription::source_namespace).filter(|_| request.source.is_none());
     let is_asked_for = |offer: &&PackageManifest| {

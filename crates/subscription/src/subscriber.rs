@@ -1,14 +1,13 @@
 //! A Subscription, with the CSVs that are its operator's.
 
 use bundle_schema::Range;
-use bundle_schema::catalog::{Package, RawProperty};
+use bundle_schema::catalog::Package;
 use marline_model::typed::{Csv, Subscription};
-use marline_model::{Key, Phase, Problem, Reason, View, names};
+use marline_model::{Key, Phase, Problem, View, names};
 use marline_plan::{Lineage, package};
-use marline_resolve::{Installed, SourceId, Want};
-use serde_json::{Value, json};
+use marline_resolve::{SourceId, Want};
 
-use crate::LoadedCatalog;
+use crate::{LoadedCatalog, annotations};
 
 pub struct Subscriber<'a> {
     pub subscription: &'a Subscription,
@@ -24,22 +23,57 @@ pub struct Subscriber<'a> {
 impl<'a> Subscriber<'a> {
     /// A CSV of the package is adopted, however it came to be there.
     pub fn of(subscription: &'a Subscription, loaded_catalogs: &[&'a LoadedCatalog], view: &View<'a>) -> Self {
-        let mut subscriber =
-            Self { subscription, csvs: Vec::new(), loaded: None, range: range(subscription), waits_with: None };
+        let mut subscriber = Self {
+            subscription,
+            csvs: Vec::new(),
+            loaded: None,
+            range: annotations::range(subscription),
+            waits_with: None,
+        };
         let key = subscription.catalog();
         subscriber.loaded = loaded_catalogs.iter().copied().find(|loaded| loaded.source.key == key);
 
-        let is_of_package = |csv: &&Csv| match package::stated(csv) {
-            Some(package) => package == subscriber.package(),
-            None => {
-                subscription.follows(csv)
-                    || subscriber.listed().is_some_and(|listed| listed.bundle(csv.name()).is_some())
-            }
-        };
-        let csvs = view.list(subscription.namespace()).into_iter().filter(is_of_package);
-        let own = csvs.min_by_key(|csv| (!subscription.follows(csv), csv.created()));
+        let csvs = view.list(subscription.namespace()).into_iter();
+        let csvs = csvs.filter(|csv| subscriber.is_of_package(csv) || subscriber.is_of_former_package(csv, view));
+        let own = csvs.min_by_key(|csv| (!subscriber.is_of_package(csv), !subscription.follows(csv), csv.created()));
         subscriber.csvs = own.map(|csv| Lineage::of(csv, view).members).unwrap_or_default();
         subscriber
+    }
+
+    pub fn is_of_package(&self, csv: &Csv) -> bool {
+        let is_listed = || self.listed().is_some_and(|listed| listed.bundle(csv.name()).is_some());
+        match package::stated(csv) {
+            // One release may be published under several package names.
+            Some(package) => package == self.package() || self.subscription.follows(csv) && is_listed(),
+            None => self.subscription.follows(csv) || is_listed(),
+        }
+    }
+
+    /// Whether the package carries on from `csv`, which is of a package that has no Subscription here.
+    fn is_of_former_package(&self, csv: &Csv, view: &View) -> bool {
+        let is_followed = self.subscription.follows(csv);
+        let carries_on = |listed: &Package| {
+            // A skipRange holds only versions, which an unrelated operator has too.
+            let shares_an_api = || {
+                let mut provided = listed.bundles.iter().flat_map(|bundle| &bundle.provides);
+                provided.any(|api| csv.owned_apis().any(|own| *api.group == *own.group && *api.kind == *own.kind))
+            };
+            let version = csv.version().filter(|_| is_followed && shares_an_api());
+            listed.channels.iter().flat_map(|channel| &channel.entries).any(|entry| {
+                entry.replaces.iter().chain(&entry.skips).any(|name| **name == *csv.name())
+                    || entry.skip_range.as_ref().zip(version.as_ref()).is_some_and(|(range, own)| range.contains(own))
+            })
+        };
+        let is_anothers = |other: &&Subscription| {
+            other.key != self.subscription.key && (other.follows(csv) || other.package() == package::of(csv))
+        };
+        // While the package cannot be found, as after a typo, the Subscription keeps what it has.
+        self.listed().map_or(is_followed, carries_on) && !view.list(csv.namespace()).iter().any(is_anothers)
+    }
+
+    /// Whether its CSV is still that of another package.
+    pub fn is_changing_package(&self) -> bool {
+        self.installed().is_some_and(|csv| !self.is_of_package(csv))
     }
 
     pub fn name(&self) -> &'a str {
@@ -91,7 +125,8 @@ impl<'a> Subscriber<'a> {
 
     pub fn want(&self, fails_forward: bool) -> Want {
         // A version range that cannot be read admits no version, not even for an operator that depends on this one.
-        let range = self.range.clone().unwrap_or_else(|_| "<0.0.0-0".parse().ok());
+        let no_version = || "<0.0.0-0".parse().ok();
+        let range = self.range.clone().unwrap_or_else(|_| no_version());
         let named = self.subscription.channel();
         // A CSV that was deleted comes back in the version that it had, and never as the older `startingCSV`.
         let lost = self.subscription.installed_csv().unwrap_or_default();
@@ -102,77 +137,26 @@ impl<'a> Subscriber<'a> {
             channels.any(|channel| channel.entry(lost).is_some())
                 && package.bundle(lost).is_some_and(|bundle| is_in_range(&bundle.version))
         });
+        let starting_csv = match lost {
+            "" => self.subscription.starting_csv(),
+            _ if is_offered => lost,
+            _ => "",
+        };
+        // An unknown key may be meant as a pin, and nothing is ever downgraded. So marline chooses no version.
+        let is_held = annotations::unknown_key(self.subscription).is_some();
         Want {
             name: self.name().into(),
             package: self.package().into(),
             channel: named.unwrap_or_default().into(),
             source: self.source(),
-            starting_csv: match lost {
-                "" => self.subscription.starting_csv(),
-                _ if is_offered => lost,
-                _ => "",
-            }
-            .into(),
-            range,
+            starting_csv: starting_csv.into(),
+            range: if is_held && self.csvs.is_empty() && starting_csv.is_empty() { no_version() } else { range },
             installed: self.installed().map(|csv| csv.name().into()),
-            stays: self.is_busy(fails_forward),
+            stays: is_held || self.is_busy(fails_forward),
         }
     }
 }
 
-fn range(subscription: &Subscription) -> Result<Option<Range>, Problem> {
-    let problem =
-        |key, cause, fix| Problem::new(Reason::ErrorPreventedResolution, format!("the annotation {key}"), cause, fix);
-    if let Some(scope) =
-        subscription.annotation(names::APPROVAL_SCOPE).filter(|scope| !["subscription", "namespace"].contains(scope))
-    {
-        return Err(problem(names::APPROVAL_SCOPE, format!("is {scope:?}"), "set it to subscription or namespace"));
-    }
-    let read = |text: &str| {
-        Range::pin(text).map_err(|error| {
-            problem(names::VERSION_RANGE, format!("is {text:?}: {error}"), "write a range such as \">=1.2.0 <2.0.0\"")
-        })
-    };
-    subscription.annotation(names::VERSION_RANGE).map(read).transpose()
-}
-
-fn newest<'a>(lineage: &[&'a Csv]) -> Option<&'a Csv> {
+pub fn newest<'a>(lineage: &[&'a Csv]) -> Option<&'a Csv> {
     lineage.iter().rfind(|csv| !csv.is_deleting()).or(lineage.last()).copied()
-}
-
-/// The namespace's operators as the resolver sees them: of each lineage, the newest CSV.
-pub fn installed(namespace: &str, subscribers: &[Subscriber], view: &View) -> Vec<Installed> {
-    let (mut installed, mut seen) = (Vec::new(), Vec::new());
-    for csv in view.list::<Csv>(namespace) {
-        if seen.contains(&csv.name()) {
-            continue;
-        }
-        let lineage = Lineage::of(csv, view).members;
-        seen.extend(lineage.iter().map(|member| member.name()));
-        let csv = newest(&lineage).unwrap_or(csv);
-        let subscriber =
-            subscribers.iter().find(|subscriber| subscriber.installed().is_some_and(|own| own.key == csv.key));
-        installed.push(Installed {
-            name: csv.name().into(),
-            package: subscriber.map(|subscriber| subscriber.package().into()).or_else(|| package::stated(csv)),
-            version: csv.version(),
-            properties: properties(csv)
-                .into_iter()
-                .map(|(type_, value)| RawProperty { type_: type_.into(), value: value.to_string().into() })
-                .collect(),
-        });
-    }
-    installed
-}
-
-/// Those that a catalog gave the CSV, or else those that its APIs imply.
-pub fn properties(csv: &Csv) -> Vec<(String, Value)> {
-    csv.properties().unwrap_or_else(|| {
-        let apis = csv
-            .owned_apis()
-            .map(|api| ("olm.gvk", api))
-            .chain(csv.required_apis().map(|api| ("olm.gvk.required", api)));
-        apis.map(|(type_, api)| (type_.into(), json!({ "group": api.group, "kind": api.kind, "version": api.version })))
-            .collect()
-    })
 }

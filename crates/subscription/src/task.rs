@@ -51,7 +51,7 @@ pub fn plan(
     let clock = &Clock::at(now);
     let mut work = match task {
         Task::Catalog(key) => catalog_source::plan(key, view, &catalog_inputs.catalogs, clock).into(),
-        Task::Subscriptions(key) => namespace::plan(&key.name, view, &catalog_inputs.catalogs, prior_results, now),
+        Task::Subscriptions(key) => namespace::plan(&key.name, view, &catalog_inputs.catalogs, prior_results, clock),
         Task::InstallPlan(key) => execute::plan(key, view, catalog_inputs, prior_results.refusal.as_ref(), clock),
     };
     work.plan.wake_at = clock.next_deadline();

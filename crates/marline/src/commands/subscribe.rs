@@ -1,10 +1,11 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bundle_schema::Range;
 use marline_client::Writer;
 use marline_model::typed::{CatalogSource, Typed};
-use marline_model::{Kind, Object, Order, names};
+use marline_model::{Key, Kind, Object, Order, names};
+use marline_subscription::Outcome;
 use marline_subscription::subscribe::{Request, plan};
 use serde_json::Value;
 
@@ -12,6 +13,9 @@ use crate::cluster::{Cluster, Connection, namespace_name};
 use crate::packages::{self, StillLoading};
 use crate::sources::RegistryArgs;
 use crate::waiting::{Progress, Timeout};
+
+/// What stays the same for this long is not about to clear by itself.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,12 +82,34 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         progress.done(&format!("marline status {} -n {} shows how far it is", args.package, subscription.namespace));
         return Ok(());
     }
+    // An edit of an annotation makes no new generation, and OLM's CRDs keep no observedGeneration.
     if writes.iter().any(|write| write.seen.is_some()) {
         progress.after_an_edit().await;
     }
-    let outcome = progress.until_ready(&cluster.api, &subscription).await?;
-    progress.done(&outcome);
-    Ok(())
+    until_done(&cluster, &subscription, &offers, &mut progress).await
+}
+
+async fn until_done(cluster: &Cluster, key: &Key, offers: &[Value], progress: &mut Progress) -> Result<()> {
+    let (mut last, mut since) = (Outcome::Unreported, Instant::now());
+    loop {
+        let subscription = cluster.api.get(key).await?.with_context(|| format!("{key} was deleted meanwhile"))?;
+        let outcome = Outcome::of(&subscription.into(), offers);
+        if outcome != last {
+            (last, since) = (outcome, Instant::now());
+        }
+        let reason = match (&last, since.elapsed() > PATIENCE) {
+            (Outcome::Unreported, false) => format!("waiting for the status of {key}"),
+            (Outcome::Unreported, true) => format!("{key} gets no status; see that marline controller is running"),
+            (Outcome::Failed(why), true) => bail!("{why}"),
+            (Outcome::Failed(why) | Outcome::Waiting(why), _) => why.clone(),
+            (Outcome::Done { message, note }, _) => {
+                note.iter().for_each(|why| progress.tell(&format!("note: no upgrade can be taken. {why}")));
+                progress.done(message);
+                return Ok(());
+            }
+        };
+        progress.wait(reason).await?;
+    }
 }
 
 /// Just after `marline setup`, the catalog that has the package may still be on its way.

@@ -21,6 +21,7 @@ kind! {
         state: &str = status.connectionState.lastObservedState;
         last_connect: Option<Timestamp> = status.connectionState.lastConnect;
         last_poll: Option<Timestamp> = status.latestImageRegistryPoll;
+        first_read: Option<Timestamp> = status.registryService.createdAt;
         config_map_updated: Option<Timestamp> = status.configMapReference.lastUpdateTime;
         reason: &str = status.reason;
         message: &str = status.message;

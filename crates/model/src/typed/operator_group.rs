@@ -22,6 +22,9 @@ kind! {
 }
 
 impl OperatorGroup {
+    /// An annotation. With `true`, the Subscriptions of its namespace see only that namespace's catalogs.
+    pub const EXCLUDE_GLOBAL_CATALOGS: &str = "olm.operatorframework.io/exclude-global-namespace-resolution";
+
     pub fn lists_targets(&self) -> bool {
         self.target_namespaces().len() > 0
     }
@@ -43,6 +46,10 @@ impl OperatorGroup {
     /// The label that its target namespaces get.
     pub fn target_label(&self) -> String {
         format!("{}{}", names::GROUP_PREFIX, self.uid())
+    }
+
+    pub fn excludes_global_catalogs(&self) -> bool {
+        self.annotation(Self::EXCLUDE_GLOBAL_CATALOGS) == Some("true")
     }
 
     pub fn fails_forward(&self) -> bool {

@@ -9,32 +9,38 @@ use marline_model::{Problem, Reason, json, text};
 use serde_json::{Value, json};
 
 use super::condition::Stated;
-use crate::catalog_inputs::LoadedCatalog;
+use crate::catalog_inputs::{LoadState, LoadedCatalog};
 use crate::parsed_plan;
 use crate::resolved::Resolved;
 use crate::subscriber::Subscriber;
 
-pub fn health(resolved: &Resolved) -> Stated {
-    let failing = resolved.loaded_catalogs.iter().filter(|loaded| !loaded.is_healthy());
-    let failing: Vec<_> = failing.map(|loaded| loaded.source.key.to_string()).collect();
-    let problem = if resolved.loaded_catalogs.is_empty() {
-        let cause = format!("there is no CatalogSource here or in namespace {}", resolved.catalogs.global_namespace);
-        Problem::new(Reason::NoCatalogSourcesFound, "", cause, "create one")
-    } else if failing.is_empty() {
-        return Stated::not_holding(
-            CatalogSourcesUnhealthy,
-            Reason::AllCatalogSourcesHealthy,
-            "all catalogs can be read",
-        );
-    } else {
-        Problem::new(
-            Reason::UnhealthyCatalogSourceFound,
-            text::listing(failing),
-            "cannot be read",
-            "its status says why",
-        )
+/// Argo CD shows a Subscription as Degraded while this holds. So it does not for a catalog that is down and whose last
+/// content is still in use.
+pub fn health(resolved: &Resolved, subscriber: &Subscriber) -> Stated {
+    let subscription = subscriber.subscription;
+    let unhealthy = |reason, object: String, cause: &str, fix| {
+        Stated::of(CatalogSourcesUnhealthy, &Problem::new(reason, object, cause, fix))
     };
-    Stated::of(CatalogSourcesUnhealthy, &problem)
+    if subscriber.loaded.is_none() {
+        let has_none = resolved.loaded_catalogs.is_empty();
+        let reason = if has_none { Reason::NoCatalogSourcesFound } else { Reason::UnhealthyCatalogSourceFound };
+        let cause = "is not among the catalogs that this namespace sees";
+        let fix = "create it, or correct spec.source and spec.sourceNamespace";
+        return unhealthy(reason, subscription.catalog().to_string(), cause, fix);
+    }
+    let failing: Vec<_> = resolved.loaded_catalogs.iter().filter(|loaded| !loaded.is_healthy()).collect();
+    if failing.is_empty() {
+        let message = "all catalogs can be read";
+        return Stated::not_holding(CatalogSourcesUnhealthy, Reason::AllCatalogSourcesHealthy, message);
+    }
+    // After a restart, the stored condition is kept until the catalog has been tried again.
+    let holds = failing.iter().any(|loaded| match loaded.state {
+        LoadState::Loading => subscription.holds(CatalogSourcesUnhealthy),
+        _ => loaded.content.is_none(),
+    });
+    let all = text::listing(failing.iter().map(|loaded| loaded.source.key.to_string()));
+    let cause = if holds { "cannot be read" } else { "cannot be read, and the last good content stays in use" };
+    Stated { holds, ..unhealthy(Reason::UnhealthyCatalogSourceFound, all, cause, "its status says why") }
 }
 
 pub fn deprecations(subscriber: &Subscriber) -> Vec<Stated> {

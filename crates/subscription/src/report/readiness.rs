@@ -27,6 +27,7 @@ pub fn readiness(subscriber: &Subscriber, open: Option<&ParsedPlan>, trouble: Op
         (None, _) | (Some(Phase::Installing), Some(Reason::InstallWaiting)) => {
             not_ready(Reason::Installing, format!("{name} is Installing"))
         }
+        (Some(Phase::Succeeded), _) if subscriber.is_changing_package() => as_trouble_says(),
         (Some(Phase::Succeeded), _) if is_in_range => {
             Stated::holding(ConditionType::Ready, Reason::InstallSucceeded, format!("{name} has Succeeded"))
         }

@@ -10,6 +10,7 @@ use super::condition::Stated;
 use super::readiness::readiness;
 use super::{catalogs, troubles};
 use crate::catalog_inputs::{LoadState, LoadedCatalog};
+use crate::generation;
 use crate::parsed_plan::{self, ParsedPlan};
 use crate::resolve_request::catalog_key;
 use crate::resolved::Resolved;
@@ -39,14 +40,16 @@ pub fn write(resolved: &Resolved, subscriber: &Subscriber, refusal: Option<&Prob
             refusal,
         )),
     });
-    let ready = readiness(subscriber, open, troubles.first());
+    let withheld = troubles::withheld(resolved, subscriber);
+    let trouble = troubles.first().or(withheld.as_ref().filter(|_| subscriber.is_changing_package()));
+    let ready = readiness(subscriber, open, trouble);
     if open.is_none() && subscriber.is_coming_up() && subscription.holds(InstallPlanPending) {
         troubles.push(Stated::not_serving_yet());
     }
-    let conditions = [catalogs::health(resolved)]
+    let conditions = [catalogs::health(resolved, subscriber)]
         .into_iter()
         .chain(troubles)
-        .chain(troubles::withheld(resolved, subscriber))
+        .chain(withheld)
         .chain(catalogs::deprecations(subscriber))
         .chain([ready]);
     let with_time = |Stated { type_, holds, reason, message }| {
@@ -57,9 +60,7 @@ pub fn write(resolved: &Resolved, subscriber: &Subscriber, refusal: Option<&Prob
         resolved.loaded_catalogs.iter().map(|loaded| catalogs::entry(loaded, subscription, now)).collect();
     status["lastUpdated"] = subscription.status()["lastUpdated"].clone();
     json::drop_nulls(&mut status);
-    if status == *subscription.status() {
-        return None;
-    }
+    let mut status = generation::changed_status(subscription, status, subscription.generation())?;
     status["lastUpdated"] = json::time(now);
     let news = failure.filter(|message| message != subscription.condition(ResolutionFailed).message());
     let event = news.map(|message| status::event(subscription, true, Reason::ResolutionFailed, &message, now));

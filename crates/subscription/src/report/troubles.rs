@@ -4,9 +4,11 @@ use marline_model::ConditionType::{
     BundleUnpackFailed, InstallPlanFailed, InstallPlanMissing, InstallPlanPending, ResolutionFailed, UpgradeWithheld,
 };
 use marline_model::{Problem, Reason, text};
+use marline_resolve::{Cause, Failure};
 
 use super::condition::Stated;
-use crate::catalog_inputs::{LoadState, LoadedCatalog};
+use crate::annotations::unknown_key;
+use crate::catalog_inputs::{LoadState, LoadedCatalog, exclusion, group_without_global_catalogs};
 use crate::parsed_plan::ParsedPlan;
 use crate::resolved::Resolved;
 use crate::subscriber::Subscriber;
@@ -19,6 +21,9 @@ pub fn of_resolution(resolved: &Resolved, subscriber: &Subscriber, awaited: Opti
         (Err(problem), _) | (_, Err(problem)) => return prevented(problem.to_string()),
         (_, Ok(resolution)) => resolution.failures.get(subscriber.name())?,
     };
+    if let Some(problem) = unknown_key(subscriber.subscription).filter(|_| subscriber.csvs.is_empty()) {
+        return Some(Stated::of(ResolutionFailed, &problem));
+    }
     let (source, global) = (subscriber.source(), &resolved.catalogs.global_namespace);
     match awaited {
         Some(loaded) if loaded.state == LoadState::Loading => {
@@ -36,7 +41,18 @@ pub fn of_resolution(resolved: &Resolved, subscriber: &Subscriber, awaited: Opti
                 &Problem::new(Reason::ErrorPreventedResolution, "spec.sourceNamespace", cause, fix),
             ))
         }
-        None => Some(Stated::holding(ResolutionFailed, Reason::ConstraintsNotSatisfiable, &failure.message)),
+        None => Some(match group_without_global_catalogs(resolved.namespace, resolved.view) {
+            Some(group) if source.namespace != resolved.namespace => Stated::of(ResolutionFailed, &exclusion(group)),
+            _ => Stated::holding(ResolutionFailed, reason(failure), &failure.message),
+        }),
+    }
+}
+
+fn reason(failure: &Failure) -> Reason {
+    match failure.cause {
+        Cause::Constraints => Reason::ConstraintsNotSatisfiable,
+        Cause::Range => Reason::OutOfRange,
+        Cause::InstallMode | Cause::KubeVersion => Reason::IncompatibleVersion,
     }
 }
 
@@ -123,6 +139,9 @@ pub fn withheld(resolved: &Resolved, subscriber: &Subscriber) -> Option<Stated> 
             &Problem::new(Reason::UpgradeFailed, format!("the upgrade to {}", failed.name()), "has failed", fix),
         ));
     }
+    if let Some(problem) = unknown_key(subscriber.subscription) {
+        return Some(Stated::of(UpgradeWithheld, &problem));
+    }
     let why = resolved.resolution.as_ref().ok()?.withheld.get(subscriber.name())?;
-    Some(Stated::holding(UpgradeWithheld, Reason::ConstraintsNotSatisfiable, why))
+    Some(Stated::holding(UpgradeWithheld, reason(why), &why.message))
 }

@@ -1,0 +1,5 @@
+//! The planners, from objects and catalogs to writes.
+
+mod choices;
+mod scene;
+mod statuses;
