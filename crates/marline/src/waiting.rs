@@ -9,7 +9,7 @@ use k8s_openapi::jiff::SignedDuration;
 use marline_client::Api;
 use marline_model::text::printable;
 use marline_model::typed::{Csv, Typed};
-use marline_model::{ConditionType, Key, Phase, Reason};
+use marline_model::{Key, Phase};
 
 use crate::{duration, output};
 
@@ -92,31 +92,6 @@ impl Progress {
                     bail!("{state}")
                 }
                 _ => self.wait(state).await?,
-            }
-        }
-    }
-
-    /// Returns what the Subscription says once its operator serves, or it awaits approval.
-    pub async fn until_ready(&mut self, api: &Api, key: &Key) -> Result<String> {
-        loop {
-            let Some(subscription) = api.get(key).await? else { bail!("{key} was deleted meanwhile") };
-            let said = |condition: ConditionType| subscription.condition(condition).message().to_owned();
-            let is_hopeless = subscription.holds(ConditionType::InstallPlanFailed)
-                || subscription
-                    .condition(ConditionType::ResolutionFailed)
-                    .has_reason(Reason::ConstraintsNotSatisfiable);
-            match said(ConditionType::Ready) {
-                _ if subscription.condition(ConditionType::InstallPlanPending).has_reason(Reason::RequiresApproval) => {
-                    return Ok(said(ConditionType::InstallPlanPending));
-                }
-                state if subscription.holds(ConditionType::Ready) => return Ok(state),
-                state if state.is_empty() => {
-                    self.wait(format!("{key} has no status yet; marline controller must be running")).await?
-                }
-                state if is_hopeless && state == self.message && self.changed.elapsed() > FAILURE_PATIENCE => {
-                    bail!("{state}")
-                }
-                state => self.wait(state).await?,
             }
         }
     }
