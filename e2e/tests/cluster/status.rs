@@ -22,7 +22,7 @@ const BROKEN: [(&str, &str, &str); 16] = [
     ("no-channel", "ConstraintsNotSatisfiable", "nightly"),
     ("no-dependency", "ConstraintsNotSatisfiable", "nowhere-operator"),
     ("unapproved", "RequiresApproval", "waits for approval"),
-    ("refused-mode", "InstallComponentFailed", "SingleNamespace InstallModeType not supported"),
+    ("refused-mode", "IncompatibleVersion", "SingleNamespace InstallModeType not supported"),
     ("wrong-mode", "UnsupportedOperatorGroup", "OwnNamespace InstallModeType not supported"),
     ("no-crd", "RequirementsNotMet", "CRD gears.example.com is not present"),
     ("no-account", "RequirementsNotMet", "ServiceAccount no-account/no-account-operator does not exist"),
