@@ -28,7 +28,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
             .column("Display", "string", ".spec.displayName")
             .column("Type", "string", ".spec.sourceType")
             .column("Publisher", "string", ".spec.publisher")
-            .column("Age", "date", ".metadata.creationTimestamp"),
+            .column("Age", "date", ".metadata.creationTimestamp")
+            .column("State", "string", ".status.connectionState.lastObservedState"),
         Definition::of::<ClusterServiceVersion>(&["csv", "csvs"])
             .keeping_unknown_spec_fields()
             .column("Display", "string", ".spec.displayName")
@@ -39,7 +40,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         Definition::of::<InstallPlan>(&["ip"])
             .column("CSV", "string", ".spec.clusterServiceVersionNames[0]")
             .column("Approval", "string", ".spec.approval")
-            .column("Approved", "boolean", ".spec.approved"),
+            .column("Approved", "boolean", ".spec.approved")
+            .column("Phase", "string", ".status.phase"),
         Definition::of::<OlmConfig>(&[]).cluster_scoped().requiring(&["metadata"]),
         Definition::of::<OperatorCondition>(&["condition"])
             .requiring(&["metadata"])
@@ -58,7 +60,11 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         Definition::of::<Subscription>(&["sub", "subs"])
             .column("Package", "string", ".spec.name")
             .column("Source", "string", ".spec.source")
-            .column("Channel", "string", ".spec.channel"),
+            .column("Channel", "string", ".spec.channel")
+            .column("Installed", "string", ".status.installedCSV")
+            .column("State", "string", ".status.state")
+            .column("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#)
+            .column("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#),
     ];
     definitions.into_iter().map(Definition::build).collect()
 }
