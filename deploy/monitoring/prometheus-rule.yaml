@@ -36,6 +36,52 @@ spec:
             description: >-
               A pod behind Service {{ $labels.namespace }}/{{ $labels.service }} may serve a certificate with
               {{ $value | humanizeDuration }} left. Run marline doctor -n {{ $labels.namespace }}.
+        - alert: MarlineWebhookMissing
+          expr: max by (namespace, name, webhook) (marline_webhook_registered) == 0
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: An operator's webhook is not registered, so requests go unchecked.
+            description: >-
+              The webhook {{ $labels.webhook }} of {{ $labels.namespace }}/{{ $labels.name }} is missing.
+              Run marline doctor -n {{ $labels.namespace }}.
+        - alert: MarlineSubscriptionNotReady
+          expr: max by (namespace, name) (marline_subscription_ready{reason!="RequiresApproval"}) == 0
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: A Subscription's operator is not installed, or does not work.
+            description: >-
+              Subscription {{ $labels.namespace }}/{{ $labels.name }} is not Ready.
+              marline status -n {{ $labels.namespace }} says why.
+        - alert: MarlineUpgradeWithheld
+          expr: max by (namespace, name, reason) (marline_subscription_upgrade_withheld{reason!="OutOfRange"}) == 1
+          for: 1h
+          labels:
+            severity: warning
+          annotations:
+            summary: An operator gets no upgrades.
+            description: >-
+              Subscription {{ $labels.namespace }}/{{ $labels.name }} is held by {{ $labels.reason }}.
+              Its condition UpgradeWithheld says why.
+        - alert: MarlineApprovalPending
+          expr: max by (namespace, name) (marline_subscription_awaiting_approval) == 1
+          for: 1h
+          labels:
+            severity: info
+          annotations:
+            summary: An InstallPlan waits for approval.
+            description: Run marline approve {{ $labels.name }} -n {{ $labels.namespace }}.
+        - alert: MarlineCatalogUnavailable
+          expr: max by (namespace, name) (catalogsource_ready) == 0
+          for: 1h
+          labels:
+            severity: warning
+          annotations:
+            summary: A catalog cannot be read.
+            description: The status of CatalogSource {{ $labels.namespace }}/{{ $labels.name }} says why.
         - alert: MarlineHasNoLeader
           expr: absent(marline_leader == 1)
           for: 10m

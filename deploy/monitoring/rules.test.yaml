@@ -77,3 +77,68 @@ tests:
               description: >-
                 Start the pods of marline-system, or run kubectl delete apiservice v1.packages.operators.coreos.com.
                 marline registers it again when it is back.
+  - name: a webhook that is repaired is not missing
+    interval: 1m
+    input_series:
+      - {series: 'marline_webhook_registered{namespace="a",name="b.v1",webhook="gone"}', values: 0x10}
+      - {series: 'marline_webhook_registered{namespace="a",name="b.v1",webhook="back"}', values: 0x2 1x8}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: MarlineWebhookMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: a, name: b.v1, webhook: gone}
+            exp_annotations:
+              summary: An operator's webhook is not registered, so requests go unchecked.
+              description: The webhook gone of a/b.v1 is missing. Run marline doctor -n a.
+  - name: a Subscription is not ready whatever the reason, unless it awaits approval
+    interval: 1m
+    input_series:
+      - {series: 'marline_subscription_ready{namespace="a",name="b",reason="Installing"}', values: 0x9 stale}
+      - {series: 'marline_subscription_ready{namespace="a",name="b",reason="InstallCheckFailed"}', values: _x10 0x60}
+      - {series: 'marline_subscription_ready{namespace="a",name="fine",reason="InstallSucceeded"}', values: 1x70}
+      - {series: 'marline_subscription_ready{namespace="a",name="manual",reason="RequiresApproval"}', values: 0x70}
+      - {series: 'marline_subscription_awaiting_approval{namespace="a",name="manual"}', values: 1x70}
+      - {series: 'marline_subscription_awaiting_approval{namespace="a",name="fine"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: MarlineSubscriptionNotReady, exp_alerts: []}
+      - eval_time: 16m
+        alertname: MarlineSubscriptionNotReady
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, name: b}
+            exp_annotations:
+              summary: A Subscription's operator is not installed, or does not work.
+              description: Subscription a/b is not Ready. marline status -n a says why.
+      - eval_time: 65m
+        alertname: MarlineApprovalPending
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: a, name: manual}
+            exp_annotations:
+              summary: An InstallPlan waits for approval.
+              description: Run marline approve manual -n a.
+  - name: a pin is no withheld upgrade
+    interval: 1m
+    input_series:
+      - {series: 'marline_subscription_upgrade_withheld{namespace="a",name="b",reason="UpgradeFailed"}', values: 1x70}
+      - {series: 'marline_subscription_upgrade_withheld{namespace="a",name="pinned",reason="OutOfRange"}', values: 1x70}
+      - {series: 'marline_subscription_upgrade_withheld{namespace="a",name="latest"}', values: 0x70}
+    alert_rule_test:
+      - eval_time: 65m
+        alertname: MarlineUpgradeWithheld
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, name: b, reason: UpgradeFailed}
+            exp_annotations:
+              summary: An operator gets no upgrades.
+              description: Subscription a/b is held by UpgradeFailed. Its condition UpgradeWithheld says why.
+  - name: a catalog's outage is reported once it lasts
+    interval: 1m
+    input_series:
+      - {series: 'catalogsource_ready{namespace="olm",name="down"}', values: 0x70}
+      - {series: 'catalogsource_ready{namespace="olm",name="back"}', values: 0x30 1x40}
+    alert_rule_test:
+      - eval_time: 65m
+        alertname: MarlineCatalogUnavailable
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: olm, name: down}
+            exp_annotations:
+              summary: A catalog cannot be read.
+              description: The status of CatalogSource olm/down says why.

@@ -92,6 +92,14 @@ async fn metrics_follow_an_operators_life() {
     let has_failed =
         async || leader.samples().await.contains_key(r#"olm_resolution_duration_seconds_count{outcome="failed"}"#);
     eventually("a failed resolution", PATIENCE, has_failed).await;
+    let of_wanted = |metric: &str, reason: &str| {
+        format!(
+            r#"marline_subscription_{metric}{{name="wanted",namespace="seen",package="seen-operator",reason="{reason}"}}"#
+        )
+    };
+    leader.shows(&of_wanted("ready", "ConstraintsNotSatisfiable"), 0.0).await;
+    subscribe_to_shop(&cluster, "seen", json!({ "installPlanApproval": "Manual" })).await;
+    leader.shows(&of_wanted("awaiting_approval", "RequiresApproval"), 1.0).await;
     subscribe_to_shop(&cluster, "seen", json!({ "installPlanApproval": "Automatic" })).await;
     leader.shows(r#"csv_succeeded{name="seen-operator.v1.0.0",namespace="seen",version="1.0.0"}"#, 1.0).await;
     stock_shop(&cluster, &SampleCatalog::new().inline(&first).inline(&second)).await;
@@ -117,6 +125,9 @@ async fn metrics_follow_an_operators_life() {
     let exact = [
         ("csv_count", 2.0),
         ("subscription_count", 1.0),
+        (&of_wanted("ready", "InstallSucceeded"), 1.0),
+        (&of_wanted("awaiting_approval", ""), 0.0),
+        (&of_wanted("upgrade_withheld", ""), 0.0),
         ("install_plan_count", 2.0),
         ("catalog_source_count", 1.0),
         (r#"catalogsource_ready{name="shop",namespace="olm"}"#, 1.0),
@@ -146,6 +157,8 @@ async fn metrics_follow_an_operators_life() {
     for series in counted {
         assert!(samples.get(series).is_some_and(|value| *value > 0.0), "{series}");
     }
+    let webhooks = samples.iter().filter(|(series, _)| metric_of(series) == "marline_webhook_registered");
+    assert_eq!(webhooks.map(|(_, value)| *value).collect::<Vec<_>>(), [1.0; 2]);
     let rolling =
         samples[&format!("marline_certificate_rotation_step_start_timestamp_seconds{{{CERTIFICATE},step=\"Roll\"}}")];
     assert!((asked.as_second()..=Timestamp::now().as_second()).contains(&(rolling as i64)));

@@ -4,8 +4,10 @@
 mod certificates;
 mod objects;
 mod page;
+mod subscriptions;
 mod tally;
 mod timings;
+mod webhooks;
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -35,6 +37,8 @@ impl Metrics {
         if let Some(shared) = shared {
             let state = shared.state();
             objects::describe(&state.cache.objects, &mut page);
+            subscriptions::describe(&state.cache.objects, &mut page);
+            webhooks::describe(&state.cache.objects, &mut page);
             certificates::describe(&state.cache.objects, &shared.settings.certificates, &mut page);
             state.tally.describe(&state.cache.objects, &mut page);
         }
