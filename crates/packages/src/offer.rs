@@ -204,3 +204,32 @@ fn outline(definitions: &Value) -> Value {
     };
     ["owned", "required"].into_iter().filter_map(side).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use bundle_schema::catalog::from_config_map;
+    use marline_model::{Kind, Object};
+
+    use super::*;
+
+    #[test]
+    fn related_images_include_those_of_the_deployments() {
+        let image = |name: &str| json!({ "name": name, "image": format!("example.com/{name}") });
+        let pod = json!({ "containers": [image("main"), image("operand")], "initContainers": [image("init")] });
+        let csv = json!({
+            "apiVersion": "operators.coreos.com/v1alpha1", "kind": "ClusterServiceVersion",
+            "metadata": { "name": "a.v1" },
+            "spec": {
+                "version": "1.0.0", "relatedImages": [image("operand"), image("other")],
+                "install": { "spec": { "deployments": [{ "spec": { "template": { "spec": pod } } }] } },
+            },
+        });
+        let package = json!({ "packageName": "a", "channels": [{ "name": "stable", "currentCSV": "a.v1" }] });
+        let lists = [("packages", package), ("clusterServiceVersions", csv)];
+        let data = lists.into_iter().map(|(key, item)| (key.to_owned(), json!([item]).to_string())).collect();
+        let source = Object::at(Kind::CATALOG_SOURCE.key("ns", "main"), json!({})).into();
+        let offers = Offer::all(vec![(source, Arc::new(from_config_map("main", &data).catalog))], "ns", None);
+        let images = &offers[0].manifest().unwrap()["status"]["channels"][0]["currentCSVDesc"]["relatedImages"];
+        assert_eq!(*images, json!(["init", "main", "operand", "other"].map(|name| format!("example.com/{name}"))));
+    }
+}
