@@ -12,12 +12,90 @@ use crate::scenario::*;
 use crate::subscribed::*;
 use crate::support::*;
 
+pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
+    scenarios![
+        cluster,
+        a_subscription_follows_a_renamed_package_and_no_channel_without_an_edge,
+        an_operator_of_another_namespace_meets_a_dependency,
+        a_condition_in_the_status_holds_an_upgrade,
+    ]
+}
+
 pub fn scenarios_with_kills<'a>(cluster: &'a Cluster, controller: &'a Killable) -> Scenarios<'a> {
     scenarios![(cluster, controller), approval_couples_a_namespace_unless_a_subscription_stands_apart]
 }
 
 async fn marline(cluster: &Cluster, arguments: &[&str]) -> String {
     cluster.marline(arguments).await.unwrap().succeeded().unwrap().stdout
+}
+
+async fn a_subscription_follows_a_renamed_package_and_no_channel_without_an_edge(cluster: &Cluster) {
+    let former = plain("former", "1.0.0");
+    let latter = plain("latter", "2.0.0").edit_crd(|crd| *crd = former.crd().clone()).edit_csv(|csv| {
+        csv["spec"]["customresourcedefinitions"] = former.csv()["spec"]["customresourcedefinitions"].clone();
+        csv["spec"]["skips"] = json!([former.csv_name()]);
+    });
+    let catalog = SampleCatalog::new().inline(&former).inline(&latter);
+    let catalog = catalog.inline(&plain("former", "3.0.0")).channels(&["island"]);
+    create_tenant(cluster, "former").await;
+    publish_in(cluster, "former", &catalog.to_json()).await;
+    source_shows(cluster, "former", "main", &["READY"]).await;
+    let subscribe = async |channel: &str| {
+        cluster.marline(&["subscribe", "former-operator", "-n", "former", "--wait", channel]).await.unwrap()
+    };
+    let first = subscribe("--channel=stable").await.succeeded().unwrap();
+    assert!(first.stdout.contains("has Succeeded") && !first.stderr.contains("must be running"), "{first:#?}");
+    assert_refused(&subscribe("--channel=island").await, &["is not connected to channel island"]);
+
+    let subscription = Subscription::named(cluster, "former", "former-operator");
+    subscription.patch(json!({ "spec": { "name": "latter-operator", "channel": "stable" } })).await;
+    subscription.runs("2.0.0").await;
+    let csvs = subscription.objects(kind::CSV).list().await.unwrap();
+    assert_eq!(csvs.iter().map(name_of).collect::<Vec<_>>(), [latter.csv_name()]);
+    assert_eq!(subscription.get().await["status"]["observedGeneration"], 3);
+
+    let sources = subscription.objects(kind::CATALOG_SOURCE);
+    sources.patch("main", &json!({ "spec": { "priority": 1 } })).await.unwrap();
+    until(&sources, "main", PATIENCE, |source| source["status"]["observedGeneration"] == 2).await;
+    for (plural, cells) in [
+        ("subscriptions", &[latter.csv_name(), "AtLatestKnown", "True", "InstallSucceeded"][..]),
+        ("catalogsources", &["READY"]),
+        ("installplans", &["Complete"]),
+    ] {
+        let path = format!("/apis/operators.coreos.com/v1alpha1/namespaces/former/{plural}");
+        let request = http::Request::get(path).header("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io");
+        let table: Value = cluster.client().request(request.body(Vec::new()).unwrap()).await.unwrap();
+        let row: Vec<_> = table["rows"][0]["cells"].as_array().unwrap().iter().map(text).collect();
+        assert!(row.ends_with(cells), "{row:?}");
+    }
+}
+
+async fn an_operator_of_another_namespace_meets_a_dependency(cluster: &Cluster) {
+    let provider = plain("provider", "1.0.0");
+    cluster.install(provider.clone(), "provider").await.unwrap();
+    let catalog = SampleCatalog::new().inline(&provider).inline(&plain("consumer", "1.0.0")).requires_api(&provider);
+    let consumer = Subscription::on_its_own(cluster, "consumer", &catalog, json!({})).await;
+    consumer.runs("1.0.0").await;
+    assert_eq!(consumer.plan().await["spec"]["clusterServiceVersionNames"], json!(["consumer-operator.v1.0.0"]));
+}
+
+async fn a_condition_in_the_status_holds_an_upgrade(cluster: &Cluster) {
+    let catalog = |versions| with_chain(SampleCatalog::new(), "elder", versions);
+    let subscription = Subscription::on_its_own(cluster, "elder", &catalog(&["1.0.0"]), json!({})).await;
+    subscription.runs("1.0.0").await;
+    let conditions = subscription.objects(kind::OPERATOR_CONDITION);
+    let say = async |status: &str| {
+        let condition = json!({
+            "type": "Upgradeable", "status": status, "reason": "Migrating", "message": "half way",
+            "lastTransitionTime": "2027-01-01T00:00:00Z",
+        });
+        conditions.patch_status("elder-operator.v1.0.0", &json!({ "conditions": [condition] })).await.unwrap();
+    };
+    say("False").await;
+    publish_in(cluster, "elder", &catalog(&["1.0.0", "1.1.0"]).to_json()).await;
+    subscription.shows(&["is not upgradeable: half way"]).await;
+    say("True").await;
+    subscription.runs("1.1.0").await;
 }
 
 async fn approval_couples_a_namespace_unless_a_subscription_stands_apart(cluster: &Cluster, controller: &Killable) {
