@@ -51,6 +51,7 @@ async fn with_little_load() {
         install_plans::scenarios(&cluster),
         catalogs::scenarios(&cluster),
         lockout::scenarios(&cluster),
+        subscriptions::scenarios(&cluster),
         rights::scenarios(&cluster, &controller),
     ];
     share_cluster(8, scenarios.into_iter().flatten().collect()).await;
