@@ -19,6 +19,8 @@ objects! {
             last_transition_time: Option<Time>,
             last_update_time: Option<Time>,
             message: String,
+            /// The metadata.generation that this status is about.
+            observed_generation: i64,
             /// Pending, InstallReady, Installing, Succeeded, Failed, Replacing or Deleting.
             phase: String,
             reason: String,

@@ -39,6 +39,8 @@ objects! {
             /// The target namespaces; one empty name stands for all.
             #[schemars(extend("x-kubernetes-list-type" = "set"))]
             namespaces: Vec<String>,
+            /// The metadata.generation that this status is about.
+            observed_generation: i64,
             service_account_ref: Option<ObjectReference>,
         }
     }

@@ -131,7 +131,7 @@ impl Report {
             "certsLastUpdated": self.certs_last_updated.map(json::time),
             "certsRotateAt": self.certs_rotate_at.map(json::time),
         });
-        if csv.status().includes(&status) {
+        if csv.status().includes(&status) && !is_of_another_generation(csv, csv.generation()) {
             return None;
         }
 
@@ -147,6 +147,7 @@ impl Report {
             history.push(entry);
         }
         status.extend(&times);
+        status["observedGeneration"] = csv.generation().into();
         status["conditions"] = history[history.len().saturating_sub(HISTORY)..].into();
         json::drop_nulls(&mut status);
 

@@ -108,6 +108,7 @@ impl<H: Host> JobPlanner<'_, H> {
 /// All that a report needs of its CSV.
 fn without_spec(csv: &Object) -> Csv {
     let Version { uid, resource_version } = Version::of(csv);
-    let body = json!({ "metadata": { "uid": uid, "resourceVersion": resource_version }, "status": csv.status() });
+    let metadata = json!({ "uid": uid, "resourceVersion": resource_version, "generation": csv.generation() });
+    let body = json!({ "metadata": metadata, "status": csv.status() });
     Object::at(csv.key.clone(), body).into()
 }

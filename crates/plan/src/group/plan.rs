@@ -125,10 +125,11 @@ fn status_write(group: &OperatorGroup, view: &View, now: Timestamp) -> Option<Wr
     let is_current = !group.status().is_null()
         && group.reported_namespaces().collect::<BTreeSet<_>>() == targets.iter().map(String::as_str).collect()
         && group.reported_account_uid() == reference["uid"].as_str()
-        && group.conditions().map(Condition::json).eq(&conditions);
+        && group.conditions().map(Condition::json).eq(&conditions)
+        && !status::is_of_another_generation(group, group.generation());
     let mut status = json!({
         "namespaces": targets, "serviceAccountRef": reference, "lastUpdated": json::time(now),
-        "conditions": (!conditions.is_empty()).then_some(conditions),
+        "conditions": (!conditions.is_empty()).then_some(conditions), "observedGeneration": group.generation(),
     });
     json::drop_nulls(&mut status);
     (!is_current).then(|| Write::to(group, Action::Status(status)))
