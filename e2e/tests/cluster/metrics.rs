@@ -93,9 +93,8 @@ async fn metrics_follow_an_operators_life() {
         async || leader.samples().await.contains_key(r#"olm_resolution_duration_seconds_count{outcome="failed"}"#);
     eventually("a failed resolution", PATIENCE, has_failed).await;
     let of_wanted = |metric: &str, reason: &str| {
-        format!(
-            r#"marline_subscription_{metric}{{name="wanted",namespace="seen",package="seen-operator",reason="{reason}"}}"#
-        )
+        let labels = r#"name="wanted",namespace="seen",package="seen-operator""#;
+        format!(r#"marline_subscription_{metric}{{{labels},reason="{reason}"}}"#)
     };
     leader.shows(&of_wanted("ready", "ConstraintsNotSatisfiable"), 0.0).await;
     subscribe_to_shop(&cluster, "seen", json!({ "installPlanApproval": "Manual" })).await;
