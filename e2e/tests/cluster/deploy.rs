@@ -149,6 +149,7 @@ async fn setup_installs_and_upgrades_marline_and_keeps_what_olm_left() {
     let groups = cluster.namespaced(kind::OPERATOR_GROUP, "operators").list().await.unwrap();
     assert_eq!(groups.iter().map(name_of).collect::<Vec<_>>(), ["mine"]);
     assert_eq!(catalogs.get("operatorhubio-catalog").await.unwrap()["spec"]["image"], CATALOG);
+    cluster.all(kind::OLM_CONFIG).get("cluster").await.unwrap();
     let namespace = cluster.all(kind::NAMESPACE).get("marline-system").await.unwrap();
     assert_eq!(namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"], "restricted");
 
