@@ -77,6 +77,17 @@ async fn an_operator_of_another_namespace_meets_a_dependency(cluster: &Cluster) 
     let consumer = Subscription::on_its_own(cluster, "consumer", &catalog, json!({})).await;
     consumer.runs("1.0.0").await;
     assert_eq!(consumer.plan().await["spec"]["clusterServiceVersionNames"], json!(["consumer-operator.v1.0.0"]));
+
+    // An edit that changes nothing else in the status still shows there.
+    for (kind, name, spec) in [
+        (kind::CSV, "consumer-operator.v1.0.0", json!({ "description": "edited" })),
+        (kind::OPERATOR_GROUP, "own", json!({ "upgradeStrategy": "TechPreviewUnsafeFailForward" })),
+    ] {
+        let objects = consumer.objects(kind);
+        objects.patch(name, &json!({ "spec": spec })).await.unwrap();
+        let is_observed = |live: &Value| live["status"]["observedGeneration"] == live["metadata"]["generation"];
+        until(&objects, name, PATIENCE, is_observed).await;
+    }
 }
 
 async fn a_condition_in_the_status_holds_an_upgrade(cluster: &Cluster) {
