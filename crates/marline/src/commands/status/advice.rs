@@ -57,7 +57,8 @@ pub fn fix(reason: Option<Reason>, operator: &Operator) -> String {
         Reason::ConstraintsNotSatisfiable => {
             format!("correct the Subscription, or add a catalog; marline show {package} lists channels and versions")
         }
-        Reason::ErrorPreventedResolution | Reason::OutOfRange => {
+        Reason::IncompatibleVersion => "change the OperatorGroup's targets, or upgrade Kubernetes".into(),
+        Reason::ErrorPreventedResolution | Reason::OutOfRange | Reason::UnknownAnnotation => {
             format!(
                 "correct what the message names: kubectl edit subscription.operators.coreos.com {name} -n {namespace}"
             )
