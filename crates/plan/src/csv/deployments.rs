@@ -140,6 +140,13 @@ fn apply(own: &DeploymentRollout, certificates: &Certificates, is_held: bool) ->
             metadata["labels"][names::SERVICE_LABEL] = service.into();
         }
     }
+    // OLM copies a CSV's `marline/` annotations into the pod template. To take them off would restart the pods.
+    let copied = live.into_iter().flat_map(|live| live["spec"]["template"]["metadata"]["annotations"].entries());
+    for (key, value) in copied.filter(|(key, _)| key.starts_with("marline/")) {
+        if wanted["spec"]["template"]["metadata"]["annotations"][key].is_null() {
+            wanted.value["spec"]["template"]["metadata"]["annotations"][key] = value.clone();
+        }
+    }
     if is_held {
         hold::add(&mut wanted.value, own.wanted.spec());
     }
