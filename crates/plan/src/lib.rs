@@ -5,9 +5,11 @@
 
 mod conversion;
 mod csv;
+pub mod dependencies;
 pub mod group;
 pub mod install;
 mod lineage;
+pub mod olm;
 mod operator;
 pub mod package;
 pub mod pods;

@@ -7,7 +7,7 @@ use marline_model::typed::{Crd, Csv, OperatorGroup, Subscription};
 use marline_model::{Key, Kind, View, names};
 use serde_json::Value;
 
-use crate::{Lineage, package};
+use crate::{Lineage, dependencies, package};
 
 pub struct Uninstall {
     /// To be deleted in this order: Subscriptions first, or they would bring the operator back. Then the CSVs, oldest
@@ -19,6 +19,8 @@ pub struct Uninstall {
     pub shared: Option<(Key, Key)>,
     /// The CRDs that another CSV owns too, whose operator goes on serving their objects.
     pub kept_by_others: Vec<Key>,
+    /// A sentence for each other operator that depends on this one.
+    pub dependents: Vec<String>,
 }
 
 pub fn plan(lineage: &Lineage, view: &View) -> Uninstall {
@@ -41,7 +43,17 @@ pub fn plan(lineage: &Lineage, view: &View) -> Uninstall {
         let crd = other.owned_crds().chain(other.required_crds()).find(|crd| owned.contains(crd.name()))?;
         Some((other.key.clone(), Kind::CRD.named(crd.name())))
     });
-    Uninstall { objects, crds: owned.into_iter().map(|name| Kind::CRD.named(name)).collect(), shared, kept_by_others }
+    let crds = owned.into_iter().map(|name| Kind::CRD.named(name)).collect();
+    Uninstall { objects, crds, shared, kept_by_others, dependents: dependents(lineage, view) }
+}
+
+fn dependents(lineage: &Lineage, view: &View) -> Vec<String> {
+    let describe = |(csv, need): (&Csv, _)| {
+        let is_subscribed = view.list::<Subscription>(csv.namespace()).iter().any(|found| found.follows(csv));
+        let result = if is_subscribed { "so its Subscription will install that again" } else { "and may stop working" };
+        format!("{} depends on {need}, {result}", csv.key)
+    };
+    dependencies::dependents(lineage, view).into_iter().map(describe).collect()
 }
 
 /// Whether a user's object has a finalizer that Kubernetes itself does not remove.
