@@ -1,5 +1,7 @@
 //! The users' objects of a CRD, which may be too many to hold at once.
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use http::Method;
 use kube::core::params::ListParams;
 use marline_model::json::Json;
@@ -15,6 +17,7 @@ use crate::server::Request;
 use crate::{Api, Error, decode, paths};
 
 const PAGE: u32 = 200;
+const AT_ONCE: usize = 16;
 
 /// The request at which work on a CRD's objects stopped.
 #[derive(Debug, thiserror::Error)]
@@ -39,13 +42,22 @@ pub struct Instances<'a> {
     api: &'a Api,
     crd: &'a Crd,
     root: String,
+    at_once: usize,
+    /// Is told how many are done.
+    progress: &'a (dyn Fn(usize) + Sync),
 }
 
 impl<'a> Instances<'a> {
+    /// They are written one at a time, so that the controller slows down with the API server.
     pub fn of(api: &'a Api, crd: &'a Crd) -> Self {
         let served = crd.versions().filter(|version| version.is_served());
         let version = served.max_by_key(|version| version.is_storage()).map_or("", CrdVersion::name);
-        Self { api, crd, root: format!("/apis/{}/{version}", crd.group()) }
+        Self { api, crd, root: format!("/apis/{}/{version}", crd.group()), at_once: 1, progress: &|_| {} }
+    }
+
+    /// For a person who waits: several are written at once.
+    pub fn for_a_command(self, progress: &'a (dyn Fn(usize) + Sync)) -> Self {
+        Self { at_once: AT_ONCE, progress, ..self }
     }
 
     /// How many of them `counts`, and the name of the first.
@@ -81,30 +93,41 @@ impl<'a> Instances<'a> {
         Ok((count, decode::cached(key.kind, &text)))
     }
 
-    /// Sends one request for each object. One that has gone meanwhile is no error.
     async fn send_to_each(&self, method: Method, verb: &str, account: Option<&str>) -> Result<usize, Halt> {
-        let content_type = if method == Method::PATCH { MERGE } else { JSON };
-        let request = Request { key: &self.crd.key, seen: None, action: &Action::Migrate, account, is_dry_run: false };
-        let (mut count, mut pages) = (0, self.pages());
-        while let Some(objects) = self.next(&mut pages).await? {
-            for object in objects {
-                let metadata = &object["metadata"];
-                let scope = metadata["namespace"].as_str().map(|namespace| format!("/namespaces/{namespace}"));
-                let own_name = paths::escape(metadata["name"].text());
-                let path = format!("{}{}/{}/{own_name}", self.root, scope.unwrap_or_default(), self.crd.plural());
-                count += 1;
-                match self.api.http(&request, method.clone(), &path, content_type, &json!({})).await {
-                    Err(error) if error.code() != Some(404) => {
-                        return Err(Halt {
-                            what: format!("{verb} {} {}", object["kind"].text(), name(&object)),
-                            error,
-                        });
-                    }
-                    _ => {}
+        let (mut count, mut pages, mut sending) = (0, self.pages(), FuturesUnordered::new());
+        loop {
+            let page = self.next(&mut pages).await?;
+            let is_last = page.is_none();
+            let mut objects = page.unwrap_or_default().into_iter();
+            // The last requests of a page are still on their way while the next page is read.
+            while objects.len() > 0 || is_last {
+                while sending.len() < self.at_once
+                    && let Some(object) = objects.next()
+                {
+                    sending.push(self.send(&method, verb, object, account));
                 }
+                let Some(sent) = sending.next().await else { return Ok(count) };
+                sent?;
+                count += 1;
+                (self.progress)(count);
             }
         }
-        Ok(count)
+    }
+
+    /// An object that has gone meanwhile is no error.
+    async fn send(&self, method: &Method, verb: &str, object: Value, account: Option<&str>) -> Result<(), Halt> {
+        let content_type = if method == Method::PATCH { MERGE } else { JSON };
+        let request = Request { key: &self.crd.key, seen: None, action: &Action::Migrate, account, is_dry_run: false };
+        let metadata = &object["metadata"];
+        let scope = metadata["namespace"].as_str().map(|namespace| format!("/namespaces/{namespace}"));
+        let own_name = paths::escape(metadata["name"].text());
+        let path = format!("{}{}/{}/{own_name}", self.root, scope.unwrap_or_default(), self.crd.plural());
+        match self.api.http(&request, method.clone(), &path, content_type, &json!({})).await {
+            Err(error) if error.code() != Some(404) => {
+                Err(Halt { what: format!("{verb} {} {}", object["kind"].text(), name(&object)), error })
+            }
+            _ => Ok(()),
+        }
     }
 
     fn pages(&self) -> Pages<'_> {

@@ -16,12 +16,18 @@ use crate::{duration, output};
 const POLL: Duration = Duration::from_millis(150);
 /// A failure that lasts this long is not about to clear by itself.
 const FAILURE_PATIENCE: Duration = Duration::from_secs(10);
+/// Where there is no terminal, a line tells of each so many objects.
+const OBJECTS_PER_LINE: usize = 500;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Timeout {
     /// How long to wait
     #[arg(long = "timeout", value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
     limit: SignedDuration,
+}
+
+impl Timeout {
+    pub const NONE: Self = Self { limit: SignedDuration::MAX };
 }
 
 /// A spinner on a terminal; elsewhere, a line for each change.
@@ -43,6 +49,17 @@ impl Progress {
     /// What is going on now. Only a terminal shows it.
     pub fn doing(&self, message: &str) {
         self.spinner.iter().for_each(|spinner| spinner.set_message(printable(message)));
+    }
+
+    /// For work on each of a CRD's objects. The result is to be called with how many are `done`, such as `deleted`.
+    pub fn counter(&self, crd: &Key, done: &str) -> impl Fn(usize) {
+        move |count| {
+            let message = format!("{count} objects of {crd} {done} so far");
+            self.doing(&message);
+            if self.spinner.is_none() && count.is_multiple_of(OBJECTS_PER_LINE) {
+                output::tell(&message);
+            }
+        }
     }
 
     /// A line that stays.

@@ -4,8 +4,7 @@ use marline_model::Kind;
 use marline_model::typed::Crd;
 
 use crate::cluster::Connection;
-
-use crate::output;
+use crate::waiting::{Progress, Timeout};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +18,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let crd =
         cluster.api.get(&key).await?.with_context(|| format!("{key} does not exist; kubectl get crd lists them"))?;
     let crd = Crd::from(crd);
-    let (count, _) = Instances::of(&cluster.api, &crd).migrate(None).await?;
-    output::say(&format!("{key} now stores only {} ({count} objects rewritten)", crd.spec().storage_version()));
+    let progress = Progress::start(Timeout::NONE);
+    let counter = progress.counter(&key, "rewritten");
+    let (count, _) = Instances::of(&cluster.api, &crd).for_a_command(&counter).migrate(None).await?;
+    progress.done(&format!("{key} now stores only {} ({count} objects rewritten)", crd.spec().storage_version()));
     Ok(())
 }

@@ -71,6 +71,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     } else {
         for crd in crds.iter().filter(|crd| needs_migration(crd)) {
             let (count, _) = Instances::of(api, crd)
+                .for_a_command(&progress.counter(&crd.key, "rewritten"))
                 .migrate(None)
                 .await
                 .context("the operator stays, since its objects could not be read without it")?;
@@ -123,6 +124,7 @@ async fn describe(api: &Api, removal: &Uninstall, crds: &[Crd], delete_crds: boo
     }
     output::section("To be deleted", &going);
     output::section("Staying", &staying);
+    output::section("Dependents", &removal.dependents);
     Ok(total)
 }
 
@@ -130,7 +132,7 @@ async fn describe(api: &Api, removal: &Uninstall, crds: &[Crd], delete_crds: boo
 /// finalizer.
 async fn delete_crds(api: &Api, crds: &[Crd], progress: &mut Progress) -> Result<()> {
     for crd in crds {
-        Instances::of(api, crd).delete().await?;
+        Instances::of(api, crd).for_a_command(&progress.counter(&crd.key, "deleted")).delete().await?;
     }
     for crd in crds {
         while let (count @ 1.., first) = Instances::of(api, crd).count(|_| true).await? {
