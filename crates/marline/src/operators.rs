@@ -1,9 +1,13 @@
 //! Finds an installed operator by the name that a person would use.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 use marline_model::typed::Csv;
 use marline_model::{View, text};
 use marline_plan::{Lineage, package};
+
+use crate::packages;
 
 /// An installed operator, and how long to wait for a change to it.
 #[derive(clap::Args)]
@@ -19,6 +23,14 @@ pub struct Named {
 
 pub fn answers_to(csv: &Csv, name: &str) -> bool {
     csv.name() == name || package::of(csv) == name || csv.name().split('.').next() == Some(name)
+}
+
+/// After a name that nothing has: the `known` ones that are like it, or else the command that lists them.
+pub fn advice(name: &str, known: BTreeSet<String>, command: &str) -> String {
+    match &packages::near(name, known.iter().map(String::as_str).collect())[..] {
+        [] => format!("{command} lists them"),
+        near => format!("near names are {}", text::listing(near)),
+    }
 }
 
 pub fn find<'a>(name: &str, namespace: &str, view: &View<'a>) -> Result<Lineage<'a>> {
@@ -37,7 +49,10 @@ pub fn find<'a>(name: &str, namespace: &str, view: &View<'a>) -> Result<Lineage<
                 other.key,
                 other.namespace()
             ),
-            None => bail!("no operator named {name} is installed; kubectl get csv -A lists them"),
+            None => {
+                let known = view.list("").into_iter().map(package::of).collect();
+                bail!("no operator named {name} is installed; {}", advice(name, known, "marline status -A"))
+            }
         }
     };
     let lineage = Lineage::of(first, view);

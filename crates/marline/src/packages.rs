@@ -175,7 +175,7 @@ async fn served(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Resul
 }
 
 /// Names that hold `name`, then those that look like it.
-fn near<'a>(name: &str, mut sorted_names: Vec<&'a str>) -> Vec<&'a str> {
+pub fn near<'a>(name: &str, mut sorted_names: Vec<&'a str>) -> Vec<&'a str> {
     const SHOWN: usize = 3;
     let name = name.to_lowercase();
     sorted_names.dedup();

@@ -13,7 +13,8 @@ async fn doctor(cluster: &Cluster, flags: &[&str]) -> String {
     let output = cluster.marline(&[&["doctor", "-o", "json"], flags].concat()).await.unwrap();
     let report: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:#?}"));
     let checks = report["webhooks"].as_array().unwrap();
-    let has_fault = checks.iter().any(|check| check["health"] == "fault");
+    let has_fault = checks.iter().any(|check| check["health"] == "fault")
+        || report["problems"].as_array().unwrap().iter().any(|problem| problem["severity"] == "fault");
     assert_eq!(output.status.code(), Some(has_fault.into()), "{output:#?}");
     let describe = |check: &Value| {
         let reasons = check["problems"].as_array().unwrap().iter().map(|problem| problem["reason"].as_str().unwrap());
@@ -38,7 +39,7 @@ pub async fn is_quiet_through_a_rotation(cluster: &Cluster) -> (Installed<'_>, V
     const HEALTHY: &str = "M:ok V:ok C:ok A:ok";
     let operator = cluster.install(SampleBundle::new("sound").with_aggregated_api(), "sound").await.unwrap();
     comes_to_say(cluster, "sound", HEALTHY).await;
-    let report = cluster.marline(&["doctor", "-n", "sound", "-o", "json"]).await.unwrap().stdout;
+    let report = cluster.marline(&["doctor", "-n", "sound", "-o", "json"]).await.unwrap().succeeded().unwrap().stdout;
     for check in serde_json::from_str::<Value>(&report).unwrap()["webhooks"].as_array().unwrap() {
         assert_eq!((&check["served"][0]["expires"], &check["served"][0]["trusted"]), (&check["expires"], &json!(true)));
     }
@@ -61,13 +62,21 @@ pub async fn is_quiet_through_a_rotation(cluster: &Cluster) -> (Installed<'_>, V
     (operator, old_ca)
 }
 
+/// With no controller, whose requests the audit log would have too.
+pub async fn reads_nothing_twice(cluster: &Cluster) {
+    let mark = cluster.audit().mark();
+    let checks = doctor(cluster, &["--kubeconfig", cluster.marline_kubeconfig().to_str().unwrap()]).await;
+    assert_eq!(checks.matches("V:").count(), 2, "{checks}");
+    let mut reads = mark.reads().unwrap();
+    reads.retain(|read| !read.resource.is_empty() && read.subresource.is_empty());
+    assert_eq!(reads.iter().map(|read| &read.uri).collect::<BTreeSet<_>>().len(), reads.len(), "{reads:#?}");
+    assert!(reads.iter().all(|read| !["fine", "sound"].contains(&&*read.namespace)), "one by one: {reads:#?}");
+    assert!(mark.writes().unwrap().is_empty() && !reads.is_empty());
+}
+
 /// With no controller to repair them.
 pub async fn finds_each_fault(operator: &Installed<'_>, old_ca: Value) {
     let cluster = operator.cluster;
-
-    let mark = cluster.audit().mark();
-    doctor(cluster, &["--kubeconfig", cluster.marline_kubeconfig().to_str().unwrap()]).await;
-    assert!(mark.writes().unwrap().is_empty() && !mark.reads().unwrap().is_empty());
     let stranger = cluster
         .marline(&["doctor", "--kubeconfig", &kubeconfig_of(cluster, "system:serviceaccount:default:nobody")])
         .await;
@@ -111,8 +120,9 @@ pub async fn checks_what_olm_made(operator: &Installed<'_>) {
     let (cluster, namespace) = (operator.cluster, operator.namespace.as_str());
 
     comes_to_say(cluster, namespace, "M:CertificateExpiring V:CertificateExpiring C:CertificateExpiring").await;
-    let tree = cluster.marline(&["status", &operator.bundle.package()]).await.unwrap().succeeded().unwrap().stdout;
-    assert!(tree.contains("OLM is running") && tree.contains("(CertificateExpiring)"), "{tree}");
+    let tree = cluster.marline(&["status", &operator.bundle.package()]).await.unwrap().stdout;
+    let parts = ["OLM is running", "CertificateExpiring", "olm/gone does not exist (NoCatalogSource)"];
+    assert!(parts.iter().all(|part| tree.contains(part)), "{tree}");
 
     let set_key = async |key: Value| {
         operator

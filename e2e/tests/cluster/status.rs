@@ -35,7 +35,7 @@ const BROKEN: [(&str, &str, &str); 16] = [
 const PLAIN_TO_SEE: [&str; 8] =
     ["no-group", "two-groups", "no-catalog", "wrong-mode", "no-crd", "bad-image", "crashing", "restricted"];
 
-fn olm_object(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
+pub fn olm_object(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
     let metadata = json!({ "name": name, "namespace": namespace });
     json!({ "apiVersion": "operators.coreos.com/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec })
 }
@@ -58,7 +58,7 @@ pub async fn subscribe_to_shop(cluster: &Cluster, namespace: &str, changes: Valu
     cluster.apply(&olm_object("Subscription", namespace, "wanted", spec)).await.unwrap();
 }
 
-fn plain(name: &str) -> SampleBundle {
+pub fn plain(name: &str) -> SampleBundle {
     without_permissions(without_webhooks(for_any_targets(name)))
 }
 
@@ -121,12 +121,26 @@ async fn break_installs(cluster: &Cluster, closed_port: u16) {
 }
 
 async fn status(cluster: &Cluster, arguments: &[&str]) -> String {
-    cluster.marline(&[&["status"], arguments].concat()).await.unwrap().succeeded().unwrap().stdout
+    let output = cluster.marline(&[&["status"], arguments].concat()).await.unwrap();
+    let has_fault = output.stderr.contains("a fault was found") || output.stderr.contains("faults were found");
+    assert_eq!(output.status.code(), Some(has_fault.into()), "{output:#?}");
+    output.stdout
 }
 
 async fn detail(cluster: &Cluster, namespace: &str, flags: &[&str]) -> Value {
     let package = format!("{namespace}-operator");
-    serde_json::from_str(&status(cluster, &[&[&package, "-n", namespace, "-o", "json"], flags].concat()).await).unwrap()
+    let output =
+        cluster.marline(&[&["status", &package, "-n", namespace, "-o", "json"], flags].concat()).await.unwrap();
+    let found: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:#?}"));
+    assert_eq!(output.status.code(), Some((found["health"] == "fault").into()), "{output:#?}");
+    found
+}
+
+/// Each of the commands exits with 1, and names the fault.
+pub async fn is_named_by(cluster: &Cluster, commands: &[&str], namespace: &str, fault: &str) {
+    for command in commands {
+        assert_refused(&cluster.marline(&[command, "-n", namespace]).await.unwrap(), &[fault]);
+    }
 }
 
 async fn cause_is(cluster: &Cluster, (namespace, reason, words): (&str, &str, &str)) {
@@ -156,6 +170,7 @@ async fn status_and_doctor_name_the_true_cause_with_and_without_a_controller() {
     let ((), (sound, old_ca)) =
         tokio::join!(names_the_cause_of_each_broken_install(&cluster), doctor::is_quiet_through_a_rotation(&cluster));
     assert!(controller.terminate().await.unwrap().success());
+    doctor::reads_nothing_twice(&cluster).await;
     tokio::join!(needs_no_controller(&cluster), doctor::finds_each_fault(&sound, old_ca));
 }
 
@@ -173,6 +188,7 @@ async fn names_the_cause_of_each_broken_install(cluster: &Cluster) {
         let (_, end) = tree.split_once("\nCause: ").unwrap();
         assert!(end.contains(case.2) && end.lines().last().unwrap().starts_with("Fix:   "), "{tree}");
     }
+    is_named_by(cluster, &["status", "doctor"], "closed-port", "CatalogSource closed-port/far").await;
     shows_a_healthy_operator(cluster).await;
     lists_each_operator_once(cluster).await;
     makes_do_with_a_tenants_rights(cluster).await;
@@ -185,10 +201,17 @@ async fn needs_no_controller(cluster: &Cluster) {
     }
     create_group(cluster, "no-group", "own", json!({})).await;
     assert_eq!(detail(cluster, "no-group", &[]).await["cause"]["reason"], "ControllerNotRunning");
+    is_named_by(cluster, &["status", "doctor", "certs"], "fine", "no marline controller has held the Lease").await;
     cluster.namespaced(kind::SERVICE, "fine").delete("fine-operator-service").await.unwrap();
     let unrepaired = detail(cluster, "fine", &[]).await;
     assert_eq!((&unrepaired["phase"], &unrepaired["cause"]["reason"]), (&json!("Succeeded"), &json!("NoService")));
     assert!(unrepaired["notes"][0].as_str().unwrap().contains("no marline controller has held the Lease"));
+
+    let deployments = cluster.namespaced(kind::DEPLOYMENT, "fine");
+    deployments.patch("fine-operator", &json!({ "spec": { "replicas": 0 } })).await.unwrap();
+    until(&deployments, "fine-operator", PATIENCE, |live| live["status"]["readyReplicas"].is_null()).await;
+    is_named_by(cluster, &["status", "doctor"], "fine", "Deployment fine/fine-operator is scaled to 0").await;
+    is_named_by(cluster, &["certs"], "fine", "is served by no ready pod").await;
 }
 
 async fn shows_a_healthy_operator(cluster: &Cluster) {
@@ -219,11 +242,17 @@ async fn lists_each_operator_once(cluster: &Cluster) {
     expected.sort_unstable();
     assert_eq!(rows.iter().map(|row| row["namespace"].as_str().unwrap()).collect::<Vec<_>>(), expected);
 
-    let certs = cluster.marline(&["certs", "-n", "fine", "-o", "json"]).await.unwrap().stdout;
+    for (namespace, reason, _) in BROKEN.iter().filter(|case| PLAIN_TO_SEE.contains(&case.0)) {
+        let row = rows.iter().find(|row| row["namespace"] == *namespace).unwrap();
+        assert!(row["health"] == "fault" && row["cause"]["reason"] == *reason, "{row:#}");
+    }
+    cluster.marline(&["status", "-n", "fine"]).await.unwrap().succeeded().unwrap();
+
+    let certs = cluster.marline(&["certs", "-n", "fine", "-o", "json"]).await.unwrap().succeeded().unwrap().stdout;
     let expires = serde_json::from_str::<Value>(&certs).unwrap()[0]["expires"].take();
     let table = status(cluster, &["-n", "fine"]).await;
     let cells: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!(cells, ["fine-operator", "1.0.0", "Succeeded", "-", expires.as_str().unwrap()]);
+    assert_eq!(cells, ["fine-operator", "1.0.0", "Succeeded", "-", expires.as_str().unwrap(), "-"]);
     let yaml: Vec<Value> = serde_saphyr::from_str(&status(cluster, &["-n", "fine", "-o", "yaml"]).await).unwrap();
     assert!(yaml.len() == 1 && rows.contains(&yaml[0]), "{yaml:?}");
     let wide = status(cluster, &["-n", "unapproved", "-o", "wide"]).await;

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use e2e::{Cluster, Installed, Kind, Objects, PATIENCE, SampleBundle, eventually, kind};
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::scenario::*;
+use crate::status::{is_named_by, plain};
 use crate::support::*;
 
 const PRIORITY_CLASSES: (&str, &str) = ("scheduling.k8s.io/v1", "priorityclasses");
@@ -59,6 +61,8 @@ pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
     scenarios![
         cluster,
         a_deleted_namespace_does_not_hang,
+        dependents_are_named_before_and_after,
+        every_object_of_several_pages_is_rewritten_and_deleted,
         objects_stored_in_two_versions_keep_their_conversion_until_uninstall_rewrites_them,
         a_bare_delete_has_the_operator_rewrite_its_objects_first,
         delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers
@@ -192,6 +196,49 @@ async fn delete_crds_counts_asks_and_lets_the_operator_serve_its_finalizers(clus
     confirmed.unwrap().succeeded().unwrap();
     assert!(operator.crd().await.is_err());
     nothing_is_left(&operator).await;
+}
+
+async fn dependents_are_named_before_and_after(cluster: &Cluster) {
+    create_group(cluster, "needy", "own", json!({ "targetNamespaces": ["needy"] })).await;
+    let base = cluster.install(plain("needed"), "needy").await.unwrap();
+    let api = json!({ "name": base.bundle.crd_name(), "version": "v1", "kind": "Template" });
+    let bundle = plain("needy").edit_csv(|csv| csv["spec"]["customresourcedefinitions"]["required"] = json!([api]));
+    let dependent = cluster.install(bundle, "needy").await.unwrap();
+    dependent.run(&["status"]).await.unwrap().succeeded().unwrap();
+
+    assert_refused(&cluster.marline(&["uninstall", "neded-operator"]).await.unwrap(), &["are needed-operator"]);
+    let dependency = "needy/needy-operator.v1.0.0 depends on API Template.needed.example.com/v1";
+    let said = base.run(&["uninstall"]).await.unwrap().succeeded().unwrap().stdout;
+    assert!(said.contains(dependency), "{said}");
+    is_named_by(cluster, &["status", "doctor"], "needy", dependency).await;
+    let tree = dependent.run(&["status"]).await.unwrap();
+    assert!(tree.status.code() == Some(1) && tree.stdout.contains(dependency), "{tree:#?}");
+}
+
+async fn every_object_of_several_pages_is_rewritten_and_deleted(cluster: &Cluster) {
+    const COUNT: usize = 510;
+    create_group(cluster, "crowd", "own", json!({ "targetNamespaces": ["crowd"] })).await;
+    let operator = cluster.install(plain("crowd"), "crowd").await.unwrap();
+    let (templates, crd) = (operator.templates("v1"), operator.bundle.crd_name());
+    let create =
+        async |index| templates.create(&operator.bundle.template("v1", &format!("t{index}"), 1)).await.unwrap();
+    let created: Vec<_> = stream::iter(0..COUNT).map(create).buffered(2).collect().await;
+
+    let mut versions = operator.crd().await.unwrap()["spec"]["versions"].take();
+    let mut next = versions[0].clone();
+    (next["name"], versions[0]["storage"]) = ("v2".into(), false.into());
+    push(&mut versions, next);
+    cluster.all(kind::CRD).patch(&crd, &json!({ "spec": { "versions": versions } })).await.unwrap();
+    eventually("the new version", PATIENCE, async || operator.templates("v2").get("t0").await).await;
+
+    let said = cluster.marline(&["migrate", &crd]).await.unwrap().succeeded().unwrap();
+    assert!(said.stdout.contains("510 objects rewritten") && said.stderr.contains("500 objects of"), "{said:#?}");
+    let revision = |object: &Value| object["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
+    let rewritten = operator.templates("v2").list().await.unwrap();
+    assert!(rewritten.len() == COUNT && rewritten.iter().map(revision).min() > created.iter().map(revision).max());
+
+    let said = operator.run(&["uninstall", "--delete-crds", "--yes"]).await.unwrap().succeeded().unwrap();
+    assert!(said.stderr.contains("deleted so far") && operator.crd().await.is_err(), "{said:#?}");
 }
 
 async fn a_deleted_namespace_does_not_hang(cluster: &Cluster) {

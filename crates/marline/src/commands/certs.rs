@@ -7,14 +7,15 @@ use k8s_openapi::jiff::Timestamp;
 use marline_client::{Api, Snapshot, paths};
 use marline_model::json::{self, Json};
 use marline_model::typed::{Csv, Deployment, Pod, Secret, Service, Typed};
-use marline_model::{Cache, Key, Kind, Object, Served, View, names, secret, text};
+use marline_model::{Cache, Key, Kind, Object, Reason, Served, View, names, secret, text};
 use marline_pki::store::ROTATE_REQUEST;
 use marline_pki::{Step, Store};
-use marline_plan::pods;
+use marline_plan::{package, pods};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cluster::{self, Connection, namespace_name};
+use crate::inspect::{self, Controller, Diagnosis};
 use crate::operators;
 use crate::output::{self, Format};
 
@@ -58,7 +59,7 @@ struct Certificate {
     secret: Key,
     service: String,
     csv: Csv,
-    deployment: Option<String>,
+    deployment: Option<Deployment>,
     store: Store,
     step: Step,
 }
@@ -74,6 +75,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 
     let looks = certificates.iter().map(|found| found.row(&cluster.api));
     let rows: Vec<Value> = stream::iter(looks).buffered(LOOKS_AT_ONCE).collect().await;
+    let (controller, now) = Controller::find(&cluster.api).await;
+    let faults = certificates.iter().zip(&rows).filter_map(|(found, row)| found.fault(row["pods"].items(), now));
+    let problems: Vec<_> = controller.trouble().into_iter().chain(faults).collect();
     match args.output {
         Some(Format::Json) => output::json(&rows.into()),
         None if rows.is_empty() => output::tell("No operator has a webhook certificate."),
@@ -87,13 +91,16 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             output::table(&[columns.map(str::to_uppercase).to_vec()].into_iter().chain(cells).collect::<Vec<_>>())?;
         }
     }
-    Ok(())
+    problems.iter().for_each(|problem| output::tell(&problem.line()));
+    inspect::fail_on(inspect::count_faults(&problems))
 }
 
 async fn find(api: &Api, namespace: &str) -> Result<Vec<Certificate>, marline_client::Error> {
-    let csvs = api.list(Kind::CSV, namespace, cluster::original_csvs()).await?;
-    let deployments = api.list(Kind::DEPLOYMENT, namespace, cluster::managed()).await?;
-    let secrets = api.list(Kind::SECRET, namespace, cluster::certificate_secrets()).await?;
+    let (csvs, deployments, secrets) = tokio::try_join!(
+        api.list(Kind::CSV, namespace, cluster::original_csvs()),
+        api.list(Kind::DEPLOYMENT, namespace, cluster::managed()),
+        api.list(Kind::SECRET, namespace, cluster::certificate_secrets()),
+    )?;
 
     let certificate = |secret: &Object| {
         let (store, service) = (secret::read(secret)?, names::service_of_secret(secret.name())?);
@@ -103,7 +110,7 @@ async fn find(api: &Api, namespace: &str) -> Result<Vec<Certificate>, marline_cl
             .find(|live| live.namespace() == secret.namespace() && names::service(live.name()) == service);
         let pod_hash = deployment.map(|live| Deployment::of(live).template().ca_hash());
         let step = secret::rotation_step(&store, Secret::of(secret).ca_hash(), pod_hash)?;
-        let deployment = deployment.map(|live| live.name().to_owned());
+        let deployment = deployment.cloned().map(Deployment::from);
         Some(Certificate {
             secret: secret.key.clone(),
             service: service.into(),
@@ -125,6 +132,24 @@ impl Certificate {
             "step": self.step.to_string(),
             "pods": self.pods(api).await.unwrap_or_default(),
         })
+    }
+
+    /// Why no request would get through with it. `pods` are those of its row.
+    fn fault(&self, pods: &[Value], now: Timestamp) -> Option<Diagnosis> {
+        let fix = format!("marline status {} -n {} says more", self.csv.name(), self.csv.namespace());
+        let fault = |reason, cause: String| Some(Diagnosis::fault(reason, &self.secret, cause, &fix));
+        let stale = pods.iter().find(|pod| pod["serves"] == json!(Serves::Other));
+        let idle = self.deployment.as_ref().filter(|live| live.ready_replicas() == 0 && self.csv.has_succeeded());
+        match (&self.store.serving, stale, idle) {
+            // Running pods serve on while a lost certificate's successor becomes trusted.
+            (None, ..) if self.store.staged.is_none() => fault(Reason::NoCertificate, "holds no certificate".into()),
+            (Some(serving), ..) if serving.not_after < now => {
+                fault(Reason::CertificateExpired, format!("expired at {:.0}", serving.not_after))
+            }
+            (_, Some(pod), _) => fault(Reason::StalePod, format!("is not what pod {} serves", pod["name"].text())),
+            (.., Some(live)) => fault(Reason::NoEndpoints, format!("is served by no ready pod of {}", live.key)),
+            _ => None,
+        }
     }
 
     /// What each pod serves, by a handshake on each port that the API server calls.
@@ -152,10 +177,12 @@ impl Certificate {
     }
 
     fn name_of(&self, served: &Served) -> Serves {
+        // The staged one may have been served since the Secret was read.
+        let mut current = self.store.serving.iter().chain(&self.store.staged);
         match served {
             Served::Refused => Serves::Nothing,
             Served::Unknown => Serves::Unknown,
-            _ if self.store.serving.iter().any(|serving| served.is_signed_by(&serving.authority)) => Serves::Current,
+            _ if current.any(|generation| served.is_signed_by(&generation.authority)) => Serves::Current,
             _ if self.store.previous.iter().any(|authority| served.is_signed_by(authority)) => Serves::Previous,
             _ => Serves::Other,
         }
@@ -171,15 +198,18 @@ fn summary(pods: &[Value]) -> String {
 }
 
 async fn rotate(api: &Api, name: &str, mut certificates: Vec<Certificate>) -> Result<()> {
+    let known = certificates.iter().map(|found| package::of(&found.csv)).collect();
     certificates.retain(|found| {
         operators::answers_to(&found.csv, name)
-            || [Some(&found.service), Some(&found.secret.name), found.deployment.as_ref()]
-                .contains(&Some(&name.to_owned()))
+            || [&found.service, &found.secret.name].iter().any(|own| *own == name)
+            || found.deployment.as_ref().is_some_and(|live| live.name() == name)
     });
     let mut namespaces: Vec<_> = certificates.iter().map(|found| &found.secret.namespace).collect();
     namespaces.dedup();
     match namespaces.len() {
-        0 => bail!("nothing named {name} has a webhook certificate; marline certs lists them"),
+        0 => {
+            bail!("nothing named {name} has a webhook certificate; {}", operators::advice(name, known, "marline certs"))
+        }
         1 => {}
         _ => bail!("{name} is installed in {}; choose one with -n", text::listing(namespaces)),
     }

@@ -1,6 +1,8 @@
-//! What `status` and `doctor` share: a look at the cluster with whatever rights the caller has, and their findings.
+//! What `status`, `doctor` and `certs` share: a look at the cluster with the caller's rights, and their findings.
 
+mod controller;
 mod observed;
+mod read;
 
 use std::io::{self, Write};
 
@@ -9,7 +11,9 @@ use marline_model::text::printable;
 use marline_model::{Problem, Reason};
 use serde::Serialize;
 
+pub use self::controller::Controller;
 pub use self::observed::Observed;
+pub use self::read::Read;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -63,11 +67,30 @@ impl Diagnosis {
         Self::new(Health::Warning, Problem::new(reason, object, cause, fix))
     }
 
+    /// For standard error.
+    pub fn line(&self) -> String {
+        let word = if self.severity == Health::Fault { "fault" } else { "warning" };
+        format!("{word}: {} ({}); {}", self.message, self.reason, self.fix)
+    }
+
     /// Two entries, safe to print. A message of several lines keeps them.
     pub fn describe(&self, indent: &str) -> String {
         let lines: Vec<_> = self.message.lines().map(printable).collect();
         let message = lines.join(&format!("\n{indent}       "));
         format!("{indent}Cause: {message} ({})\n{indent}Fix:   {}\n", printable(&self.reason), printable(&self.fix))
+    }
+}
+
+pub fn count_faults(problems: &[Diagnosis]) -> usize {
+    problems.iter().filter(|problem| problem.severity == Health::Fault).count()
+}
+
+/// Makes a command exit with 1, once it has named the faults.
+pub fn fail_on(faults: usize) -> anyhow::Result<()> {
+    match faults {
+        0 => Ok(()),
+        1 => anyhow::bail!("a fault was found"),
+        _ => anyhow::bail!("{faults} faults were found"),
     }
 }
 

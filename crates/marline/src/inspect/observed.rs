@@ -2,69 +2,89 @@
 
 use std::collections::BTreeSet;
 
+use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
-use kube::core::params::ListParams;
 use marline_client::{Api, Error, Snapshot};
 use marline_model::typed::Typed;
-use marline_model::{Answers, Cache, Index, Key, Kind, Object, View};
+use marline_model::{Answers, Cache, Index, Key, Kind, Object, View, names};
 
-use crate::cluster;
+use super::{Controller, Read};
+
+const READS_AT_ONCE: usize = 16;
 
 pub struct Observed {
     cache: Cache,
     answers: Answers,
     pub now: Timestamp,
+    /// All that was asked for.
+    sent: BTreeSet<Read>,
+    /// The lists that were answered.
+    lists: Vec<Read>,
     /// A kind, and the namespace in which it was refused: empty for all.
     hidden: BTreeSet<(Kind, String)>,
 }
 
 impl Observed {
     pub fn at(now: Timestamp) -> Self {
-        Self { cache: Cache::default(), answers: Answers::new(), now, hidden: BTreeSet::new() }
+        let (cache, answers, sent, lists, hidden) = Default::default();
+        Self { cache, answers, now, sent, lists, hidden }
     }
 
-    pub async fn list(&mut self, api: &Api, kind: Kind, namespace: &str, params: ListParams) -> Result<(), Error> {
-        let listed = api.list(kind, namespace, params).await;
-        self.take(kind, namespace, listed)
+    /// Makes the reads side by side, less those whose answer is here already. What is refused is noted as hidden.
+    pub async fn read(&mut self, api: &Api, reads: impl IntoIterator<Item = Read>) -> Result<(), Error> {
+        self.send(api, reads, true).await
     }
 
-    /// The CSVs that are not copies.
-    pub async fn list_csvs(&mut self, api: &Api, namespace: &str) -> Result<(), Error> {
-        self.list(api, Kind::CSV, namespace, cluster::original_csvs()).await
+    /// The same, for reads that the answer can do without.
+    pub async fn read_if_allowed(&mut self, api: &Api, reads: impl IntoIterator<Item = Read>) -> Result<(), Error> {
+        self.send(api, reads, false).await
     }
 
-    pub async fn read(&mut self, api: &Api, key: &Key) -> Result<(), Error> {
-        if key.name.is_empty() || key.kind.namespaced && key.namespace.is_empty() || self.get(key).is_some() {
-            return Ok(());
+    /// A kind that the cluster lacks is an error, but the others are still read.
+    async fn send(&mut self, api: &Api, reads: impl IntoIterator<Item = Read>, is_needed: bool) -> Result<(), Error> {
+        let reads: BTreeSet<_> =
+            reads.into_iter().filter(|read| !self.sent.contains(read) && !self.has(read)).collect();
+        let mut answers =
+            stream::iter(&reads).map(async |read| (read, read.send(api).await)).buffer_unordered(READS_AT_ONCE);
+        let mut missing = None;
+        while let Some((read, answer)) = answers.next().await {
+            let objects = match answer {
+                Ok(objects) => objects,
+                Err(error) if error.code() == Some(403) => {
+                    if is_needed {
+                        self.hide(read.scope().0, read.scope().1);
+                        self.sent.insert(read.clone());
+                    }
+                    continue;
+                }
+                Err(error) if error.code() == Some(404) => {
+                    missing = Some(error);
+                    Vec::new()
+                }
+                Err(error) => return Err(error),
+            };
+            objects.into_iter().for_each(|object| drop(self.cache.insert(object)));
+            self.sent.insert(read.clone());
+            self.lists.extend(matches!(read, Read::List { .. }).then(|| read.clone()));
         }
-        let found = match key.kind {
-            // A cache would drop the content of one that is not named like marline's.
-            Kind::SECRET => {
-                api.get_whole(key).await.map(|whole| whole.is_object().then(|| Object::new(key.kind, whole)))
-            }
-            _ => api.get(key).await,
-        };
-        self.take(key.kind, &key.namespace, found)
+        missing.map_or(Ok(()), Err)
     }
 
-    /// Sets the time, after the reads, so that nothing read is from the future. It is the API server's: by a wrong
-    /// clock on this machine, a Lease would look abandoned or a certificate not yet valid.
-    pub async fn finish(&mut self, api: &Api) {
-        self.now = api.now().await;
-    }
-
-    fn take(
-        &mut self,
-        kind: Kind,
-        namespace: &str,
-        answer: Result<impl IntoIterator<Item = Object>, Error>,
-    ) -> Result<(), Error> {
-        match answer {
-            Ok(objects) => objects.into_iter().for_each(|object| drop(self.cache.insert(object))),
-            Err(error) if error.code() == Some(403) => self.hide(kind, namespace),
-            Err(error) => return Err(error),
+    /// Whether all that a read would find is here.
+    pub fn has(&self, read: &Read) -> bool {
+        match read {
+            // A list keeps the content only of Secrets that are named like marline's.
+            Read::Get(key) if key.kind == Kind::SECRET && names::service_of_secret(&key.name).is_none() => false,
+            Read::Get(key) if self.get(key).is_some() => true,
+            _ => self.lists.iter().any(|list| list.covers(read)),
         }
-        Ok(())
+    }
+
+    /// Looks for the controller and sets the time. That comes last, so that nothing read is from the future.
+    pub async fn finish(&mut self, api: &Api) -> Controller {
+        let controller;
+        (controller, self.now) = Controller::find(api).await;
+        controller
     }
 
     pub fn hide(&mut self, kind: Kind, namespace: &str) {
@@ -105,9 +125,13 @@ impl Observed {
         [namespace, ""].into_iter().all(|scope| !self.hidden.contains(&(kind, scope.into())))
     }
 
-    /// Whether an object that was asked for is known not to exist.
+    /// Whether an object was looked for, and is known not to exist.
     pub fn lacks(&self, key: &Key) -> bool {
-        self.get(key).is_none() && self.sees(key.kind, &key.namespace)
+        let was_sought = || {
+            self.sent.contains(&Read::Get(key.clone()))
+                || self.lists.iter().any(|list| list.lists((key.kind, &key.namespace)))
+        };
+        self.get(key).is_none() && self.sees(key.kind, &key.namespace) && was_sought()
     }
 
     /// Such as `secrets in olm`, for all that was refused.
@@ -119,9 +143,12 @@ impl Observed {
         self.hidden.iter().map(named).collect()
     }
 
+    /// As if these were all that the cluster holds.
     #[cfg(test)]
     pub fn of(objects: impl IntoIterator<Item = Object>, now: Timestamp) -> Self {
         let mut observed = Self::at(now);
+        let kinds = marline_client::watch::SOURCES.map(|source| source.kind);
+        observed.lists.extend(kinds.into_iter().chain([Kind::CATALOG_SOURCE]).map(|kind| Read::all(kind, "")));
         objects.into_iter().for_each(|object| drop(observed.cache.insert(object)));
         observed
     }

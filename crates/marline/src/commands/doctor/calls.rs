@@ -1,6 +1,6 @@
 //! The places from which the API server calls an operator, and what stands behind each.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::params::ListParams;
 use marline_client::{Api, Error};
@@ -10,7 +10,11 @@ use marline_model::{Key, Kind, Object, Served, names};
 use marline_plan::pods::served;
 use serde_json::Value;
 
-use crate::inspect::Observed;
+use crate::cluster;
+use crate::inspect::{Observed, Read};
+
+/// Keeps a selector well within what proxies allow of a URL.
+const VALUES_PER_LIST: usize = 100;
 
 pub struct Call<'a> {
     pub object: &'a Object,
@@ -112,25 +116,47 @@ pub fn mounted_secrets(observed: &Observed, service: &Key) -> BTreeSet<Key> {
     names.map(|name| Kind::SECRET.key(&service.namespace, name)).collect()
 }
 
-/// Reads the Services, endpoints, pods and certificates behind the calls that `observed` holds.
+/// Reads the Services, endpoints, pods and certificates behind the calls that `observed` holds. They come in a few
+/// lists, however many operators there are.
 pub async fn read_backends(api: &Api, observed: &mut Observed, namespace: &str) -> Result<(), Error> {
-    let services: BTreeSet<Key> = calls(observed, namespace).into_iter().map(|call| call.service).collect();
-    for service in services {
-        observed.read(api, &service).await?;
-        let Some(live) = observed.find::<Service>(&service) else { continue };
-        let selector = live.selector().entries().map(|(key, value)| format!("{key}={}", value.text()));
-        let selector = selector.collect::<Vec<_>>().join(",");
-        if !selector.is_empty() {
-            observed.list(api, Kind::POD, &service.namespace, ListParams::default().labels(&selector)).await?;
-        }
-        let slices = ListParams::default().labels(&format!("{}={}", EndpointSlice::SERVICE_LABEL, service.name));
-        observed.list(api, Kind::ENDPOINT_SLICE, &service.namespace, slices).await?;
-        observed.read(api, &own_secret(&service)).await?;
-        if observed.lacks(&own_secret(&service)) {
-            for secret in mounted_secrets(observed, &service) {
-                observed.read(api, &secret).await?;
-            }
-        }
+    let mut services: BTreeSet<Key> = calls(observed, namespace).into_iter().map(|call| call.service).collect();
+    if services.len() > 1 {
+        let managed = Read::matching(Kind::SERVICE, namespace, cluster::managed());
+        observed.read_if_allowed(api, [managed, Read::certificates(namespace)]).await?;
     }
-    Ok(())
+    observed.read(api, services.iter().cloned().map(Read::Get)).await?;
+    services.retain(|service| observed.get(service).is_some());
+
+    // One label of each selector is enough to ask by, since `pods` checks them all.
+    let of_pods = services.iter().filter_map(|service| {
+        let selector = observed.find::<Service>(service)?.selector();
+        let (label, value) = selector.entries().find(|(label, _)| *label != names::TEMPLATE_HASH)?;
+        Some((service, Kind::POD, label, value.text()))
+    });
+    let of_slices = services.iter().map(|it| (it, Kind::ENDPOINT_SLICE, EndpointSlice::SERVICE_LABEL, &*it.name));
+    let mut reads = lists(of_pods.chain(of_slices));
+    reads.extend(services.iter().map(|service| Read::Get(own_secret(service))));
+    observed.read(api, reads).await?;
+
+    services.retain(|service| observed.lacks(&own_secret(service)));
+    let mounted: Vec<_> = services.iter().flat_map(|service| mounted_secrets(observed, service)).collect();
+    observed.read(api, mounted.into_iter().map(Read::Get)).await
+}
+
+/// Takes a Service, with a kind and a label's key and value to look for beside it. Joins those with the same key.
+fn lists<'a>(wanted: impl Iterator<Item = (&'a Key, Kind, &'a str, &'a str)>) -> Vec<Read> {
+    let mut joined = BTreeMap::<_, (BTreeSet<&str>, BTreeSet<&str>)>::new();
+    for (service, kind, label, value) in wanted {
+        let (namespaces, values) = joined.entry((kind, label)).or_default();
+        namespaces.insert(&service.namespace);
+        values.insert(value);
+    }
+    let mut reads = Vec::new();
+    for ((kind, label), (namespaces, values)) in joined {
+        let scope = namespaces.first().filter(|_| namespaces.len() == 1).copied().unwrap_or_default();
+        reads.extend(Vec::from_iter(values).chunks(VALUES_PER_LIST).map(|values| {
+            Read::matching(kind, scope, ListParams::default().labels(&format!("{label} in ({})", values.join(","))))
+        }));
+    }
+    reads
 }

@@ -1,4 +1,5 @@
-//! Checks each place from which the API server calls an operator. It trusts no status, and writes nothing.
+//! Checks each place from which the API server calls an operator, trusting no status. It also names the faults that
+//! `marline status` does, and writes nothing.
 
 mod calls;
 mod check;
@@ -11,14 +12,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
-use kube::core::params::ListParams;
 use marline_client::Api;
+use marline_model::Kind;
 use marline_model::text::{self, printable};
 use marline_model::typed::Caller;
 use serde_json::json;
 
-use crate::cluster::{self, Connection, namespace_name};
-use crate::inspect::{self, Health, Observed};
+use super::status::{Survey, gather};
+use crate::cluster::{Connection, namespace_name};
+use crate::inspect::{self, Diagnosis, Health, Observed, Read};
 use crate::output::{self, Format};
 
 pub use self::calls::read_backends;
@@ -42,59 +44,74 @@ pub struct Args {
     output: Option<Format>,
 }
 
+struct Look {
+    checks: Vec<Check>,
+    /// Of the controller, the catalogs and the operators.
+    problems: Vec<Diagnosis>,
+    unseen: Vec<String>,
+}
+
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let api = connection.open().await?.api;
     let namespace = args.namespace.as_deref().unwrap_or_default();
-    let (mut checks, mut unseen) = look(&api, namespace).await?;
+    let mut last = look(&api, namespace).await?;
     for _ in 1..LOOKS {
-        if count(&checks, Health::Fault) == 0 {
+        if count(&last.checks, Health::Fault) == 0 {
             break;
         }
         tokio::time::sleep(BETWEEN_LOOKS).await;
-        let earlier = checks;
-        (checks, unseen) = look(&api, namespace).await?;
-        if checks == earlier {
+        let earlier = std::mem::replace(&mut last, look(&api, namespace).await?);
+        if last.checks == earlier.checks {
             break;
         }
     }
 
-    let (faults, warnings) = (count(&checks, Health::Fault), count(&checks, Health::Warning));
+    let Look { checks, problems, unseen } = last;
+    let (failing, warnings) = (count(&checks, Health::Fault), count(&checks, Health::Warning));
+    let faults = failing + inspect::count_faults(&problems);
     match args.output {
-        Some(Format::Json) => output::json(&json!({ "webhooks": checks, "faults": faults, "unseen": unseen })),
+        Some(Format::Json) => {
+            output::json(&json!({ "webhooks": checks, "problems": problems, "faults": faults, "unseen": unseen }))
+        }
         None => {
             let mut text: String = checks.iter().map(describe).collect();
-            text += &format!("{} checked: {faults} with a fault, {warnings} with a warning\n", checks.len());
+            text += &format!("{} checked: {failing} with a fault, {warnings} with a warning\n", checks.len());
             inspect::show(&text)?;
+            problems.iter().for_each(|problem| output::tell(&problem.line()));
             if !unseen.is_empty() {
                 output::tell(&format!("warning: the check is partial: you may not read {}", unseen.join(", ")));
             }
         }
     }
-    if faults > 0 {
-        bail!("{faults} of {} webhooks and APIs cannot be relied on", checks.len());
+    if failing > 0 {
+        bail!("{failing} of {} webhooks and APIs cannot be relied on", checks.len());
     }
-    Ok(())
+    inspect::fail_on(faults)
 }
 
-async fn look(api: &Api, namespace: &str) -> Result<(Vec<Check>, Vec<String>)> {
+async fn look(api: &Api, namespace: &str) -> Result<Look> {
     let mut observed = Observed::at(Timestamp::now());
-    for kind in Caller::KINDS {
-        observed.list(api, kind, "", ListParams::default()).await?;
-    }
+    let callers = Caller::KINDS.map(|kind| Read::all(kind, ""));
+    let operators = [Read::csvs(namespace), Read::all(Kind::SUBSCRIPTION, namespace)];
+    // With its CRDs deleted there are no CSVs, and whatever they left behind is orphaned.
+    let has_crds =
+        match observed.read(api, callers.into_iter().chain(operators).chain(gather::overview(namespace))).await {
+            Err(error) if error.code() == Some(404) => false,
+            read => read.map(|()| true)?,
+        };
     ensure!(
         Caller::KINDS.iter().any(|kind| observed.sees(*kind, "")),
         "you may not list {}, so nothing can be checked; marline status NAME needs rights in one namespace only",
         text::listing(observed.unseen()),
     );
-    // With its CRDs deleted there are no CSVs, and whatever they left behind is orphaned.
-    match observed.list_csvs(api, namespace).await {
-        Err(error) if error.code() != Some(404) => return Err(cluster::explain(error)),
-        _ => {}
-    }
     read_backends(api, &mut observed, namespace).await?;
     calls::shake_hands(api, &mut observed, namespace).await?;
-    observed.finish(api).await;
-    Ok((examine(&observed, namespace), observed.unseen()))
+    if has_crds {
+        gather::for_all(api, &mut observed, namespace).await?;
+    }
+    let controller = observed.finish(api).await;
+    let problems = Survey::of(&observed, &controller, namespace).problems();
+    Ok(Look { checks: examine(&observed, namespace), problems, unseen: observed.unseen() })
 }
 
 fn count(checks: &[Check], health: Health) -> usize {

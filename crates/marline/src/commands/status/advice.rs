@@ -1,16 +1,20 @@
 //! What to do about each reason. `docs/troubleshooting.md` says more.
 
-use marline_model::Reason;
+use marline_model::{Key, Reason};
+use marline_plan::package;
 
 use super::operator::Operator;
 
-pub const START_CONTROLLER: &str =
-    "start it: kubectl get pods -n marline-system shows its pods, and marline setup installs them";
 pub const RETRIED: &str = "remove the obstacle that the message names; marline tries again by itself";
+
+pub fn for_catalog(key: &Key) -> String {
+    let Key { namespace, name, .. } = key;
+    format!("bring back what the catalog is read from, or correct it: kubectl edit catalogsource {name} -n {namespace}")
+}
 
 /// With the commands that apply to this operator. `reason` is `None` for one that only OLM gives.
 pub fn fix(reason: Option<Reason>, operator: &Operator) -> String {
-    let (namespace, name, package) = (operator.namespace(), operator.head().name(), operator.package());
+    let (namespace, name) = (operator.namespace(), operator.head().name());
     match reason.unwrap_or(Reason::NotReported) {
         Reason::NoOperatorGroup => {
             format!("create one OperatorGroup in {namespace}; with an empty spec it targets all")
@@ -54,7 +58,13 @@ pub fn fix(reason: Option<Reason>, operator: &Operator) -> String {
         Reason::NeedsCertRotation => "remove what holds the rotation up; marline certs shows its step".into(),
         Reason::InstallSucceeded => "the operator runs; do what the notice says".into(),
         Reason::RequiresApproval => format!("marline approve {name} -n {namespace}"),
+        // Until something is installed, the package's name may be what is wrong.
+        Reason::ConstraintsNotSatisfiable if operator.newest().is_none() => format!(
+            "add a catalog, or correct what the message names: kubectl edit subscription.operators.coreos.com {name} \
+             -n {namespace}; marline search lists the packages"
+        ),
         Reason::ConstraintsNotSatisfiable => {
+            let package = operator.newest().map(package::of).unwrap_or_default();
             format!("correct the Subscription, or add a catalog; marline show {package} lists channels and versions")
         }
         Reason::IncompatibleVersion => "change the OperatorGroup's targets, or upgrade Kubernetes".into(),
@@ -64,9 +74,7 @@ pub fn fix(reason: Option<Reason>, operator: &Operator) -> String {
             )
         }
         Reason::SpecInvalidError | Reason::ConfigMapError | Reason::RegistryServerError => {
-            let catalog =
-                operator.catalog().map(|key| format!("{} -n {}", key.name, key.namespace)).unwrap_or_default();
-            format!("bring back what the catalog is read from, or correct it: kubectl edit catalogsource {catalog}")
+            operator.catalog().as_ref().map(for_catalog).unwrap_or_default()
         }
         _ => format!("wait; marline status {name} -n {namespace} -w follows it"),
     }

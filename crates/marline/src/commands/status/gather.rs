@@ -2,23 +2,21 @@
 
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
-use kube::core::params::ListParams;
-use marline_client::{Api, olm};
-use marline_model::typed::{Deployment, OperatorGroup, Pod};
+use marline_client::Api;
+use marline_model::typed::{Csv, Deployment, OperatorGroup, Pod};
 use marline_model::{Clock, Key, Kind, View, names, text};
-use marline_plan::pods;
+use marline_plan::{dependencies, pods};
 
-use super::controller::Controller;
-use super::operator::{Operator, declared_deployments};
+use super::diagnosis::{Case, cause};
+use super::operator::{Operator, declared_deployments, pods_of};
 use crate::cluster::{self, explain};
 use crate::commands::doctor;
-use crate::inspect::Observed;
+use crate::inspect::{Controller, Observed, Read};
 
 /// The Subscriptions and CSVs of a namespace, or of all.
 pub async fn operators(api: &Api, namespace: &str) -> Result<Observed> {
     let mut observed = Observed::at(Timestamp::now());
-    observed.list(api, Kind::SUBSCRIPTION, namespace, ListParams::default()).await.map_err(explain)?;
-    observed.list_csvs(api, namespace).await.map_err(explain)?;
+    observed.read(api, [Read::all(Kind::SUBSCRIPTION, namespace), Read::csvs(namespace)]).await.map_err(explain)?;
     ensure!(
         observed.sees(Kind::CSV, namespace),
         "you may not list {}; name a namespace in which you may with -n",
@@ -27,90 +25,88 @@ pub async fn operators(api: &Api, namespace: &str) -> Result<Observed> {
     Ok(observed)
 }
 
-pub async fn for_table(api: &Api, observed: &mut Observed, namespace: &str) -> Result<Controller> {
-    let operators = Operator::all(observed);
-    let pending = operators.iter().filter(|operator| operator.awaited().is_some());
-    let plans: Vec<Key> = pending.filter_map(Operator::plan).collect();
-    for plan in &plans {
-        observed.read(api, plan).await?;
-    }
-    certificates(api, observed, namespace).await?;
-    Ok(controller(api, observed).await)
+/// The lists that show which operators are well.
+pub fn overview(namespace: &str) -> [Read; 2] {
+    [Read::matching(Kind::DEPLOYMENT, namespace, cluster::managed()), Read::all(Kind::OPERATOR_GROUP, namespace)]
 }
 
-/// What one operator's Subscription and CSVs point to.
-pub struct Wanted {
-    namespace: String,
-    objects: Vec<Key>,
-    has_csv: bool,
-    /// The kinds of registration that it declares.
-    registrations: Vec<Kind>,
-}
+/// Enough to find the cause of each operator's trouble, apart from its webhooks. Only one that the lists show to have a
+/// trouble costs requests of its own.
+pub async fn for_all(api: &Api, observed: &mut Observed, namespace: &str) -> Result<()> {
+    observed.read(api, overview(namespace)).await?;
+    let global = if namespace.is_empty() { "" } else { names::CATALOG_NAMESPACE };
+    observed.read_if_allowed(api, [namespace, global].map(|place| Read::all(Kind::CATALOG_SOURCE, place))).await?;
+    let catalogs: Vec<_> = Operator::within(observed, namespace).iter().filter_map(Operator::catalog).collect();
+    observed.read(api, catalogs.into_iter().map(Read::Get)).await?;
+    surroundings(api, observed, namespace).await?;
 
-impl Wanted {
-    pub fn by(operator: &Operator) -> Self {
-        let csvs = &operator.lineage.members;
-        let mut objects: Vec<Key> = operator.catalog().into_iter().chain(operator.plan()).collect();
-        objects.extend(operator.crds());
-        objects.extend(csvs.iter().flat_map(|csv| declared_deployments(csv)));
-        let mut registrations = Vec::new();
-        if csvs.iter().any(|csv| csv.webhooks().len() > 0) {
-            registrations.extend(Kind::ADMISSION);
-        }
-        if csvs.iter().any(|csv| csv.owned_api_services().len() > 0) {
-            registrations.push(Kind::API_SERVICE);
-        }
-        Self { namespace: operator.namespace().into(), objects, has_csv: !csvs.is_empty(), registrations }
-    }
-}
-
-pub async fn for_detail(api: &Api, observed: &mut Observed, wanted: &Wanted) -> Result<Controller> {
-    let namespace = &wanted.namespace;
-    observed.list(api, Kind::OPERATOR_GROUP, namespace, ListParams::default()).await?;
-    for key in &wanted.objects {
-        observed.read(api, key).await?;
-    }
-    if wanted.has_csv {
-        if selects_namespaces(observed, namespace) {
-            observed.list(api, Kind::NAMESPACE, "", ListParams::default()).await?;
-        }
-        observed.list(api, Kind::POD, namespace, ListParams::default()).await?;
-        if !wanted.registrations.is_empty() {
-            certificates(api, observed, namespace).await?;
-        }
-        for kind in &wanted.registrations {
-            observed.list(api, *kind, "", ListParams::default()).await?;
-        }
-        doctor::read_backends(api, observed, namespace).await?;
-    }
-    let controller = controller(api, observed).await;
-    // Whether what a waiting pod mounts exists.
-    let (now, pods) = (observed.now, observed.objects::<Pod>(namespace).into_iter().cloned().collect::<Vec<_>>());
-    let explain_pods = |view: &View| {
-        for deployment in view.list::<Deployment>(namespace) {
-            let own: Vec<_> = pods.iter().filter(|pod| deployment.has_pod(pod)).collect();
-            pods::problem(deployment, &own, view, &Clock::at(now));
-        }
+    let has_trouble = |operator: &&Operator| {
+        cause(&Case { operator, observed, controller: &Controller::Running, checks: &[] }).is_some()
     };
-    observed.ask(api, explain_pods).await?;
-    Ok(controller)
+    let reads: Vec<_> = Operator::within(observed, namespace).iter().filter(has_trouble).flat_map(parts).collect();
+    observed.read(api, reads).await?;
+    mounts(api, observed).await
+}
+
+/// All about the one operator that `head` stands for.
+pub async fn for_one(api: &Api, observed: &mut Observed, head: &Key) -> Result<()> {
+    let namespace = &head.namespace;
+    let mut reads = vec![Read::all(Kind::OPERATOR_GROUP, namespace)];
+    let operator = Operator::with_head(head, observed)?;
+    let csvs = &operator.lineage.members;
+    let webhooks = Kind::ADMISSION.into_iter().filter(|_| csvs.iter().any(|csv| csv.webhooks().len() > 0));
+    let apis = csvs.iter().any(|csv| csv.owned_api_services().len() > 0).then_some(Kind::API_SERVICE);
+    let registrations: Vec<_> = webhooks.chain(apis).map(|kind| Read::all(kind, "")).collect();
+    reads.extend((!registrations.is_empty()).then(|| Read::certificates(namespace)));
+    reads.extend(registrations.into_iter().chain(parts(&operator)));
+
+    observed.read(api, reads).await?;
+    surroundings(api, observed, namespace).await?;
+    doctor::read_backends(api, observed, namespace).await?;
+    mounts(api, observed).await
+}
+
+/// What an operator's Subscription and CSVs point to.
+fn parts(operator: &Operator) -> Vec<Read> {
+    let csvs = &operator.lineage.members;
+    let deployments = csvs.iter().flat_map(|csv| declared_deployments(csv));
+    let keys = operator.catalog().into_iter().chain(operator.plan()).chain(operator.crds()).chain(deployments);
+    keys.map(Read::Get).chain((!csvs.is_empty()).then(|| Read::all(Kind::POD, operator.namespace()))).collect()
+}
+
+/// What operators may depend on outside their namespace, each only if one does.
+async fn surroundings(api: &Api, observed: &mut Observed, namespace: &str) -> Result<()> {
+    if selects_namespaces(observed, namespace) && !observed.objects::<Csv>(namespace).is_empty() {
+        observed.read(api, [Read::all(Kind::NAMESPACE, "")]).await?;
+    }
+    for read in [Read::csvs(""), Read::all(Kind::CRD, "")] {
+        let is_in_need = |csv: &Csv| !dependencies::unprovided(csv, &observed.view()).is_empty();
+        if observed.objects(namespace).into_iter().any(is_in_need) {
+            observed.read_if_allowed(api, [read]).await?;
+        }
+    }
+    Ok(())
 }
 
 pub fn selects_namespaces(observed: &Observed, namespace: &str) -> bool {
     observed.objects(namespace).into_iter().any(OperatorGroup::has_selector)
 }
 
-async fn certificates(api: &Api, observed: &mut Observed, namespace: &str) -> Result<()> {
-    Ok(observed.list(api, Kind::SECRET, namespace, cluster::certificate_secrets()).await?)
-}
-
-/// Few users may read these, and the rest of the answer does not depend on them.
-async fn controller(api: &Api, observed: &mut Observed) -> Controller {
-    observed.finish(api).await;
-    let lease = api.get(&Kind::LEASE.key(names::SYSTEM_NAMESPACE, names::MANAGER)).await.unwrap_or_default();
-    match Controller::holding(lease.as_ref(), observed.now) {
-        Controller::Running => Controller::Running,
-        _ if !olm::running(api).await.unwrap_or_default().is_empty() => Controller::Olm,
-        other => other,
+/// Whether what each waiting pod mounts exists.
+async fn mounts(api: &Api, observed: &mut Observed) -> Result<()> {
+    let with_pods = |live: &Deployment| {
+        let waiting: Vec<Pod> = pods_of(live, observed).into_iter().filter(|pod| pod.is_starting()).cloned().collect();
+        (!waiting.is_empty()).then(|| (live.clone(), waiting))
+    };
+    let waiting: Vec<_> = observed.objects("").into_iter().filter_map(with_pods).collect();
+    if waiting.is_empty() {
+        return Ok(());
     }
+    let clock = Clock::at(api.now().await);
+    let explain_pods = |view: &View| {
+        for (deployment, own) in &waiting {
+            pods::problem(deployment, &Vec::from_iter(own), view, &clock);
+        }
+    };
+    Ok(observed.ask(api, explain_pods).await?)
 }

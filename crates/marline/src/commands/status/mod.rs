@@ -1,11 +1,11 @@
 //! The table of operators, and for one of them the path from its Subscription to the cause of its trouble.
 
 mod advice;
-mod controller;
 mod diagnosis;
-mod gather;
+pub mod gather;
 mod operator;
 mod report;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -15,14 +15,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use bundle_schema::yaml::to_yaml;
 use marline_client::Api;
-use marline_model::text;
+use marline_model::{Key, text};
 use serde_json::{Value, json};
 
 use self::operator::Operator;
 use self::report::{Detail, Row};
+pub use self::survey::Survey;
 use crate::cluster::{Cluster, Connection, namespace_name};
-use crate::inspect::{self, Observed};
-use crate::output;
+use crate::inspect::{self, Diagnosis, Observed, Read};
+use crate::{operators, output};
 
 const POLL: Duration = Duration::from_secs(1);
 /// Between two polls, `--watch` waits at least this many times as long as the last one took.
@@ -58,6 +59,7 @@ enum Format {
 struct Page {
     text: String,
     notes: Vec<String>,
+    faults: usize,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
@@ -78,13 +80,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
                 Some(Format::Yaml) => "---\n",
                 Some(Format::Wide) | None => "\n",
             };
-            if !inspect::show(&format!("{separator}{}", page.text))? {
+            if !inspect::show(&format!("{separator}{}", page.text))? && args.watch {
                 return Ok(());
             }
             page.notes.iter().for_each(|note| output::tell(note));
         }
         if !args.watch {
-            return Ok(());
+            return inspect::fail_on(page.faults);
         }
         last = Some(page);
         tokio::time::sleep((began.elapsed() * REST).clamp(POLL, POLL * 30)).await;
@@ -101,10 +103,15 @@ async fn look(args: &Args, cluster: &Cluster) -> Result<Page> {
 
 async fn all(namespace: &str, args: &Args, api: &Api) -> Result<Page> {
     let mut observed = gather::operators(api, namespace).await?;
-    let controller = gather::for_table(api, &mut observed, namespace).await?;
-    let rows: Vec<_> = Operator::all(&observed).iter().map(|operator| Row::of(operator, &observed)).collect();
-    let mut notes: Vec<_> =
-        report::notes(&controller, &observed).iter().map(|note| format!("warning: {note}")).collect();
+    observed.read(api, gather::overview(namespace).into_iter().chain([Read::certificates(namespace)])).await?;
+    gather::for_all(api, &mut observed, namespace).await?;
+    let controller = observed.finish(api).await;
+    let survey = Survey::of(&observed, &controller, namespace);
+    let rows: Vec<_> =
+        survey.operators.iter().map(|(operator, cause)| Row::of(operator, cause.clone(), &observed)).collect();
+    let (problems, remarks) = (survey.problems(), report::notes(&controller, &observed));
+    let remarks = remarks.iter().map(|note| format!("warning: {note}"));
+    let mut notes: Vec<_> = problems.iter().map(Diagnosis::line).chain(remarks).collect();
     let text = match for_programs(args.output, json!(rows)) {
         Some(text) => text,
         None if rows.is_empty() => {
@@ -116,7 +123,7 @@ async fn all(namespace: &str, args: &Args, api: &Api) -> Result<Page> {
         }
         None => report::table(&rows, args.all_namespaces, args.output == Some(Format::Wide))?,
     };
-    Ok(Page { text, notes })
+    Ok(Page { text, notes, faults: inspect::count_faults(&problems) })
 }
 
 async fn one(name: &str, namespace: &str, args: &Args, api: &Api) -> Result<Page> {
@@ -132,17 +139,23 @@ async fn one(name: &str, namespace: &str, args: &Args, api: &Api) -> Result<Page
             }
         }
     }
-    let wanted = gather::Wanted::by(&the_one(name, &observed)?);
-    let controller = gather::for_detail(api, &mut observed, &wanted).await?;
-    let detail = Detail::of(&the_one(name, &observed)?, &observed, &controller);
-    Ok(Page { text: for_programs(args.output, json!(detail)).unwrap_or_else(|| detail.text()), notes: Vec::new() })
+    let head = the_one(name, &observed)?;
+    gather::for_one(api, &mut observed, &head).await?;
+    let controller = observed.finish(api).await;
+    let detail = Detail::of(&Operator::with_head(&head, &observed)?, &observed, &controller);
+    let text = for_programs(args.output, json!(detail)).unwrap_or_else(|| detail.text());
+    Ok(Page { text, notes: Vec::new(), faults: inspect::count_faults(detail.row.cause.as_slice()) })
 }
 
-fn the_one<'a>(name: &str, observed: &'a Observed) -> Result<Operator<'a>> {
-    let mut found = Operator::named(name, observed);
+/// The Subscription or the oldest CSV of the operator with this name.
+fn the_one(name: &str, observed: &Observed) -> Result<Key> {
+    let found = Operator::named(name, observed);
     match found.len() {
-        0 => bail!("found no operator named {name}; marline status -A lists them"),
-        1 => Ok(found.remove(0)),
+        0 => {
+            let known = Operator::within(observed, "").iter().map(Operator::package).collect();
+            bail!("found no operator named {name}; {}", operators::advice(name, known, "marline status -A"))
+        }
+        1 => Ok(found[0].head().key.clone()),
         _ => {
             let all = text::listing(found.iter().map(|operator| operator.head().key.to_string()));
             bail!("{name} could be {all}; choose with -n, or name one of them")

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::{Context, Result};
 use marline_model::typed::{Csv, Deployment, InstallPlan, InstallPlanPhase, Pod, Secret, Subscription, Typed};
 use marline_model::{Key, Kind, Object, Phase};
 use marline_plan::{Lineage, package};
@@ -16,16 +17,17 @@ pub struct Operator<'a> {
 }
 
 impl<'a> Operator<'a> {
-    pub fn all(observed: &'a Observed) -> Vec<Self> {
+    /// Those of a namespace or, if that is empty, of all.
+    pub fn within(observed: &'a Observed, namespace: &str) -> Vec<Self> {
         let view = observed.view();
         let lineage_from = |csv: &'a Csv| {
             let lineage = Lineage::of(csv, &view);
             (lineage.members[0].key == csv.key).then_some(Self { subscription: None, lineage, head: csv })
         };
-        let mut operators: Vec<Self> = observed.objects("").into_iter().filter_map(lineage_from).collect();
+        let mut operators: Vec<Self> = observed.objects(namespace).into_iter().filter_map(lineage_from).collect();
 
         // A CSV goes to the Subscription whose status names it, or else to one for its package.
-        let mut subscriptions = observed.objects::<Subscription>("");
+        let mut subscriptions = observed.objects::<Subscription>(namespace);
         let names_it = |subscription: &Subscription, csv: &Csv| subscription.follows(csv);
         let has_package = |subscription: &Subscription, csv: &Csv| subscription.package() == package::of(csv);
         for claims in [names_it, has_package] {
@@ -44,9 +46,14 @@ impl<'a> Operator<'a> {
         operators
     }
 
+    pub fn with_head(head: &Key, observed: &'a Observed) -> Result<Self> {
+        let found = Self::within(observed, &head.namespace).into_iter().find(|operator| operator.head().key == *head);
+        found.with_context(|| format!("{head} has changed meanwhile; run this again"))
+    }
+
     /// Within a namespace, the name of an object wins over that of a package.
     pub fn named(name: &str, observed: &'a Observed) -> Vec<Self> {
-        let (mut exact, mut others): (Vec<_>, Vec<_>) = Self::all(observed).into_iter().partition(|operator| {
+        let (mut exact, mut others): (Vec<_>, Vec<_>) = Self::within(observed, "").into_iter().partition(|operator| {
             operator.subscription.is_some_and(|own| own.name() == name)
                 || operator.lineage.members.iter().any(|csv| csv.name() == name)
         });

@@ -6,12 +6,11 @@ use marline_model::typed::{Csv, Subscription};
 use marline_model::{ConditionType, secret};
 use serde::Serialize;
 
-use super::controller::Controller;
 use super::diagnosis::{Case, cause};
 use super::operator::Operator;
 use super::tree::{self, Node};
 use crate::commands::doctor;
-use crate::inspect::{Diagnosis, Health, Observed};
+use crate::inspect::{Controller, Diagnosis, Health, Observed};
 use crate::output;
 
 #[derive(Serialize)]
@@ -31,6 +30,8 @@ pub struct Row {
     channel: Option<String>,
     catalog: Option<String>,
     approval: Option<String>,
+    health: Health,
+    pub cause: Option<Diagnosis>,
 }
 
 #[derive(Serialize)]
@@ -44,7 +45,7 @@ fn stated(text: &str) -> Option<String> {
 }
 
 impl Row {
-    pub fn of(operator: &Operator, observed: &Observed) -> Self {
+    pub fn of(operator: &Operator, cause: Option<Diagnosis>, observed: &Observed) -> Self {
         let subscription = operator.subscription;
         let ready = operator.head().condition(ConditionType::Ready);
         let (phase, reason, message) = match operator.newest() {
@@ -68,6 +69,8 @@ impl Row {
             channel: subscription.and_then(Subscription::channel).map(String::from),
             catalog: operator.catalog().map(|key| format!("{}/{}", key.namespace, key.name)),
             approval: subscription.map(|found| found.approval().unwrap_or("Automatic").into()),
+            health: cause.as_ref().map_or(Health::Ok, |cause| cause.severity),
+            cause,
         }
     }
 }
@@ -94,13 +97,14 @@ impl Upgrade {
 
 pub fn table(rows: &[Row], with_namespace: bool, is_wide: bool) -> Result<String> {
     type Column = (&'static str, fn(&Row) -> Option<String>);
-    const COLUMNS: [Column; 12] = [
+    const COLUMNS: [Column; 13] = [
         ("NAMESPACE", |row| Some(row.namespace.clone())),
         ("NAME", |row| Some(row.name.clone())),
         ("VERSION", |row| row.version.clone()),
         ("PHASE", |row| Some(row.phase.clone())),
         ("UPGRADE", |row| row.upgrade.as_ref().map(|upgrade| upgrade.cell(&row.name))),
         ("CERT-EXPIRES", |row| row.certificate_expires.clone()),
+        ("PROBLEM", |row| row.cause.as_ref().map(|cause| cause.reason.clone())),
         ("CSV", |row| row.csv.clone()),
         ("CHANNEL", |row| row.channel.clone()),
         ("CATALOG", |row| row.catalog.clone()),
@@ -108,7 +112,7 @@ pub fn table(rows: &[Row], with_namespace: bool, is_wide: bool) -> Result<String
         ("REASON", |row| row.reason.clone()),
         ("MESSAGE", |row| row.message.clone()),
     ];
-    const NARROW: usize = 6;
+    const NARROW: usize = 7;
     let columns = &COLUMNS[usize::from(!with_namespace)..if is_wide { COLUMNS.len() } else { NARROW }];
     let headings = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
     let cells = |row| columns.iter().map(|(_, cell)| cell(row).unwrap_or_else(|| "-".into())).collect();
@@ -117,25 +121,17 @@ pub fn table(rows: &[Row], with_namespace: bool, is_wide: bool) -> Result<String
 
 /// Why what is shown may not be the whole truth.
 pub fn notes(controller: &Controller, observed: &Observed) -> Vec<String> {
-    let controller = match controller {
-        Controller::Stopped(since) => Some(format!(
-            "no marline controller has held the Lease since {since:.0}, so statuses may be out of date, and no \
-             certificate is rotated"
-        )),
-        Controller::Olm => Some("OLM is running, so the statuses are its own, and marline writes nothing".into()),
-        Controller::Running | Controller::Unknown => None,
-    };
+    let olm = (*controller == Controller::Olm)
+        .then(|| "OLM is running, so the statuses are its own, and marline writes nothing".to_owned());
     let unseen = observed.unseen();
     let unseen = (!unseen.is_empty()).then(|| format!("left out, since you may not read them: {}", unseen.join(", ")));
-    controller.into_iter().chain(unseen).collect()
+    olm.into_iter().chain(unseen).collect()
 }
 
 #[derive(Serialize)]
 pub struct Detail {
     #[serde(flatten)]
-    row: Row,
-    health: Health,
-    pub cause: Option<Diagnosis>,
+    pub row: Row,
     notes: Vec<String>,
     tree: Node,
 }
@@ -145,7 +141,10 @@ impl Detail {
         let mut checks = doctor::examine(observed, operator.namespace());
         checks.retain(|check| operator.lineage.members.iter().any(|csv| check.operator.as_deref() == Some(csv.name())));
         let case = Case { operator, observed, controller, checks: &checks };
-        let cause = cause(&case);
+        let (own, trouble) = (cause(&case), controller.trouble());
+        let is_fault = |found: &Diagnosis| found.severity == Health::Fault;
+        let cause = own.clone().filter(is_fault).or(trouble.clone().filter(is_fault)).or(own);
+        let trouble = trouble.filter(|trouble| cause.as_ref() != Some(trouble)).map(|trouble| trouble.message);
 
         let of_note = [ConditionType::UpgradeWithheld, ConditionType::Deprecated];
         let conditions =
@@ -154,17 +153,15 @@ impl Detail {
             .filter(|condition| condition.is_true())
             .map(|remark| format!("{}: {}", remark.type_(), remark.message()));
         Self {
-            row: Row::of(operator, observed),
-            health: cause.as_ref().map_or(Health::Ok, |cause| cause.severity),
-            cause,
-            notes: remarks.chain(notes(controller, observed)).collect(),
+            row: Row::of(operator, cause, observed),
+            notes: remarks.chain(trouble).chain(notes(controller, observed)).collect(),
             tree: tree::grow(&case),
         }
     }
 
     pub fn text(&self) -> String {
         let notes: String = self.notes.iter().map(|note| format!("Note:  {}\n", printable(note))).collect();
-        let end = self.cause.as_ref().map_or("No fault was found.\n".into(), |cause| cause.describe(""));
+        let end = self.row.cause.as_ref().map_or("No fault was found.\n".into(), |cause| cause.describe(""));
         format!("{}\n{notes}{end}", self.tree.draw())
     }
 }

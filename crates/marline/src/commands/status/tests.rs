@@ -1,11 +1,12 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use marline_model::{Kind, Object};
+use marline_model::{Kind, Object, names};
 use serde_json::{Value, json};
 
-use super::controller::Controller;
+use super::Survey;
 use super::operator::Operator;
 use super::report::{self, Detail, Row};
-use crate::inspect::Observed;
+use crate::inspect::{Controller, Observed};
+use crate::operators;
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -88,6 +89,10 @@ impl Scene {
         self.subscription["status"] = json!({ "conditions": conditions });
     }
 
+    fn has_no_pods(&mut self) {
+        (self.deployment["spec"]["replicas"], self.deployment["status"], self.pod) = (0.into(), json!({}), Value::Null);
+    }
+
     fn awaits_approval(&mut self) {
         self.subscription["status"]["currentCSV"] = "op.v1.1.0".into();
         self.plan["status"]["phase"] = "RequiresApproval".into();
@@ -112,7 +117,7 @@ impl Scene {
 
     fn detail(&self) -> Detail {
         let observed = self.observed();
-        Detail::of(&Operator::named("op", &observed)[0], &observed, &self.controller)
+        Detail::of(&Operator::named("mine", &observed)[0], &observed, &self.controller)
     }
 }
 
@@ -120,7 +125,7 @@ impl Scene {
 fn check(expected: &str, change: impl FnOnce(&mut Scene)) {
     let mut scene = Scene::new();
     change(&mut scene);
-    let cause = scene.detail().cause.map(|cause| format!("{:?} {}", cause.severity, cause.reason));
+    let cause = scene.detail().row.cause.map(|cause| format!("{:?} {}", cause.severity, cause.reason));
     assert_eq!(cause.unwrap_or_default(), expected);
 }
 
@@ -148,17 +153,66 @@ fn a_cause_wins_over_its_effects() {
         scene.is_not_installed(&[condition("ResolutionFailed", "True", "ConstraintsNotSatisfiable")]);
         scene.catalog_is_down();
     });
-    check("Waiting InstallWaiting", |scene| {
-        scene.reports("Installing", "InstallWaiting");
-        scene.catalog_is_down();
+    check("Waiting InstallWaiting", |scene| scene.reports("Installing", "InstallWaiting"));
+}
+
+#[test]
+fn a_csv_that_has_succeeded_hides_no_fault() {
+    check("Fault RegistryServerError", Scene::catalog_is_down);
+    check("Fault NoCatalogSource", |scene| scene.catalog = Value::Null);
+    check("Fault ControllerNotRunning", |scene| scene.controller = Controller::Stopped(NOW));
+    check("Fault ScaledToZero", Scene::has_no_pods);
+    check("Fault RequirementsNotMet", |scene| {
+        let need = json!({ "type": "olm.package.required", "value": { "packageName": "a", "versionRange": ">1.0.0" } });
+        scene.csv["metadata"]["annotations"][names::PROPERTIES] = json!({ "properties": [need] }).to_string().into();
     });
 }
 
 #[test]
-fn what_only_holds_up_an_upgrade_is_a_warning() {
-    check("Warning RegistryServerError", Scene::catalog_is_down);
-    check("Warning NoCatalogSource", |scene| scene.catalog = Value::Null);
+fn what_someone_chose_is_no_fault() {
     check("Warning RequiresApproval", Scene::awaits_approval);
+    check("", |scene| scene.controller = Controller::Absent);
+    check("", |scene| {
+        scene.has_no_pods();
+        scene.csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["replicas"] = 0.into();
+    });
+}
+
+#[test]
+fn a_survey_names_each_problem_once() {
+    let survey = |change: fn(&mut Scene)| {
+        let mut scene = Scene::new();
+        change(&mut scene);
+        let problems = Survey::of(&scene.observed(), &scene.controller, "").problems();
+        problems.iter().map(|problem| format!("{:?} {}", problem.severity, problem.reason)).collect::<Vec<_>>()
+    };
+    assert_eq!(survey(|_| {}), [""; 0]);
+    assert_eq!(survey(Scene::awaits_approval), [""; 0]);
+    assert_eq!(survey(Scene::catalog_is_down), ["Fault RegistryServerError"]);
+    assert_eq!(survey(|scene| scene.controller = Controller::Absent), ["Warning ControllerNotRunning"]);
+    let unsubscribed = survey(|scene| {
+        scene.catalog_is_down();
+        scene.has_no_pods();
+        (scene.subscription, scene.controller) = (Value::Null, Controller::Stopped(NOW));
+    });
+    assert_eq!(unsubscribed, ["Fault ControllerNotRunning", "Fault RegistryServerError", "Fault ScaledToZero"]);
+}
+
+#[test]
+fn advice_does_not_repeat_a_misspelt_package() {
+    for is_installed in [false, true] {
+        let (mut scene, failure) = (Scene::new(), [condition("ResolutionFailed", "True", "ConstraintsNotSatisfiable")]);
+        scene.subscription["spec"]["name"] = "po".into();
+        scene.subscription["status"]["conditions"] = json!(failure);
+        if !is_installed {
+            scene.is_not_installed(&failure);
+        }
+        let fix = scene.detail().row.cause.unwrap().fix;
+        assert!(!fix.contains(" po") && fix.contains(if is_installed { "show op" } else { "marline search" }), "{fix}");
+    }
+    let known = || ["gadgets", "widgets"].map(String::from).into();
+    assert_eq!(operators::advice("widgts", known(), "ls"), "near names are widgets");
+    assert_eq!(operators::advice("etcd", known(), "ls"), "ls lists them");
 }
 
 #[test]
@@ -169,7 +223,6 @@ fn without_a_controller_the_objects_speak_for_themselves() {
             change(scene);
         });
     };
-    stopped("", |_| {});
     stopped("Fault CrashLoopBackOff", |scene| scene.pod_waits("CrashLoopBackOff"));
     stopped("Fault UnsupportedOperatorGroup", |scene| scene.group = json!({ "spec": { "targetNamespaces": ["ns"] } }));
     stopped("Fault ControllerNotRunning", |scene| scene.deployment = Value::Null);
@@ -201,7 +254,7 @@ fn a_lease_tells_whether_the_controller_runs() {
     assert_eq!(state("a", -60), Controller::Running);
     assert_eq!(state("", 0), Controller::Stopped(NOW));
     assert!(matches!(state("a", 31), Controller::Stopped(_)));
-    assert_eq!(Controller::holding(None, NOW), Controller::Unknown);
+    assert_eq!(Controller::holding(None, NOW), Controller::Absent);
 }
 
 #[test]
@@ -232,10 +285,11 @@ fn an_operator_has_one_row_and_answers_to_each_of_its_names() {
     let mut scene = Scene::new();
     scene.awaits_approval();
     let observed = scene.observed();
-    let rows: Vec<_> = Operator::all(&observed).iter().map(|operator| Row::of(operator, &observed)).collect();
+    let operators = Survey::of(&observed, &scene.controller, "").operators;
+    let rows: Vec<_> = operators.into_iter().map(|(operator, cause)| Row::of(&operator, cause, &observed)).collect();
     let expected = "\
-NAME   VERSION   PHASE       UPGRADE                 CERT-EXPIRES
-op     1.0.0     Succeeded   1.1.0 (NeedsApproval)   -
+NAME   VERSION   PHASE       UPGRADE                 CERT-EXPIRES   PROBLEM
+op     1.0.0     Succeeded   1.1.0 (NeedsApproval)   -              RequiresApproval
 ";
     assert_eq!(report::table(&rows, false, false).unwrap(), expected);
     for (name, count) in [("op", 1), ("mine", 1), ("op.v1.0.0", 1), ("op.v1.1.0", 1), ("o", 0)] {

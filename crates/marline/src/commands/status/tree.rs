@@ -8,7 +8,7 @@ use marline_model::{ConditionType, Key, Kind, Object, Phase};
 use marline_plan::pods::Fault;
 use serde::Serialize;
 
-use super::diagnosis::{Case, catalog_state, csv_health, group_fault};
+use super::diagnosis::{Case, catalog_state, csv_health, group_fault, is_scaled_down};
 use super::operator::{declared_deployments, pods_of};
 use crate::inspect::{Health, Observed};
 
@@ -146,7 +146,7 @@ fn csv(found: &Csv, case: &Case) -> Node {
             observed.get(&key).and_then(Object::labelled_owner).filter(|owner| operator.lineage.contains(owner));
         if owner.map_or(is_newest, |owner| owner == found.key) {
             let absence = if found.is_in(Phase::Succeeded) { Health::Fault } else { Health::Waiting };
-            node.children.push(Node::at(&key, observed, absence, |live| deployment(live, observed)));
+            node.children.push(Node::at(&key, observed, absence, |live| deployment(found, live, observed)));
         }
     }
     node.children.extend(checks.iter().filter(|check| check.operator.as_deref() == Some(found.name())).map(|check| {
@@ -157,7 +157,7 @@ fn csv(found: &Csv, case: &Case) -> Node {
     node
 }
 
-fn deployment(live: &Deployment, observed: &Observed) -> Node {
+fn deployment(csv: &Csv, live: &Deployment, observed: &Observed) -> Node {
     let (ready, wanted) = (live.ready_replicas(), live.spec().replicas().unwrap_or_default());
     let children: Vec<_> = pods_of(live, observed).into_iter().map(pod).collect();
     let service = live.template().service().map(|name| Kind::SERVICE.key(live.namespace(), name));
@@ -166,7 +166,7 @@ fn deployment(live: &Deployment, observed: &Observed) -> Node {
         () if live.replica_failure().is_some() || children.iter().any(|pod| pod.health == Health::Fault) => {
             Health::Fault
         }
-        () if wanted == 0 => Health::Warning,
+        () if is_scaled_down(csv, live) => Health::Fault,
         () if ready < wanted || step.is_some() => Health::Waiting,
         () => Health::Ok,
     };

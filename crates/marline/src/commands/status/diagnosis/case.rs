@@ -5,9 +5,8 @@ use marline_model::{Kind, Object, Reason};
 
 use crate::commands::doctor::Check;
 use crate::commands::status::advice;
-use crate::commands::status::controller::Controller;
 use crate::commands::status::operator::Operator;
-use crate::inspect::{Diagnosis, Health, Observed};
+use crate::inspect::{Controller, Diagnosis, Health, Observed};
 
 /// A running controller has written a status by then.
 const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(10);
@@ -30,7 +29,7 @@ impl Case<'_> {
                     Reason::ControllerNotRunning,
                     "marline's controller",
                     cause,
-                    advice::START_CONTROLLER,
+                    Controller::START,
                 );
             }
             // An InstallPlan's reasons have the names of a CSV's, and not their meaning.
@@ -45,10 +44,10 @@ impl Case<'_> {
     }
 
     pub fn unreported(&self, object: &Object) -> Diagnosis {
-        if self.observed.now.duration_since(object.created()) > FIRST_REPORT && *self.controller == Controller::Unknown
-        {
+        let is_unseen = matches!(self.controller, Controller::Absent | Controller::Unknown);
+        if is_unseen && self.observed.now.duration_since(object.created()) > FIRST_REPORT {
             let cause = "has no status, so no controller seems to be running";
-            return Diagnosis::fault(Reason::ControllerNotRunning, &object.key, cause, advice::START_CONTROLLER);
+            return Diagnosis::fault(Reason::ControllerNotRunning, &object.key, cause, Controller::START);
         }
         self.quote(Health::Waiting, Reason::NotReported, object, "it has no status yet")
     }

@@ -2,12 +2,12 @@
 
 use marline_model::typed::{Csv, Deployment};
 use marline_model::{Clock, Key, Kind, Phase, Problem, Reason, status, text};
-use marline_plan::{group, pods};
+use marline_plan::{dependencies, group, pods};
 
 use super::case::Case;
 use crate::commands::status::operator::{declared_deployments, pods_of};
 use crate::commands::status::{advice, gather};
-use crate::inspect::{Diagnosis, Health};
+use crate::inspect::{Diagnosis, Health, Read};
 
 /// The reasons that [`group_fault`] can check for itself.
 const OF_GROUPS: [Reason; 4] = [
@@ -33,7 +33,7 @@ pub fn diagnose(case: &Case, csv: &Csv) -> Vec<Diagnosis> {
     let worst = of_deployments.collect::<Vec<_>>().into_iter().rev().max_by_key(|found| found.severity);
     // Until the CSV has Succeeded, webhooks are still being wired in.
     let of_webhooks = case.checks.iter().flat_map(|check| &check.problems).filter(|_| csv.is_in(Phase::Succeeded));
-    [group_fault(case), missing_crd(case, csv), early, worst, late]
+    [group_fault(case), missing_crd(case, csv), early, worst, late, lost_dependency(case, csv)]
         .into_iter()
         .flatten()
         .chain(of_webhooks.cloned())
@@ -106,6 +106,21 @@ fn missing_crd(case: &Case, csv: &Csv) -> Option<Diagnosis> {
     Some(Diagnosis::fault(Reason::RequirementsNotMet, object, "is not present", fix))
 }
 
+/// Until the CSV has Succeeded, its dependencies may be on their way.
+fn lost_dependency(case: &Case, csv: &Csv) -> Option<Diagnosis> {
+    let observed = case.observed;
+    let can_tell =
+        csv.is_in(Phase::Succeeded) && observed.has(&Read::csvs("")) && observed.has(&Read::all(Kind::CRD, ""));
+    let problem = can_tell.then(|| dependencies::lost(csv, &observed.view()))??;
+    Some(Diagnosis::new(Health::Fault, problem))
+}
+
+/// Some bundles have a Deployment that their operator scales up when it is needed.
+pub fn is_scaled_down(csv: &Csv, live: &Deployment) -> bool {
+    let declared = csv.deployment(live.name()).and_then(|declared| declared.spec().replicas());
+    live.spec().replicas() == Some(0) && declared != Some(0)
+}
+
 fn of_deployment(case: &Case, csv: &Csv, key: &Key) -> Option<Diagnosis> {
     let Case { operator, observed, .. } = case;
     let has_succeeded = csv.is_in(Phase::Succeeded);
@@ -131,9 +146,7 @@ fn of_deployment(case: &Case, csv: &Csv, key: &Key) -> Option<Diagnosis> {
     }
     if live.spec().replicas() == Some(0) {
         let fix = format!("kubectl scale deployment {} -n {} --replicas=1", key.name, key.namespace);
-        // An operator with webhooks and no ready pod fails requests.
-        let severity = if case.checks.is_empty() { Health::Warning } else { Health::Fault };
-        return Some(Diagnosis::new(severity, Problem::new(Reason::ScaledToZero, key, "is scaled to 0", fix)));
+        return is_scaled_down(csv, live).then(|| Diagnosis::fault(Reason::ScaledToZero, key, "is scaled to 0", fix));
     }
     let fix = advice::fix(Some(Reason::ComponentUnhealthy), operator);
     (has_succeeded && !is_serving).then(|| Diagnosis::fault(Reason::ComponentUnhealthy, key, "has no ready pod", fix))

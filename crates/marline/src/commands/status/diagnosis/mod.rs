@@ -9,5 +9,5 @@ mod subscription;
 
 pub use case::Case;
 pub use cause::cause;
-pub use csv::{csv_health, group_fault};
+pub use csv::{csv_health, group_fault, is_scaled_down};
 pub use subscription::catalog_state;

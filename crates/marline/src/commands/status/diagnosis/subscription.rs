@@ -27,6 +27,13 @@ pub fn diagnose(case: &Case, subscription: &Subscription) -> Option<Diagnosis> {
         .or_else(|| not_ready(case, subscription))
 }
 
+/// Without its catalog an operator gets no upgrade, and nothing shows that there is one.
+pub fn catalog_fault(case: &Case, subscription: &Subscription) -> Option<Diagnosis> {
+    let found =
+        missing_catalog(case, subscription).or_else(|| of_catalog(case, case.observed.find(&subscription.catalog())?));
+    found.filter(|found| found.severity == Health::Fault)
+}
+
 fn missing_catalog(case: &Case, subscription: &Subscription) -> Option<Diagnosis> {
     let key = Some(subscription.catalog()).filter(|key| case.observed.lacks(key))?;
     let fix = "create it, or correct spec.source and spec.sourceNamespace; kubectl get catalogsources -A lists them";
