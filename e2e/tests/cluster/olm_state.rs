@@ -4,7 +4,7 @@ use std::path::Path;
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair};
-use e2e::{Cluster, Installed, PATIENCE, SampleBundle, eventually, has_condition, kind};
+use e2e::{Cluster, Installed, Kind, Objects, PATIENCE, SampleBundle, eventually, has_condition, kind};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
@@ -33,7 +33,9 @@ fn snapshot() -> String {
 
 /// The sample operator `name`, in the namespace of that name, with a certificate that ends after `time_left`.
 pub async fn install<'a>(cluster: &'a Cluster, name: &str, time_left: SignedDuration) -> Installed<'a> {
-    let operator = cluster.operator(SampleBundle::new(name), name);
+    // As after a time under marline. OLM copies all of a CSV's annotations into the pod template.
+    let annotate = |csv: &mut Value| csv["metadata"]["annotations"]["marline/restart-on-rotation"] = "false".into();
+    let operator = cluster.operator(SampleBundle::new(name).edit_csv(annotate), name);
     let [ca, certificate, key] = certificate(&format!("{}.{name}", operator.service_name()), time_left);
     let install = Install {
         csv: operator.bundle.csv(),
@@ -85,6 +87,31 @@ pub async fn start_olm(cluster: &Cluster) {
     let deployments = cluster.namespaced(kind::DEPLOYMENT, "olm");
     deployments.create(&json!({ "metadata": { "name": "olm-operator" }, "spec": spec })).await.unwrap();
     until(&deployments, "olm-operator", PATIENCE, |live| live["status"]["readyReplicas"] == 1).await;
+}
+
+/// Creates OLM's account and its rights, and an unpack Job. Returns where each is, and its name.
+pub async fn add_the_rest_of_olm(cluster: &Cluster) -> Vec<(Objects, String)> {
+    let (account, digest) = ("olm-operator-serviceaccount", "a1f".repeat(21));
+    cluster.apply(&core_object("ServiceAccount", "olm", account)).await.unwrap();
+    let role = "system:controller:operator-lifecycle-manager";
+    grant(cluster, ("olm", account), None, role, &json!([])).await;
+
+    let bundle = cluster.apply(&core_object("ConfigMap", "olm", &digest)).await.unwrap();
+    let owner = json!({ "apiVersion": "v1", "kind": "ConfigMap", "name": digest, "uid": bundle["metadata"]["uid"] });
+    let pod = json!({ "restartPolicy": "Never", "containers": [{ "name": "extract", "image": "example.com/opm" }] });
+    let job = json!({
+        "metadata": { "name": digest, "ownerReferences": [owner] },
+        "spec": { "suspend": true, "template": { "spec": pod } },
+    });
+    let jobs = cluster.namespaced(Kind::new("batch/v1", "jobs"), "olm");
+    jobs.create(&job).await.unwrap();
+    vec![
+        (cluster.namespaced(kind::DEPLOYMENT, "olm"), "olm-operator".into()),
+        (cluster.namespaced(kind::SERVICE_ACCOUNT, "olm"), account.into()),
+        (cluster.all(kind::CLUSTER_ROLE), role.into()),
+        (cluster.all(kind::CLUSTER_ROLE_BINDING), role.into()),
+        (jobs, digest),
+    ]
 }
 
 /// The snapshot of a real OLM beside the corpus. Its operator gets the sample's API and image, so that its pods answer.

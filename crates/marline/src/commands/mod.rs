@@ -5,6 +5,7 @@ mod certs;
 mod completions;
 mod controller;
 mod doctor;
+mod handback;
 mod install;
 mod migrate;
 mod render;
@@ -51,14 +52,16 @@ pub enum Command {
     Uninstall(uninstall::Args),
     /// List operators, or trace what is wrong with one to its cause
     Status(status::Args),
-    /// Check from outside that the API server can call each operator's webhooks
+    /// Check from outside that each operator runs, and that the API server can call its webhooks
     Doctor(doctor::Args),
     /// List webhook certificates, or rotate them now
     Certs(certs::Args),
     /// Rewrite a CRD's objects in its storage version
     Migrate(migrate::Args),
-    /// Report what marline would change in a cluster that OLM has run
+    /// Report what marline would change in a cluster that OLM has run, or remove OLM afterwards
     Takeover(takeover::Args),
+    /// Stop marline, and hand the cluster back to OLM
+    Handback(handback::Args),
     /// Run the controller
     Controller(controller::Args),
     /// Print a script that completes commands and flags in a shell
@@ -85,6 +88,7 @@ impl Command {
             Self::Certs(args) => block_on(certs::run(args, connection)),
             Self::Migrate(args) => block_on(migrate::run(args, connection)),
             Self::Takeover(args) => block_on(takeover::run(args, connection)),
+            Self::Handback(args) => block_on(handback::run(args, connection)),
             Self::Controller(args) => block_on(controller::run(args, connection)),
             Self::Completions(args) => completions::run(args, definition()).map(|()| ExitCode::SUCCESS),
         }
