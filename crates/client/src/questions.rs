@@ -60,6 +60,8 @@ async fn answer(api: &Api, question: &Question) -> Result<Answer, Error> {
             api.list(*kind, namespace, ListParams::default()).await?.into_iter().map(|object| object.value).collect()
         }
         Question::Impact(asked) => json!(inspection::impact(api, asked).await),
+        Question::HasNoObjects(crd) => inspection::has_no_objects(api, crd).await.into(),
+        Question::Lacks(right) => matches!(inspection::has_right(api, right).await, Ok(false)).into(),
         Question::Handshake(asked) => json!(handshake::served(api, asked).await),
         Question::TemplateAfter(asked) => api.template_after(asked).await?,
         Question::Confirm(key) => {

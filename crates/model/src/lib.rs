@@ -36,7 +36,7 @@ pub use managed_fields::Managers;
 pub use object::Object;
 pub use plan::{Order, Plan};
 pub use problem::Problem;
-pub use question::{Answers, DryRun, Handshake, Inspection, Question, SchemaChange, Served};
+pub use question::{Answers, DryRun, Handshake, Inspection, Question, Right, SchemaChange, Served};
 pub use reason::{ConditionType, Reason};
 pub use typed::Phase;
 pub use view::View;

@@ -130,7 +130,7 @@ impl Cluster {
         Answer::Value(match question {
             Question::ServerVersion => "v1.34.0".into(),
             Question::Identity => names::account_user(names::SYSTEM_NAMESPACE, names::MANAGER).into(),
-            Question::Serves(..) => false.into(),
+            Question::Serves(..) | Question::HasNoObjects(_) | Question::Lacks(_) => false.into(),
             Question::Exists(key) => self.get(key).is_some().into(),
             Question::Whole(key) => self.get(key).map(with_managers).unwrap_or_default(),
             Question::List(kind, namespace) => {
