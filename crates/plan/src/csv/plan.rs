@@ -108,8 +108,6 @@ fn keep(observed: &Observed, settings: &Settings) -> (Step, Option<Report>) {
         clock.wake_at(csv.created() + GRACE);
         return (step, None);
     }
-    (
-        step,
-        report.map(|report| Report { requirements: preconditions.requirements, findings: record.findings, ..report }),
-    )
+    let findings = crate::install::standing_findings(&record, lineage, view);
+    (step, report.map(|report| Report { requirements: preconditions.requirements, findings, ..report }))
 }

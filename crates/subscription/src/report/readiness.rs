@@ -29,7 +29,8 @@ pub fn readiness(subscriber: &Subscriber, open: Option<&ParsedPlan>, trouble: Op
         }
         (Some(Phase::Succeeded), _) if subscriber.is_changing_package() => as_trouble_says(),
         (Some(Phase::Succeeded), _) if is_in_range => {
-            Stated::holding(ConditionType::Ready, Reason::InstallSucceeded, format!("{name} has Succeeded"))
+            let notices = marline_model::status::notices(csv).map(|notices| format!("; {notices}")).unwrap_or_default();
+            Stated::holding(ConditionType::Ready, Reason::InstallSucceeded, format!("{name} has Succeeded{notices}"))
         }
         (Some(Phase::Succeeded), _) if trouble.is_some() => as_trouble_says(),
         (Some(Phase::Succeeded), _) => {
