@@ -6,20 +6,25 @@ use marline_model::{SchemaChange, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::constraint::Evaluator;
+use crate::fields::{EMBEDDED, fill_defaults, prune};
 use crate::pruning::{self, Dropped};
-use crate::schema::Schema;
+use crate::schema::{Faults, Part};
 
 const OBJECTS_NAMED: usize = 10;
 
-/// A [`SchemaChange`], ready to be tried on objects.
+/// A [`SchemaChange`], ready to be tried on objects. Its work is bounded, but can take seconds, and CEL's parser needs
+/// a stack of [`ObjectCheck::STACK_BYTES`].
 pub struct ObjectCheck {
-    old: Schema,
-    new: Schema,
+    api_version: String,
+    old: Value,
+    new: Value,
+    evaluator: Evaluator,
 }
 
 /// What a new schema does to one object.
 pub struct Effect {
-    fault: Option<String>,
+    faults: Faults,
     dropped: Vec<Dropped>,
 }
 
@@ -27,9 +32,13 @@ pub struct Effect {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Impact {
     pub(crate) rejected: Affected,
+    pub(crate) rejected_in_status: Affected,
+    pub(crate) unchecked: Affected,
     pub(crate) pruned: Affected,
     pub(crate) fields: BTreeSet<String>,
     pub(crate) error: Option<String>,
+    /// The error is for want of a right.
+    pub(crate) is_forbidden: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,35 +50,51 @@ pub(crate) struct Affected {
 }
 
 impl ObjectCheck {
+    pub const STACK_BYTES: usize = 64 << 20;
+
     pub fn new(change: &SchemaChange) -> Self {
-        let [old, new] =
-            [&change.old, &change.new].map(|text| Schema::new(serde_json::from_str(text).unwrap_or_default()));
-        Self { old, new }
+        let [old, new] = [&change.old, &change.new].map(|text| {
+            let mut schema = serde_json::from_str::<serde_json::Map<_, _>>(text).unwrap_or_default();
+            // The root has its type and metadata as an embedded resource has.
+            schema.insert(EMBEDDED.into(), true.into());
+            Value::Object(schema)
+        });
+        Self { api_version: format!("{}/{}", change.group, change.version), old, new, evaluator: Evaluator::default() }
     }
 
     /// `None` if the object is unharmed. A fault that the old schema found too is not the new one's doing.
     pub fn effect_on(&self, object: &Value) -> Option<Effect> {
-        let mut faults = self.new.faults(object);
-        if !faults.is_empty() {
-            let known = self.old.faults(object);
-            faults.retain(|fault| !known.contains(fault));
+        let budget = &self.evaluator.budget;
+        budget.next_object();
+        // As in the API server, pruning comes first, then defaults, and validation last.
+        let mut next = Value::Object(object.as_object()?.clone());
+        prune(&mut next, &self.new, false);
+        let dropped = pruning::users_values(object, &next, &self.old);
+        next["apiVersion"] = self.api_version.as_str().into();
+        let mut faults = Faults::default();
+        match fill_defaults(&mut next, &self.new, budget) {
+            Some(()) => {
+                let (old, new) = (Part { value: object, schema: &self.old }, Part { value: &next, schema: &self.new });
+                faults = Faults::find(&self.evaluator, old, new);
+            }
+            None => faults.give_up(),
         }
-        let dropped = pruning::users_values(object, &self.old.source, &self.new.source);
-        (!faults.is_empty() || !dropped.is_empty()).then(|| Effect { fault: faults.into_iter().next(), dropped })
+        let has_fault = faults.rejected.is_some() || faults.rejected_in_status.is_some() || faults.unchecked.is_some();
+        (has_fault || !dropped.is_empty()).then_some(Effect { faults, dropped })
     }
 }
 
 impl Impact {
     /// For objects that could not be listed.
-    pub fn unknown(why: String) -> Self {
-        Self { error: Some(why), ..Self::default() }
+    pub fn unknown(why: String, is_forbidden: bool) -> Self {
+        Self { error: Some(why), is_forbidden, ..Self::default() }
     }
 
     /// `name` is `None` for an object that the reader of the findings may not read.
-    pub fn add(&mut self, name: Option<&str>, Effect { fault, dropped }: Effect) {
-        if let Some(fault) = fault {
-            self.rejected.add(name, &fault);
-        }
+    pub fn add(&mut self, name: Option<&str>, Effect { faults, dropped }: Effect) {
+        faults.rejected.iter().for_each(|fault| self.rejected.add(name, fault));
+        faults.rejected_in_status.iter().for_each(|fault| self.rejected_in_status.add(name, fault));
+        faults.unchecked.iter().for_each(|fault| self.unchecked.add(name, fault));
         if !dropped.is_empty() {
             self.pruned.add(name, &text::listing(dropped.iter().map(|value| &value.path)));
             self.fields.extend(dropped.into_iter().map(|value| value.field));

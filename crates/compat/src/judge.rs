@@ -1,6 +1,6 @@
 //! Judges the change of one CRD.
 
-use marline_model::typed::{Crd, CrdSpec, CrdVersion};
+use marline_model::typed::{Crd, CrdSpec};
 use marline_model::{Problem, Reason, SchemaChange, text};
 use semver::Version;
 
@@ -16,6 +16,10 @@ pub struct Change<'a> {
     pub release: Owner,
     /// The other operators that own the CRD.
     pub others: Vec<Owner>,
+    /// The name of the release's CSV.
+    pub csv: &'a str,
+    /// An admin overrules the checks of its schemas.
+    pub is_forced: bool,
 }
 
 /// What becomes of a CRD's conversion webhook.
@@ -44,8 +48,13 @@ pub struct Owner {
 
 /// All that an admin must know of a change. With a [`Reason::NotApplied`], the live CRD is to stay as it is.
 ///
-/// `impact` is called for each schema that existing objects would newly be held to.
-pub fn judge(change: &Change, impact: impl Fn(&SchemaChange) -> Impact) -> Vec<Problem> {
+/// `impact` is called for each schema that existing objects would newly be held to, and `has_no_objects` only where a
+/// stored version is at stake.
+pub fn judge(
+    change: &Change,
+    impact: impl Fn(&SchemaChange) -> Impact,
+    has_no_objects: impl Fn() -> bool,
+) -> Vec<Problem> {
     if let Conversion::Conflict(target) = &change.conversion {
         return vec![foreign_conversion(&change.live.key, target)];
     }
@@ -57,12 +66,14 @@ pub fn judge(change: &Change, impact: impl Fn(&SchemaChange) -> Impact) -> Vec<P
         return vec![change.left_to(newer)];
     }
 
-    if let Some(refusal) = change.lost_version(spec).or_else(|| change.unserved_version(spec)) {
+    if let Some(refusal) =
+        change.lost_version(spec).filter(|_| !has_no_objects()).or_else(|| change.unserved_version(spec))
+    {
         return vec![refusal];
     }
     let mut findings = Vec::new();
-    for schema in change.schemas(spec) {
-        findings.extend(change.harm(&schema, impact(&schema)));
+    for schema in change.new_schemas(spec) {
+        findings.extend(change.harm(&schema, impact(&schema.change)));
     }
     if !other_packages.is_empty() {
         let others = text::listing(other_packages.iter().map(|other| &other.name));
@@ -79,7 +90,7 @@ pub fn foreign_conversion(crd: impl ToString, target: &str) -> Problem {
 }
 
 impl Change<'_> {
-    fn finding(&self, reason: Reason, cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+    pub(crate) fn finding(&self, reason: Reason, cause: impl Into<String>, fix: impl Into<String>) -> Problem {
         Problem::new(reason, &self.live.key, cause, fix)
     }
 
@@ -95,29 +106,39 @@ impl Change<'_> {
         }
     }
 
+    /// A stored version that the release lacks stays in the CRD, unserved, since the API server demands that. Where it
+    /// is unserved already and nothing converts, its objects are no worse off.
     fn lost_version(&self, spec: &CrdSpec) -> Option<Problem> {
-        let (name, stored) = (self.live.name(), self.live.stored_versions());
-        let storage = self.live.spec().storage_version();
-        if let Some(lost) = stored.clone().find(|stored| spec.version(stored).is_none()) {
+        let (name, stored, live) = (self.live.name(), self.live.stored_versions(), self.live.spec());
+        let storage = live.storage_version();
+        let is_retired = |version: &str| {
+            version != storage
+                && !live.serves(version)
+                && !live.has_conversion_webhook()
+                && self.conversion == Conversion::None
+        };
+        let migrate = format!("run marline migrate {name}, which rewrites them as {storage}, then install again");
+        let lost: Vec<_> =
+            stored.clone().filter(|stored| spec.version(stored).is_none() && !is_retired(stored)).collect();
+        let (cause, fix) = if !lost.is_empty() {
             let cause = format!(
-                "would lose version {lost}, which is in its status.storedVersions, so objects may be stored in it"
+                "would lose version {}, which is in its status.storedVersions, so objects may be stored in it",
+                text::listing(&lost)
             );
-            let fix = if lost == storage {
-                format!(
-                    "first install a release that has both versions and stores the new one, then run marline migrate {name}"
-                )
-            } else {
-                format!("run marline migrate {name}, which rewrites them as {storage}, then install again")
-            };
-            return Some(self.finding(Reason::StoredVersionLost, cause, fix));
-        }
-        let needs_conversion = stored.len() > 1 || spec.storage_version() != storage;
-        (self.conversion == Conversion::Dropped && needs_conversion).then(|| {
-            let cause =
-                format!("would lose its conversion webhook while objects are stored as {}", text::listing(stored));
-            let fix = format!("keep the webhook for one more release, and run marline migrate {name}");
-            self.finding(Reason::StoredVersionLost, cause, fix)
-        })
+            let other_way = format!(
+                "first install a release that has both versions and stores the new one, then run marline migrate \
+                 {name}; if there is no such release, save its objects and delete them"
+            );
+            (cause, if lost.contains(&storage) { other_way } else { migrate })
+        } else if self.conversion == Conversion::Dropped && stored.len() > 1 {
+            (
+                format!("would lose its conversion webhook while objects are stored as {}", text::listing(stored)),
+                migrate,
+            )
+        } else {
+            return None;
+        };
+        Some(self.finding(Reason::StoredVersionLost, cause, fix))
     }
 
     fn unserved_version(&self, spec: &CrdSpec) -> Option<Problem> {
@@ -126,58 +147,5 @@ impl Change<'_> {
             let cause = format!("would stop serving {version}, which {} owns", other.name);
             Some(self.finding(Reason::VersionNotServed, cause, "upgrade or remove that first"))
         })
-    }
-
-    /// The schemas that objects would be held to for the first time, each with the version that shows those objects.
-    fn schemas(&self, spec: &CrdSpec) -> Vec<SchemaChange> {
-        let live = self.live.spec();
-        let stored = live.version(live.storage_version());
-        // With no conversion webhook, every version shows the stored objects as they are.
-        let as_stored = stored
-            .into_iter()
-            .chain(live.versions())
-            .find(|version| version.is_served())
-            .filter(|_| self.conversion != Conversion::Webhook);
-        // A CRD that was made before apiextensions.k8s.io/v1 may prune nothing, whatever its schemas say.
-        let starts_pruning = live.preserves_unknown_fields() && !spec.preserves_unknown_fields();
-        let mut pairs = Vec::new();
-        for new in spec.versions() {
-            let served_now = live.version(new.name()).filter(|old| old.is_served());
-            pairs.extend(served_now.map(|old| (old, new)));
-            let is_new_storage = new.is_storage() && (new.name() != live.storage_version() || served_now.is_none());
-            if is_new_storage || served_now.is_none() && new.is_served() {
-                pairs.extend(as_stored.map(|old| (old, new)));
-            }
-        }
-        pairs.retain(|(old, new)| starts_pruning || old.schema() != new.schema());
-        let change = |(old, new): (&CrdVersion, &CrdVersion)| SchemaChange {
-            group: self.live.group().into(),
-            plural: self.live.plural().into(),
-            listed_version: old.name().into(),
-            version: new.name().into(),
-            old: old.schema().to_string(),
-            new: new.schema().to_string(),
-        };
-        pairs.into_iter().map(change).collect()
-    }
-
-    fn harm(&self, schema: &SchemaChange, impact: Impact) -> Vec<Problem> {
-        let new_schema = format!("has a new {} schema", schema.version);
-        let mut findings = Vec::new();
-        if let Some(why) = impact.error {
-            let cause = format!("{new_schema}, which its objects could not be checked against: {why}");
-            findings.push(self.finding(Reason::ObjectsUnchecked, cause, "put that right first"));
-        }
-        if let Some(objects) = impact.rejected.how_many() {
-            let cause = format!("{new_schema} that rejects {objects}");
-            let finding = self.finding(Reason::ObjectsRejected, cause, "correct or delete them first");
-            findings.push(Problem { examples: impact.rejected.examples, ..finding });
-        }
-        if let Some(objects) = impact.pruned.how_many() {
-            let cause = format!("{new_schema} that drops values from {objects}");
-            let finding = self.finding(Reason::FieldsDropped, cause, "copy what you need of them first");
-            findings.push(Problem { examples: impact.pruned.examples, fields: impact.fields, ..finding });
-        }
-        findings
     }
 }

@@ -5,11 +5,18 @@
 //!
 //! A CRD may have more objects than fit in memory, so `judge` does not take them. It hands its caller a
 //! `SchemaChange`, and the caller runs an [`ObjectCheck`] over them a page at a time to get their [`Impact`].
+//!
+//! An object counts as rejected only where the API server is sure to reject it. What cannot be told is a warning.
 
+mod budget;
+mod constraint;
 mod fields;
 mod impact;
 mod judge;
+mod new_schemas;
+mod patterns;
 mod pruning;
+mod rule_input;
 mod rules;
 mod schema;
 mod severity;

@@ -1,12 +1,13 @@
-//! Which of an object's values the API server would drop, because a schema has no place for them.
+//! Which of the values that pruning removes are a loss to a user.
+
+use std::cell::OnceCell;
 
 use marline_model::json::Json;
 use serde_json::Value;
 
-use crate::fields::field_schema;
+use crate::budget::Budget;
+use crate::fields::{META_FIELDS, field_schema, fill_defaults};
 
-const PRESERVE_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
-const META_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub struct Dropped {
@@ -16,44 +17,40 @@ pub struct Dropped {
     pub field: String,
 }
 
-/// The values that `new` would drop, other than those in `status` and those that are only a default of `old`.
-pub fn users_values(object: &Value, old: &Value, new: &Value) -> Vec<Dropped> {
-    let mut walk = Walk { object, steps: Vec::new(), dropped: Vec::new() };
+/// The values that `pruned` lacks, other than those in `status` and those that are only a default of the `old` schema.
+pub fn users_values(object: &Value, pruned: &Value, old: &Value) -> Vec<Dropped> {
+    let mut walk = Walk { object, last_applied: OnceCell::new(), steps: Vec::new(), dropped: Vec::new() };
     for (name, value) in object.entries().filter(|(name, _)| !META_FIELDS.contains(name) && *name != "status") {
-        walk.field(name, value, old, new, new[PRESERVE_UNKNOWN] == true);
+        walk.field(name, value, pruned, old);
     }
     walk.dropped
 }
 
 struct Walk<'a> {
     object: &'a Value,
+    last_applied: OnceCell<Value>,
     /// Each key or index on the way down, and whether the old schema names it.
     steps: Vec<(String, bool)>,
     dropped: Vec<Dropped>,
 }
 
 impl Walk<'_> {
-    /// A list that keeps unknown fields passes that on to its items.
-    fn value(&mut self, value: &Value, old: &Value, new: &Value, keeps_unknown: bool) {
-        let keeps_unknown = keeps_unknown || new[PRESERVE_UNKNOWN] == true;
+    fn value(&mut self, value: &Value, pruned: &Value, old: &Value) {
         for (index, item) in value.items().iter().enumerate() {
             self.steps.push((index.to_string(), false));
-            self.value(item, &old["items"], &new["items"], keeps_unknown);
+            self.value(item, &pruned[index], &old["items"]);
             self.steps.pop();
         }
-        let is_embedded = new["x-kubernetes-embedded-resource"] == true;
-        for (name, field) in value.entries().filter(|(name, _)| !(is_embedded && META_FIELDS.contains(name))) {
-            self.field(name, field, old, new, keeps_unknown);
-        }
+        value.entries().for_each(|(name, field)| self.field(name, field, pruned, old));
     }
 
-    /// `old` and `new` are the schemas of the map that holds the field.
-    fn field(&mut self, name: &str, value: &Value, old: &Value, new: &Value, keeps_unknown: bool) {
+    /// `pruned` and `old` are of the map that holds the field.
+    fn field(&mut self, name: &str, value: &Value, pruned: &Value, old: &Value) {
         self.steps.push((name.to_owned(), old["properties"].get(name).is_some()));
-        let (old, new) = (field_schema(old, name), field_schema(new, name));
-        if !new.is_null() {
-            self.value(value, old, new, false);
-        } else if !keeps_unknown && !value.is_null() && (!is_default(value, old) || self.was_written_out()) {
+        let old = field_schema(old, name);
+        if let Some(kept) = pruned.get(name) {
+            self.value(value, kept, old);
+        } else if !value.is_null() && (!is_default(value, old) || self.was_written_out()) {
             let keys = |is_shown: fn(bool) -> bool| {
                 let keys = self.steps.iter().map(|(key, is_named)| if is_shown(*is_named) { key } else { "*" });
                 keys.collect::<Vec<_>>().join(".")
@@ -75,15 +72,14 @@ impl Walk<'_> {
             found.is_some()
         };
         let mut applies = metadata["managedFields"].items().iter().filter(|entry| entry["operation"] == "Apply");
-        applies.any(|entry| is_in(&entry["fieldsV1"], "f:"))
-            || serde_json::from_str(metadata["annotations"][LAST_APPLIED].text()).is_ok_and(|last| is_in(&last, ""))
+        let last_applied = || serde_json::from_str(metadata["annotations"][LAST_APPLIED].text()).unwrap_or_default();
+        applies.any(|entry| is_in(&entry["fieldsV1"], "f:")) || is_in(self.last_applied.get_or_init(last_applied), "")
     }
 }
 
 fn is_default(value: &Value, schema: &Value) -> bool {
     let mut default = schema["default"].clone();
-    crate::schema::fill_defaults(&mut default, schema);
-    *value == default
+    fill_defaults(&mut default, schema, &Budget::default()).is_some() && *value == default
 }
 
 #[cfg(test)]
@@ -91,6 +87,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::fields::{PRESERVE_UNKNOWN, prune};
+
+    fn users_values(object: &Value, old: &Value, new: &Value) -> Vec<Dropped> {
+        let mut pruned = object.clone();
+        prune(&mut pruned, new, false);
+        super::users_values(object, &pruned, old)
+    }
 
     fn dropped(object: &Value, old: &Value, new: &Value) -> Vec<String> {
         let root = |spec: &Value| json!({ "properties": { "spec": spec } });

@@ -1,130 +1,199 @@
-//! What a CRD's schema finds wrong with an object.
+//! What a new schema finds wrong with an object, that the old one did not.
 
-use jsonschema::Validator;
 use marline_model::json::Json;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use crate::constraint::{Constraint, Evaluator};
 use crate::fields::field_schema;
-use crate::rules::Rules;
 
-pub struct Schema {
-    pub source: Value,
-    validator: Option<Validator>,
-    rules: Rules,
+/// A part of an object as one schema shapes it, and that schema's node for it.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub value: &'a Value,
+    pub schema: &'a Value,
 }
 
-impl Schema {
-    pub fn new(source: Value) -> Self {
-        // Go's regular expressions are RE2, as are this engine's.
-        let build = |with_patterns| {
-            let options = jsonschema::draft4::options().with_pattern_options(jsonschema::PatternOptions::regex());
-            options.should_validate_formats(true).build(&json_schema(&source, with_patterns)).ok()
-        };
-        Self { validator: build(true).or_else(|| build(false)), source, rules: Rules::default() }
+/// The first of each kind, as `path: what`.
+#[derive(Default)]
+pub struct Faults {
+    pub rejected: Option<String>,
+    pub rejected_in_status: Option<String>,
+    pub unchecked: Option<String>,
+}
+
+impl Faults {
+    pub fn find(evaluator: &Evaluator, old: Part, new: Part) -> Self {
+        let mut walk = Walk { evaluator, path: Vec::new(), faults: Self::default() };
+        walk.check(old, new);
+        walk.faults
     }
 
-    /// Values are left out of the messages, since users' objects may hold secrets.
-    pub fn faults(&self, object: &Value) -> Vec<String> {
-        let mut object = object.clone();
-        fill_defaults(&mut object, &self.source);
-        let errors = self.validator.iter().flat_map(|validator| validator.iter_errors(&object));
-        let field =
-            |pointer: &str| if pointer.is_empty() { "the object".to_owned() } else { pointer[1..].replace('/', ".") };
-        errors
-            .map(|error| format!("{}: {}", field(error.instance_path().as_str()), error.masked()))
-            .chain(self.rules.faults(&object, &self.source))
-            .collect()
+    pub fn give_up(&mut self) {
+        self.unchecked.get_or_insert_with(|| "it would take too long".into());
     }
 }
 
-/// An OpenAPI v3 schema as JSON Schema draft 4, of which it is a dialect.
-fn json_schema(source: &Value, with_patterns: bool) -> Value {
-    let convert = |schema| json_schema(schema, with_patterns);
-    let mut schema = json!({});
-    for (keyword, value) in source.entries() {
-        schema[keyword] = match keyword {
-            "properties" => {
-                Value::Object(value.entries().map(|(name, field)| (name.to_owned(), convert(field))).collect())
-            }
-            "items" | "additionalProperties" | "not" if value.is_object() => convert(value),
-            "allOf" | "anyOf" | "oneOf" => value.items().iter().map(convert).collect(),
-            "type" if source["nullable"] == true => json!([value, "null"]),
-            "required" | "enum" if value.items().is_empty() => continue,
-            "pattern" if !with_patterns => continue,
-            "default" | "description" | "example" | "id" | "$schema" | "$ref" => continue,
-            _ => value.clone(),
-        };
-    }
-    if source["x-kubernetes-list-type"] == "set" {
-        schema["uniqueItems"] = true.into();
-    }
-    schema
+struct Walk<'a> {
+    evaluator: &'a Evaluator,
+    path: Vec<String>,
+    faults: Faults,
 }
 
-/// The API server fills in defaults when it reads an object, so a new required field with one breaks nothing.
-pub fn fill_defaults(value: &mut Value, schema: &Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| fill_defaults(item, &schema["items"])),
-        Value::Object(fields) => {
-            fields.retain(|name, field| !field.is_null() || schema["properties"][name]["nullable"] == true);
-            for (name, field) in schema["properties"].entries().filter(|(_, field)| !field["default"].is_null()) {
-                fields.entry(name).or_insert_with(|| field["default"].clone());
-            }
-            for (name, field) in fields {
-                fill_defaults(field, field_schema(schema, name));
-            }
+impl Walk<'_> {
+    fn check(&mut self, old: Part, new: Part) {
+        let holds = |constraint: &Constraint, part: Part| self.evaluator.holds(constraint, part.value, part.schema);
+        let (known, constraints) = (Constraint::all(old.schema), Constraint::all(new.schema));
+        if self.evaluator.budget.spend(known.len() * constraints.len() / 16).is_none() {
+            return self.faults.give_up();
         }
-        _ => {}
+        let is_same = old.value == new.value && (!new.value.is_null() || old.schema["nullable"] != true);
+        let verdict = |constraint: &Constraint| match known.contains(constraint) {
+            true if is_same => Some(true),
+            true => holds(constraint, new).and_then(|kept| Some(kept || !holds(constraint, old)?)),
+            false => holds(constraint, new),
+        };
+        let verdicts: Vec<_> = constraints.iter().map(verdict).collect();
+        for (constraint, verdict) in constraints.iter().zip(verdicts).filter(|(_, verdict)| *verdict != Some(true)) {
+            self.note(constraint, verdict.is_some());
+        }
+
+        for (index, item) in new.value.items().iter().enumerate() {
+            let before = Part { value: &old.value[index], schema: &old.schema["items"] };
+            self.descend(index.to_string(), before, Part { value: item, schema: &new.schema["items"] });
+        }
+        for (name, field) in new.value.entries() {
+            let before = Part { value: &old.value[name], schema: field_schema(old.schema, name) };
+            self.descend(name.into(), before, Part { value: field, schema: field_schema(new.schema, name) });
+        }
+    }
+
+    fn descend(&mut self, step: String, old: Part, new: Part) {
+        if new.schema.is_object() {
+            self.path.push(step);
+            self.check(old, new);
+            self.path.pop();
+        }
+    }
+
+    fn note(&mut self, constraint: &Constraint, is_certain: bool) {
+        let missing = if let Constraint::Required(name) = constraint { Some(*name) } else { None };
+        let path: Vec<_> = self.path.iter().map(String::as_str).chain(missing).collect();
+        let first = match is_certain {
+            false => &mut self.faults.unchecked,
+            true if path.first() == Some(&"status") => &mut self.faults.rejected_in_status,
+            true => &mut self.faults.rejected,
+        };
+        first.get_or_insert_with(|| {
+            let place = if path.is_empty() { "the object".into() } else { path.join(".") };
+            match (is_certain, missing) {
+                (true, Some(_)) => format!("{place}: is required"),
+                (true, None) => format!("{place}: breaks {constraint}"),
+                (false, _) => format!("{place}: {constraint}"),
+            }
+        });
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use marline_model::SchemaChange;
+    use serde_json::json;
+
     use super::*;
     use crate::{Impact, ObjectCheck};
-    use marline_model::SchemaChange;
 
-    fn faults(old: &Value, new: &Value, spec: &Value) -> Vec<String> {
+    /// What is found in each object with one of these `specs`, with `?` before what is unknown.
+    fn findings(old: &Value, new: &Value, specs: &[Value]) -> Vec<String> {
         let [old, new] = [old, new].map(|spec| json!({ "type": "object", "properties": { "spec": spec } }).to_string());
         let [group, plural, listed_version, version] = Default::default();
-        let check = ObjectCheck::new(&SchemaChange { group, plural, listed_version, version, old, new });
-        let mut impact = Impact::default();
-        check.effect_on(&json!({ "spec": spec })).into_iter().for_each(|effect| impact.add(Some("a"), effect));
-        impact.rejected.examples
+        let run = || {
+            let check = ObjectCheck::new(&SchemaChange { group, plural, listed_version, version, old, new });
+            let found = |spec| {
+                let mut impact = Impact::default();
+                check.effect_on(&json!({ "spec": spec })).into_iter().for_each(|effect| impact.add(Some(""), effect));
+                let unknown = impact.unchecked.examples.iter().map(|example| format!("?{}", &example[2..]));
+                impact.rejected.examples.iter().map(|example| example[2..].to_owned()).chain(unknown).collect()
+            };
+            specs.iter().map(found).collect()
+        };
+        let thread = std::thread::Builder::new().stack_size(ObjectCheck::STACK_BYTES);
+        std::thread::scope(|scope| thread.spawn_scoped(scope, run).unwrap().join().unwrap())
+    }
+
+    fn ruled(mut schema: Value, rule: &str) -> Value {
+        schema["x-kubernetes-validations"] = json!([{ "rule": rule }]);
+        schema
+    }
+
+    fn both(field: Value) -> Value {
+        json!({ "type": "object", "properties": { "a": field, "namespace": field } })
     }
 
     #[test]
-    fn only_faults_that_the_new_schema_brings_count() {
-        let field = |schema: Value| json!({ "properties": { "size": schema } });
-        let rule = |rule: &str| json!({ "x-kubernetes-validations": [{ "rule": rule }] });
+    fn only_what_the_api_server_would_newly_reject_is_a_fault() {
+        let [integers, numbers, texts] = ["integer", "number", "string"].map(|name| both(json!({ "type": name })));
+        let durations = both(json!({ "type": "string", "format": "duration" }));
+        let (any, one_of_each) = (json!({}), json!({ "a": 1, "namespace": 2 }));
         let cases = [
-            (json!({}), field(json!({ "maximum": 3 })), json!({ "size": 4 }), Some("spec.size")),
+            (&any, both(json!({ "maximum": 1 })), &one_of_each, "spec.namespace: breaks the maximum 1"),
+            (&any, json!({ "required": ["b"] }), &one_of_each, "spec.b: is required"),
+            (&any, json!({ "required": ["b"], "properties": { "b": { "default": 1 } } }), &one_of_each, ""),
+            (&any, json!({ "maxProperties": 1, "properties": { "a": {} } }), &one_of_each, ""),
+            (&any, both(json!({ "type": "string", "nullable": true })), &json!({ "a": null }), ""),
+            (&any, both(json!({ "format": "uri" })), &json!({ "a": "/healthz" }), "?spec.a: format uri"),
+            (&any, ruled(integers.clone(), "self.a > 1"), &one_of_each, "spec: breaks the rule self.a > 1"),
+            (&any, ruled(integers.clone(), "has(self.__namespace__)"), &one_of_each, ""),
+            (&any, ruled(integers.clone(), "self.a > oldSelf.a"), &one_of_each, ""),
+            (&any, ruled(numbers, "self.a / self.__namespace__ > 0.4"), &one_of_each, ""),
+            (&any, ruled(texts, "isCIDR(self.a)"), &json!({ "a": "" }), "?spec: the rule isCIDR(self.a)"),
             (
-                json!({}),
-                field(json!({ "maximum": 4, "exclusiveMaximum": true })),
-                json!({ "size": 4 }),
-                Some("spec.size"),
+                &durations,
+                ruled(durations.clone(), "self.a <= self.__namespace__"),
+                &json!({ "a": "90s", "namespace": "2m" }),
+                "?spec: the rule self.a <= self.__namespace__",
             ),
-            (json!({}), field(json!({ "pattern": "^a" })), json!({ "size": "b" }), Some("spec.size")),
-            (json!({}), json!({ "required": ["size"] }), json!({}), Some("\"size\" is a required property")),
-            (json!({}), json!({ "required": ["size"], "properties": { "size": { "default": 1 } } }), json!({}), None),
-            (json!({}), field(json!({ "type": "string", "nullable": true })), json!({ "size": null }), None),
-            (json!({}), rule("self.size + 1 <= 4"), json!({ "size": 4 }), Some("spec: breaks the rule")),
-            (json!({}), rule("self.size <= 4"), json!({ "size": 4 }), None),
-            (json!({}), rule("self.size == oldSelf.size + 1"), json!({ "size": 4 }), None),
-            (json!({}), rule("isCIDR(self.size)"), json!({ "size": "a" }), None),
+            (&both(json!({ "maximum": 1 })), both(json!({ "maximum": 1, "minimum": 1 })), &one_of_each, ""),
+            // The rule is as it was, but the value that it sees is not.
             (
-                json!({}),
-                field(json!({ "x-kubernetes-list-map-keys": ["a"] })),
-                json!({ "size": [{ "a": 1, "b": 1 }, { "a": 1 }] }),
-                Some("same keys"),
+                &ruled(integers.clone(), "has(self.a) != has(self.__namespace__)"),
+                ruled(both(json!({ "type": "integer", "default": 1 })), "has(self.a) != has(self.__namespace__)"),
+                &json!({ "a": 1 }),
+                "spec: breaks the rule has(self.a) != has(self.__namespace__)",
             ),
-            (field(json!({ "maximum": 3 })), field(json!({ "maximum": 3, "minimum": 1 })), json!({ "size": 4 }), None),
         ];
         for (old, new, spec, expected) in cases {
-            let found = faults(&old, &new, &spec);
-            assert_eq!(found.len(), usize::from(expected.is_some()), "{new}: {found:?}");
-            assert!(expected.is_none_or(|text| found[0].contains(text)), "{found:?}");
+            assert_eq!(findings(old, &new, std::slice::from_ref(spec)), [expected], "{new}");
         }
+    }
+
+    #[test]
+    fn a_pattern_is_compiled_once_for_a_long_list() {
+        let names =
+            json!({ "type": "array", "items": ruled(json!({ "type": "string" }), r"self.matches('^[\\w.-]{1,63}$')") });
+        let list: Value = (0..4000).map(|index| format!("host-{index}")).chain(["not one".into()]).collect();
+        assert!(findings(&json!({}), &names, &[list])[0].starts_with("spec.4000: breaks the rule"));
+    }
+
+    #[test]
+    fn what_costs_too_much_is_unknown_and_what_did_not_change_is_not_run() {
+        let list = json!({ "type": "array", "items": { "type": "integer" } });
+        let cubic = ruled(list.clone(), "self.all(a, self.all(b, self.all(c, a + b + c >= 0)))");
+        let specs = [(0..5000).collect(), json!([-1])];
+        let found = findings(&list, &cubic, &specs);
+        assert!(found[0].starts_with("?spec: the rule") && found[1].starts_with("spec: breaks"), "{found:?}");
+
+        let mut longer = cubic.clone();
+        longer["minItems"] = 1.into();
+        assert_eq!(findings(&cubic, &longer, &specs), ["", ""]);
+
+        let large_default = json!({ "items": { "properties": { "a": { "default": "x".repeat(1 << 20) } } } });
+        assert_eq!(findings(&json!({}), &large_default, &[vec![json!({}); 5000].into()]), ["?it would take too long"]);
+    }
+
+    #[test]
+    fn many_costly_objects_use_up_the_budget_of_the_whole_check() {
+        let schema = json!({ "type": "string", "pattern": format!("^b|{}", "c".repeat(600)) });
+        let found = findings(&json!({}), &schema, &vec![json!("a".repeat(90_000)); 40]);
+        assert!(found[0].starts_with("spec: breaks") && found[39].starts_with('?'), "{found:?}");
     }
 }

@@ -15,7 +15,13 @@ pub enum Severity {
 impl Severity {
     pub fn of(problem: &Problem) -> Self {
         match problem.reason {
-            Reason::NotApplied | Reason::SharedCrdReplaced | Reason::ValuesKept => Self::Warning,
+            Reason::NotApplied
+            | Reason::SharedCrdReplaced
+            | Reason::ValuesKept
+            | Reason::StatusRejected
+            | Reason::NewVersionRejectsObjects
+            | Reason::RulesUnchecked
+            | Reason::Overruled => Self::Warning,
             Reason::FieldsDropped => Self::NeedsApproval,
             _ => Self::Refusal,
         }

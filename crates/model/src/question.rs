@@ -29,6 +29,10 @@ pub enum Question {
     ConfirmPods(String),
     /// What a new schema does to a CRD's objects, as a `marline_compat::Impact`.
     Impact(Box<Inspection>),
+    /// Whether this CRD is known to have no objects.
+    HasNoObjects(Key),
+    /// Whether a ServiceAccount is known to lack a right.
+    Lacks(Box<Right>),
     /// What a pod serves on a port, as a [`Served`].
     Handshake(Handshake),
     /// The pod template that a Deployment would have after an apply, or null if that is refused.
@@ -79,6 +83,17 @@ pub struct Inspection {
     pub account: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Right {
+    /// A ServiceAccount's user name.
+    pub user: String,
+    pub verb: &'static str,
+    pub group: String,
+    pub resource: String,
+    /// Empty for the whole cluster.
+    pub namespace: String,
+}
+
 impl Question {
     /// Whether the answer may be kept from one plan to the next.
     pub fn is_lasting(&self) -> bool {
@@ -97,7 +112,7 @@ pub struct SchemaChange {
     pub listed_version: String,
     /// The version that has the new schema.
     pub version: String,
-    /// Both as JSON text, which is a tenth of the size of a parsed schema.
+    /// Both without their prose, and as JSON text, which is a tenth of the size of a parsed schema.
     pub old: String,
     pub new: String,
 }

@@ -1,9 +1,13 @@
 //! What an upgrade refuses or waits for, and how it treats CRDs.
 
-use e2e::{Cluster, Installed, MISSING_IMAGE, PATIENCE, SampleBundle, kind};
+mod evaluator;
+
+use e2e::{Cluster, Installed, MISSING_IMAGE, PATIENCE, SampleBundle, eventually, kind};
 use serde_json::{Value, json};
 
+use self::evaluator::objects_are_judged_as_the_api_server_judges_them;
 use crate::scenario::*;
+use crate::subscribed::*;
 use crate::support::*;
 
 fn versions(crd: &Value) -> Value {
@@ -38,6 +42,10 @@ pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
     scenarios![
         cluster,
         objects_keep_their_content_while_a_version_comes_and_another_goes,
+        a_conversion_goes_while_a_new_version_is_stored,
+        objects_are_judged_as_the_api_server_judges_them,
+        a_schema_that_harms_no_users_values_is_only_a_warning,
+        a_crd_without_objects_may_lose_its_stored_version,
         an_operator_holds_back_its_upgrade_until_an_admin_overrides_it,
         a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion_never_wins,
         a_schema_that_rejects_existing_objects_is_refused_by_their_names,
@@ -78,7 +86,7 @@ async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names(cluste
         let pointer = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/scale/properties/replicas";
         bundle.edit_crd(|crd| crd.pointer_mut(pointer).unwrap()[keyword] = limit.into())
     };
-    let plain = |version| without_webhooks(for_any_targets("schema").version(version));
+    let plain = |version| plain("schema", version);
     let first = cluster.install(plain("1.0.0"), "schema").await.unwrap();
     // More than a page, with the culprit on the last.
     for (name, replicas) in
@@ -96,7 +104,79 @@ async fn a_schema_that_rejects_existing_objects_is_refused_by_their_names(cluste
 
     let causes = ["rejects 1 of its objects", "schema/zz-large: spec.scale.replicas"];
     assert_refused_unchanged(&first, limited(at_least_one(), "maximum", 5), &causes).await;
-    cluster.install(limited(at_least_one(), "maximum", 9), "schema").await.unwrap();
+    let second = cluster.install(limited(at_least_one(), "maximum", 9), "schema").await.unwrap();
+
+    let third = limited(plain("1.2.0"), "maximum", 5);
+    assert_refused_unchanged(&second, third.clone(), &["pass --force"]).await;
+    let third = cluster.operator(third, "schema");
+    third.run_install(&["--force"]).await.unwrap().succeeded().unwrap();
+    has_event(&third.objects(kind::EVENT), "Warning Overruled").await;
+}
+
+/// Renames the first version of the CRD, in the CSV too.
+fn moved_to(bundle: SampleBundle, version: &str) -> SampleBundle {
+    let bundle = bundle.edit_crd(|crd| crd["spec"]["versions"][0]["name"] = version.into());
+    bundle.edit_csv(|csv| csv["spec"]["customresourcedefinitions"]["owned"][0]["version"] = version.into())
+}
+
+async fn a_schema_that_harms_no_users_values_is_only_a_warning(cluster: &Cluster) {
+    let release = |version, reason: Value| {
+        plain("warned", version).edit_crd(|crd| {
+            schema_of(crd)["status"] = json!({ "type": "object", "properties": { "reason": reason } });
+            crd["spec"]["versions"][0]["subresources"] = json!({ "status": {} });
+        })
+    };
+    let first = install_alone(cluster, release("1.0.0", json!({ "type": "string" })), "warned").await;
+    let templates = create_template(cluster, &first.bundle, ("warned", "web"), json!({})).await;
+    let before = templates.patch_status("web", &json!({ "reason": "" })).await.unwrap();
+
+    let spec = json!({ "type": "object", "required": ["group"], "properties": { "group": { "type": "string" } } });
+    let schema = json!({ "openAPIV3Schema": { "type": "object", "properties": { "spec": spec } } });
+    let added = json!({ "name": "v2", "served": true, "storage": false, "schema": schema });
+    let second = release("2.0.0", json!({ "type": "string", "pattern": "^[A-Z]" }))
+        .edit_crd(|crd| push(&mut crd["spec"]["versions"], added));
+    let shown = install_alone(cluster, second, "warned").await.shows("Succeeded").await.unwrap();
+    assert!(shown.contains("warned/web: status.reason") && shown.contains("warned/web: spec.group"), "{shown}");
+    assert_eq!(templates.get("web").await.unwrap(), before);
+}
+
+async fn a_conversion_goes_while_a_new_version_is_stored(cluster: &Cluster) {
+    let first = install(cluster, "unconverted").await;
+    let before = first.templates("v1").create(&first.bundle.template("v1", "web", 2)).await.unwrap();
+    let mut kept = first.bundle.crd()["spec"]["versions"][0].clone();
+    kept["storage"] = false.into();
+    let second = moved_to(plain("unconverted", "2.0.0"), "v2").edit_crd(|crd| push(&mut crd["spec"]["versions"], kept));
+
+    let second = cluster.install(second, "unconverted").await.unwrap();
+    let crd = second.crd().await.unwrap();
+    assert_eq!(versions(&crd), json!([["v2", true], ["v1", false]]));
+    assert_eq!(crd["spec"]["conversion"], json!({ "strategy": "None" }));
+    let moved = until(&second.templates("v2"), "web", PATIENCE, |_| true).await;
+    assert_eq!(moved["spec"], before["spec"]);
+}
+
+async fn a_crd_without_objects_may_lose_its_stored_version(cluster: &Cluster) {
+    let first = plain("leftover", "1.0.0");
+    cluster.create_namespace("leftover").await.unwrap();
+    cluster.apply(first.crd()).await.unwrap();
+    let templates = create_template(cluster, &first, ("leftover", "web"), json!({})).await;
+    let second = cluster.operator(moved_to(plain("leftover", "2.0.0"), "v2"), "leftover");
+    assert_refused(&second.run_install(&["--force"]).await.unwrap(), &["would lose version v1", "delete them"]);
+    templates.delete("web").await.unwrap();
+    install_alone(cluster, second.bundle, "leftover").await;
+
+    // The same in an upgrade, after which the versions that went hold up no later release.
+    let third = install_alone(cluster, moved_to(plain("leftover", "3.0.0"), "v3"), "leftover").await;
+    let object = third.bundle.template("v3", "web", 1);
+    eventually("v3 to be served", PATIENCE, async || third.templates("v3").create(&object).await).await;
+    let fourth =
+        install_alone(cluster, with_field(moved_to(plain("leftover", "4.0.0"), "v3"), "more"), "leftover").await;
+    let served = |crd: Value| -> Value {
+        let versions = crd["spec"]["versions"].as_array().unwrap().iter();
+        versions.map(|version| (text(&version["name"]), version["served"].clone())).collect()
+    };
+    assert_eq!(served(fourth.crd().await.unwrap()), json!({ "v1": false, "v2": false, "v3": true }));
+    assert!(fourth.run_install(&[]).await.unwrap().stdout.contains("up to date"));
 }
 
 async fn a_dry_run_shows_permissions_and_webhooks_first_and_a_bundles_conversion_never_wins(cluster: &Cluster) {

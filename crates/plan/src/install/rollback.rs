@@ -7,7 +7,7 @@ use std::io::{Read, Write as _};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use marline_compat::{Change, Conversion};
+use marline_compat::{Change, Conversion, Severity};
 use marline_model::json::{self, Json};
 use marline_model::typed::{Crd, CrdSpec, Csv, Role, Typed};
 use marline_model::{Action, Key, Kind, Object, Phase, Problem, Question, Reason, View, Write, drift, names, secret};
@@ -132,9 +132,17 @@ fn undoable(csv: &Csv, key: &Key, backup: &Backup, view: &View) -> Option<(Objec
 fn objection(before: &Object, live: &Object, account: Option<&str>, view: &View) -> Option<Problem> {
     let spec = (live.key.kind == Kind::CRD).then(|| Crd::of(before).spec())?;
     let conversion = if spec.has_conversion_webhook() { Conversion::Webhook } else { Conversion::None };
-    let change =
-        Change { live: Crd::of(live), spec: Some(spec), conversion, release: Default::default(), others: Vec::new() };
-    let harm = crd::judge(&change, before, account, view).into_iter().next()?;
+    let change = Change {
+        live: Crd::of(live),
+        spec: Some(spec),
+        conversion,
+        release: Default::default(),
+        others: Vec::new(),
+        csv: "",
+        is_forced: false,
+    };
+    let harm =
+        crd::judge(&change, before, account, view).into_iter().find(|it| Severity::of(it) != Severity::Warning)?;
     let cause = format!("stays as the upgrade left it, since once restored it {}", harm.cause);
     Some(Problem {
         reason: Reason::NotApplied,

@@ -3,7 +3,7 @@
 use marline_compat::{Change, Conversion, Impact, Owner};
 use marline_model::json::{self, Json};
 use marline_model::typed::{Crd, CrdSpec, CrdVersion, Csv, Typed};
-use marline_model::{Inspection, Kind, Object, Problem, Question, Reason, View, drift, names};
+use marline_model::{Inspection, Kind, Object, Problem, Question, Reason, SchemaChange, View, drift, names};
 use marline_render::Release;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -23,6 +23,7 @@ pub struct Users<'a> {
     pub others: Vec<&'a Csv>,
     /// The user that writes it, in place of marline or the caller.
     pub account: Option<&'a str>,
+    pub is_forced: bool,
 }
 
 /// What `live` becomes, unless it stays as it is, and what an admin must know of that.
@@ -49,7 +50,7 @@ pub fn update(
     // An uninstall in the middle of an upgrade leaves a final form that no CSV will ever give it.
     let awaited = live.json_annotation(names::FINAL_FORM);
     let is_stranded = !users.is_upgrade && awaited["csv"].as_str().is_some_and(|csv| !csv_exists(csv));
-    let is_current = is_same && !is_stranded && (is_in_flux || includes(&live["spec"], &spec));
+    let is_current = is_same && !is_stranded && (is_in_flux || includes(&live["spec"], &with_stored(&spec, live)));
     let next = (!is_current).then(|| replacement(labelled.clone(), wanted, live, release, users));
 
     // Other owners are no worse off for a CRD that says the same.
@@ -74,6 +75,8 @@ pub fn update(
         conversion: conversion_of(next.as_ref().unwrap_or(live), live, release, users, view),
         release: owner(users.csv),
         others: others.iter().map(|other| owner(other)).collect(),
+        csv: release.name(),
+        is_forced: users.is_forced,
     };
     let findings = judge(&change, next.as_ref().unwrap_or(live), users.account, view);
     let next = next.filter(|_| findings.iter().all(|finding| finding.reason != Reason::NotApplied));
@@ -111,7 +114,7 @@ fn conversion_of(next: &Object, live: &Crd, release: &Release, users: &Users, vi
 fn replacement(mut next: Object, wanted: &Object, live: &Crd, release: &Release, users: &Users) -> Object {
     let (is_declared, is_marlines) = (is_declared(live, release), is_marlines(live, users));
     let drops_conversion = is_marlines && !is_declared;
-    let mut spec = wanted["spec"].clone();
+    let mut spec = with_stored(&wanted["spec"], live);
     let final_conversion = spec.remove("conversion");
     let metadata = &mut next.value["metadata"];
     drop_annotations(metadata, |key, _| {
@@ -148,6 +151,20 @@ fn replacement(mut next: Object, wanted: &Object, live: &Crd, release: &Release,
     next
 }
 
+/// `spec` with the stored versions that it lacks, unserved. The API server lets none go until `marline migrate` has
+/// taken it out of `status.storedVersions`.
+fn with_stored(spec: &Value, live: &Crd) -> Value {
+    let mut spec = spec.clone();
+    for name in live.stored_versions() {
+        let mut version = live["spec"]["versions"].find("name", name).clone();
+        if spec["versions"].find("name", name).is_null() && version.is_object() {
+            version.extend(&json!({ "served": false, "storage": false }));
+            spec["versions"].list().push(version);
+        }
+    }
+    spec
+}
+
 /// Whether the live conversion is one that a CSV declared.
 fn is_marlines(live: &Crd, users: &Users) -> bool {
     live.spec().has_conversion_webhook()
@@ -180,7 +197,7 @@ fn flags(spec: &Value) -> Value {
 
 /// Has a change judged against the CRD's objects. `next` is what would be written, as `account` if there is one.
 pub fn judge(change: &Change, next: &Object, account: Option<&str>, view: &View) -> Vec<Problem> {
-    marline_compat::judge(change, |schema| {
+    let impact = |schema: &SchemaChange| {
         let inspection = Inspection {
             schema: schema.clone(),
             crd: next.key.clone(),
@@ -189,5 +206,9 @@ pub fn judge(change: &Change, next: &Object, account: Option<&str>, view: &View)
         };
         // While the question is open, this plan is thrown away.
         Impact::deserialize(view.ask(Question::Impact(inspection.into()))).unwrap_or_default()
-    })
+    };
+    // Even with no objects, the API server refuses a CRD that lacks a stored version.
+    let has_stored = change.live.stored_versions().all(|name| Crd::of(next).spec().version(name).is_some());
+    let has_no_objects = || has_stored && *view.ask(Question::HasNoObjects(next.key.clone())) == true;
+    marline_compat::judge(change, impact, has_no_objects)
 }
