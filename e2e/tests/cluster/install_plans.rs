@@ -1,6 +1,8 @@
 //! What a plan installs, and how it gets past a failure.
 
-use e2e::{Cluster, MISSING_IMAGE, PATIENCE, SampleBundle, SampleCatalog, kind};
+use std::collections::BTreeSet;
+
+use e2e::{Cluster, MISSING_IMAGE, PATIENCE, SampleBundle, SampleCatalog, eventually, kind};
 use serde_json::{Value, json};
 
 use crate::scenario::*;
@@ -12,7 +14,11 @@ pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
         cluster,
         a_refused_plan_writes_nothing_and_goes_on_once_its_cause_is_gone,
         a_failed_upgrade_stays_rolled_back_or_fails_forward_on_request,
-        a_plan_gives_way_when_its_terms_or_its_content_change
+        a_plan_gives_way_when_its_terms_or_its_content_change,
+        force_overrules_a_schema_for_one_release,
+        a_shared_role_covers_each_install_of_its_package,
+        a_users_role_stays_until_it_is_handed_over,
+        a_plan_that_cannot_run_says_why
     ]
 }
 
@@ -222,4 +228,101 @@ async fn a_plan_gives_way_when_its_terms_or_its_content_change(cluster: &Cluster
     shown.shows(&["installed= ", "RequiresApproval"]).await;
     let said = cluster.marline(&["approve", "shown-operator", "-n", "manual", "--dry-run"]).await.unwrap().stdout;
     assert!(said.contains("delete nodes"), "{said}");
+}
+
+async fn force_overrules_a_schema_for_one_release(cluster: &Cluster) {
+    let limited = |version, maximum: u64| {
+        let limit = |crd: &mut Value| {
+            schema_of(crd)["spec"]["properties"]["scale"]["properties"]["replicas"]["maximum"] = maximum.into()
+        };
+        plain("overruled", version).edit_crd(limit)
+    };
+    let (first, catalog) = (limited("1.0.0", 9), SampleCatalog::new());
+    let catalog = catalog.inline(&first);
+    let subscription = Subscription::on_its_own(cluster, "overruled", &catalog, json!({})).await;
+    subscription.runs("1.0.0").await;
+    subscription.objects(first.templates("v1")).create(&first.template("v1", "large", 5)).await.unwrap();
+    let catalog = catalog.inline(&limited("2.0.0", 4)).replaces("1.0.0").inline(&limited("3.0.0", 3)).replaces("2.0.0");
+    publish_in(cluster, "overruled", &catalog.to_json()).await;
+
+    subscription.shows(&["InstallPlanFailed=True", "marline/force=overruled-operator.v2.0.0"]).await;
+    subscription
+        .patch(json!({ "metadata": { "annotations": { "marline/force": "overruled-operator.v2.0.0" } } }))
+        .await;
+    subscription.shows(&["InstallPlanFailed=True", "marline/force=overruled-operator.v3.0.0"]).await;
+    let approve = ["approve", "overruled-operator", "-n", "overruled", "--force", "--yes"];
+    // It is refused if marline writes the InstallPlan's status just then.
+    eventually("the approval", PATIENCE, async || cluster.marline(&approve).await?.succeeded()).await;
+    subscription.runs("3.0.0").await;
+    assert!(e2e::has_condition(&subscription.plan().await, "Overruled"));
+}
+
+/// With a ClusterRole `<name>-agent` that may get these resources.
+fn with_agent_role(name: &str, version: &str, resources: &[&str]) -> SampleBundle {
+    plain(name, version).add_manifest(agent_role(name, resources))
+}
+
+fn agent_role(name: &str, resources: &[&str]) -> Value {
+    json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+        "metadata": { "name": format!("{name}-agent") },
+        "rules": [{ "apiGroups": [""], "resources": resources, "verbs": ["get"] }],
+    })
+}
+
+/// Waits until the role `<name>-agent` has just these resources.
+async fn agent_may_get(cluster: &Cluster, name: &str, resources: &[&str]) {
+    until(&cluster.all(kind::CLUSTER_ROLE), &format!("{name}-agent"), PATIENCE, |role| {
+        let held = role["rules"].as_array().unwrap().iter().flat_map(|rule| rule["resources"].as_array().unwrap());
+        held.map(text).collect::<BTreeSet<_>>() == resources.iter().copied().collect()
+    })
+    .await;
+}
+
+async fn a_shared_role_covers_each_install_of_its_package(cluster: &Cluster) {
+    let release = |version, resources| with_agent_role("doubled", version, resources);
+    install_alone(cluster, release("1.0.0", &["pods"]), "doubled-a").await;
+    install_alone(cluster, release("2.0.0", &["nodes"]), "doubled-b").await;
+    agent_may_get(cluster, "doubled", &["pods", "nodes"]).await;
+    let first = install_alone(cluster, release("1.1.0", &["services"]), "doubled-a").await;
+    agent_may_get(cluster, "doubled", &["services", "nodes"]).await;
+
+    first.run(&["uninstall"]).await.unwrap().succeeded().unwrap();
+    let role = cluster.all(kind::CLUSTER_ROLE).get("doubled-agent").await.unwrap();
+    assert!(role["rules"].to_string().contains("nodes"), "{role}");
+}
+
+async fn a_users_role_stays_until_it_is_handed_over(cluster: &Cluster) {
+    let roles = cluster.all(kind::CLUSTER_ROLE);
+    let before = roles.create(&agent_role("handed", &["pods"])).await.unwrap();
+    let catalog = SampleCatalog::new().inline(&with_agent_role("handed", "1.0.0", &["pods", "nodes"]));
+    let subscription = Subscription::on_its_own(cluster, "handed", &catalog, json!({})).await;
+    subscription
+        .shows(&["Ready=True", "ClusterRole handed-agent was there before", "to hand it over, delete it"])
+        .await;
+    assert_eq!(roles.get("handed-agent").await.unwrap(), before);
+
+    roles.delete("handed-agent").await.unwrap();
+    agent_may_get(cluster, "handed", &["pods", "nodes"]).await;
+    let is_quiet = async || !subscription.runs("1.0.0").await.contains("handed-agent");
+    eventually("the finding to go", PATIENCE, is_quiet).await;
+}
+
+async fn a_plan_that_cannot_run_says_why(cluster: &Cluster) {
+    let unreachable = "127.0.0.1:1/bundle:1";
+    let catalog = SampleCatalog::new().by_image(&plain("stray", "1.0.0"), unreachable);
+    Subscription::on_its_own(cluster, "stray", &catalog, json!({ "spec": { "installPlanApproval": "Manual" } })).await;
+    let approve = async |name| cluster.marline(&["approve", name, "-n", "stray", "--dry-run", "--timeout=40s"]).await;
+    let said = approve("stray-operator").await.unwrap();
+    assert_refused(&said, &[unreachable]);
+    assert!(!said.stderr.contains("gave up"), "{said:?}");
+
+    let plans = cluster.namespaced(kind::INSTALL_PLAN, "stray");
+    let by_hand = json!({
+        "apiVersion": "operators.coreos.com/v1alpha1", "kind": "InstallPlan", "metadata": { "name": "by-hand" },
+        "spec": { "approval": "Manual", "approved": false, "clusterServiceVersionNames": ["other.v1.0.0"] },
+    });
+    plans.create(&by_hand).await.unwrap();
+    until(&plans, "by-hand", PATIENCE, |plan| plan["status"]["conditions"][0]["reason"] == "InstallPlanIgnored").await;
+    assert_refused(&approve("by-hand").await.unwrap(), &["belongs to no Subscription"]);
 }

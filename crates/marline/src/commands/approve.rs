@@ -3,7 +3,7 @@ use std::io::{IsTerminal, stdin};
 use anyhow::{Context, Result, bail};
 use marline_client::writer;
 use marline_model::typed::{Condition, Csv, InstallPlan, Subscription, Typed};
-use marline_model::{ConditionType, Kind, View, Write, text};
+use marline_model::{ConditionType, Kind, Reason, View, Write, names, text};
 use marline_subscription::ParsedPlan;
 use serde_json::json;
 
@@ -24,6 +24,10 @@ pub struct Args {
     /// Show what would change, and approve nothing
     #[arg(long)]
     dry_run: bool,
+    /// Install although a new CRD rejects existing objects, or they cannot be checked. Also for an InstallPlan that is
+    /// approved already
+    #[arg(long)]
+    force: bool,
     /// Return when the operator serves
     #[arg(long)]
     wait: bool,
@@ -43,7 +47,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let mut progress = Progress::start(args.timeout);
     let (plan, subscriptions) = loop {
         let mut snapshot = cluster.snapshot(&[Kind::SUBSCRIPTION, Kind::INSTALL_PLAN]).await?;
-        match snapshot.plan(|view| find(&args.name, namespace, view)).await?? {
+        match snapshot.plan(|view| find(&args, namespace, view)).await?? {
             Found::Plan(plan, subscriptions) => break (plan, subscriptions),
             Found::NotYet(why) => progress.wait(why).await?,
         }
@@ -63,8 +67,14 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     if !args.yes && stdin().is_terminal() && !output::confirm("Approve? [y/N]")? {
         bail!("not confirmed, so nothing was approved");
     }
+    let items = ParsedPlan::of(&plan, &subscriptions.iter().collect::<Vec<_>>()).items;
+    let mut approval = json!({ "spec": { "approved": true } });
+    if args.force {
+        let csvs: Vec<_> = items.iter().map(|item| item.csv.as_str()).collect();
+        approval["metadata"]["annotations"][names::FORCE] = csvs.join(",").into();
+    }
     // With the resourceVersion of the InstallPlan that was shown, so that a changed one is not approved.
-    match writer::write(&cluster.api, &Write::merge(&plan, json!({ "spec": { "approved": true } }))).await {
+    match writer::write(&cluster.api, &Write::merge(&plan, approval)).await {
         Err(error) if matches!(error.code(), Some(404 | 409)) => {
             bail!("{} has changed meanwhile; run this again", plan.key)
         }
@@ -83,7 +93,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             let obstacle = live.obstacle().map_or("installing", Condition::message).to_owned();
             progress.wait(obstacle).await?;
         }
-        for item in ParsedPlan::of(&plan, &subscriptions.iter().collect::<Vec<_>>()).items {
+        for item in items {
             let csv = match progress.until_succeeded(&cluster.api, &Kind::CSV.key(namespace, &item.csv)).await {
                 Ok(csv) => csv,
                 Err(error) => {
@@ -101,7 +111,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     Ok(())
 }
 
-fn find(name: &str, namespace: &str, view: &View) -> Result<Found> {
+fn find(args: &Args, namespace: &str, view: &View) -> Result<Found> {
+    let name = args.name.as_str();
     let answers = |subscription: &&Subscription| {
         subscription.name() == name || subscription.package() == name || subscription.current_csv() == Some(name)
     };
@@ -110,7 +121,11 @@ fn find(name: &str, namespace: &str, view: &View) -> Result<Found> {
     let referred_to = subscription.map(|found| found.install_plan_name().unwrap_or_default());
     let plan = view.find(&Kind::INSTALL_PLAN.key(namespace, referred_to.unwrap_or(name)));
 
-    let Some(plan) = plan.map(|plan| ParsedPlan::of(plan, &subscriptions)).filter(|plan| !plan.is_approved()) else {
+    if let Some(ignored) = plan.and_then(InstallPlan::obstacle).filter(|it| it.has_reason(Reason::InstallPlanIgnored)) {
+        bail!("{}", ignored.message());
+    }
+    let is_open = |plan: &&InstallPlan| !plan.is_approved() || args.force && !plan.is_complete();
+    let Some(plan) = plan.filter(is_open).map(|plan| ParsedPlan::of(plan, &subscriptions)) else {
         return match (subscription, plan) {
             (Some(new), None) if new.status().is_null() || new.holds(ConditionType::InstallPlanPending) => {
                 Ok(Found::NotYet(format!("{} has no InstallPlan yet; marline controller must be running", new.key)))
@@ -131,9 +146,14 @@ fn find(name: &str, namespace: &str, view: &View) -> Result<Found> {
             }
         };
     };
-    if !plan.has_summary() {
+    if plan.items.is_empty() || !plan.is_approved() && !plan.has_summary() {
         let why = plan.obstacle().map_or("its bundles are being fetched", Condition::message);
-        return Ok(Found::NotYet(format!("{} cannot say yet what it changes: {why}", plan.object.key)));
+        let why = format!("{} cannot say yet what it changes: {why}", plan.object.key);
+        // A pull that has failed may fail for days.
+        if plan.obstacle().is_some() && (args.dry_run || !args.wait) {
+            bail!("{why}");
+        }
+        return Ok(Found::NotYet(why));
     }
     let involved =
         subscriptions.iter().filter(|subscription| plan.involves(subscription)).map(|found| (*found).clone());

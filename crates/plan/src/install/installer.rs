@@ -25,12 +25,25 @@ pub struct Step {
     pub after: Object,
 }
 
+impl Step {
+    /// Whether all that it adds is a reference to the CSV that the object is labelled for, which grants nothing.
+    pub fn only_refers_to(&self, csv: &Key) -> bool {
+        let mut content = self.after.clone();
+        content.value["metadata"].remove("ownerReferences");
+        content.value["metadata"]["annotations"].remove(names::INTENT);
+        let is_same = |live: &Object| live.is_labelled_for(csv) && drift::difference(&content, live).is_none();
+        let is_apply = matches!(self.write.action, Action::Apply(_) | Action::MergeManagers);
+        is_apply && !self.after.owner_references().is_empty() && self.before.as_ref().is_some_and(is_same)
+    }
+}
+
 pub struct Installer<'a, 'v> {
     pub view: &'v View<'a>,
     /// The CSVs of the same operator in the namespace, oldest first.
     pub relatives: Vec<&'a Csv>,
     pub leaving: BTreeSet<Key>,
-
+    pub package: String,
+    pub is_forced: bool,
     /// The user that writes, in place of marline or the caller.
     pub account: Option<String>,
     /// The release record can be written, and backups beside it.
@@ -40,6 +53,8 @@ pub struct Installer<'a, 'v> {
     pub refusals: Vec<Problem>,
     pub findings: Vec<Problem>,
     pub backups: Vec<Backup>,
+    /// Users' accounts and RBAC in the bundle's way. The controller makes the bundle's once they are deleted.
+    pub awaited: Vec<Key>,
 }
 
 impl Installer<'_, '_> {
@@ -112,7 +127,14 @@ impl Installer<'_, '_> {
                 .filter(|csv| csv.owns_crd(live.name()) && !self.leaving.contains(&csv.key))
                 .filter(|csv| self.relatives.iter().all(|member| member.key != csv.key));
             let account = self.account.as_deref();
-            let users = crd::Users { csv, lineage: &self.relatives, is_upgrade, others: others.collect(), account };
+            let users = crd::Users {
+                csv,
+                lineage: &self.relatives,
+                is_upgrade,
+                others: others.collect(),
+                account,
+                is_forced: self.is_forced,
+            };
             let (next, findings) = crd::update(&wanted, Crd::of(&live), release, &users, self.view);
             self.findings.extend(findings);
             if is_upgrade {
@@ -157,6 +179,7 @@ impl Installer<'_, '_> {
             }
         }
         self.findings.extend(kept);
+        self.keep_others_rules(&mut wanted, &live);
         // What the old release has stays labelled as its own, and both own it, until the upgrade has succeeded.
         let older: Vec<_> =
             self.relatives.iter().filter(|member| member.key != release.owner.csv && !member.is_deleting()).collect();
@@ -182,24 +205,6 @@ impl Installer<'_, '_> {
             self.relatives.iter().filter_map(|csv| record::objects(csv, self.view)).flatten().collect();
         let dropped = older.iter().filter(|key| !listed.contains(key));
         self.findings.extend(dropped.filter(|key| values::is_filled_in(key, self.view)).map(values::left_behind));
-    }
-
-    /// Tells that an object is someone else's. That matters to the operator only if its content differs.
-    fn leave(&mut self, shipped: &Object, live: &Object, owner: Option<&Csv>, release: &Release) {
-        let owner = owner.map(|owner| group::named_for(release.namespace(), &owner.key, self.view));
-        let whose = owner.as_ref().map_or("was there before".into(), |owner| format!("belongs to {owner}"));
-        let cause = format!("{whose}, and stays as it is");
-        let mut content = shipped.clone();
-        content.value.remove("metadata");
-        // Whether a Secret's values differ would tell of them.
-        if live.key.kind != Kind::SECRET && drift::difference(&content, live).is_none() {
-            return self.notes.push(format!("{} {cause}", live.key));
-        }
-        let fix = match owner {
-            Some(_) => "check that both operators work with it",
-            None => "if the operator needs the bundle's, delete it and install again",
-        };
-        self.findings.push(Problem::new(Reason::NotApplied, &live.key, cause, fix));
     }
 
     pub fn grant(&mut self, grant: &Grant, release: &Release, request: &Request) {

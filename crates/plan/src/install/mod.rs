@@ -13,6 +13,7 @@ mod plan;
 mod recording;
 mod request;
 pub mod rollback;
+mod shared;
 pub(crate) mod values;
 
 pub use installer::Step;
@@ -20,3 +21,4 @@ pub use objects::digests;
 pub use placement::new_group;
 pub use plan::{Installation, contents, plan, plan_listed, render};
 pub use request::{Listed, Losses, Refusal, Request};
+pub(crate) use shared::standing_findings;

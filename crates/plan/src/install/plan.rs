@@ -100,7 +100,8 @@ fn plan_from(
         view,
         relatives,
         leaving,
-
+        package: package::of(Csv::of(&csv)),
+        is_forced: request.force,
         account: listing.and_then(|_| group::scoped_user(&request.namespace, view)),
         has_record: !request.without_record && view.is_open(names::SYSTEM_NAMESPACE),
         steps: Vec::new(),
@@ -108,6 +109,7 @@ fn plan_from(
         refusals: Vec::new(),
         findings: Vec::new(),
         backups: Vec::new(),
+        awaited: Vec::new(),
     };
     installer.refusals.extend(placement::objection(Csv::of(&csv), &installer.relatives, request));
     if !request.ignore_dependencies {
@@ -158,7 +160,7 @@ fn plan_from(
     }
 
     let record = Record {
-        package: package::of(Csv::of(&csv)),
+        package: installer.package.clone(),
         version: release.csv.spec.version.clone(),
         source: request.source.clone(),
         grants,

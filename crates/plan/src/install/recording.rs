@@ -48,7 +48,8 @@ impl Installer<'_, '_> {
 
         let older = self.relatives.iter().rev().map(|member| record::config(member, self.view));
         let config = [&earlier.config, &record.config].into_iter().chain(older).find(|config| !config.is_null());
-        let access = shipped.iter().filter(|object| object.key.kind.is_access() && listed.contains(&object.key));
+        let access = shipped.iter().filter(|object| object.key.kind.is_access());
+        let access = access.filter(|object| listed.contains(&object.key) || self.awaited.contains(&object.key));
         Record {
             source: if is_same { earlier.source } else { Source { digest, ..record.source } },
             installed_at: if is_same { earlier.installed_at } else { json::time(now).text().into() },
@@ -67,11 +68,18 @@ impl Installer<'_, '_> {
         let mut recorded = finding.clone();
         if finding.reason == Reason::FieldsDropped {
             recorded.fix = "that was approved".into();
-            // The caller of a command may read more than the tenant who reads the status.
-            if self.account.is_none() && group::scoped_account(csv.namespace(), self.view).is_some() {
-                (recorded.cause, recorded.examples) =
-                    ("has a new schema that drops values from objects".into(), Vec::new());
+        }
+        // The caller of a command may read more than the tenant who reads the status.
+        let is_for_tenant = || self.account.is_none() && group::scoped_account(csv.namespace(), self.view).is_some();
+        let harm = match finding.reason {
+            Reason::FieldsDropped => "drops values from objects",
+            Reason::StatusRejected | Reason::NewVersionRejectsObjects | Reason::RulesUnchecked | Reason::Overruled => {
+                "may not fit all of its objects"
             }
+            _ => return recorded,
+        };
+        if is_for_tenant() {
+            (recorded.cause, recorded.examples) = (format!("has a new schema that {harm}"), Vec::new());
         }
         recorded
     }

@@ -15,6 +15,8 @@ pub struct Request {
     pub ignore_dependencies: bool,
     pub allow_downgrade: bool,
     pub approved_losses: Losses,
+    /// Overrules a new schema's rejection of objects, and a failure to list them.
+    pub force: bool,
     /// Where the bundle is from.
     pub source: Source,
     /// The installer may not write a release record, so the controller is to make one from what it finds.

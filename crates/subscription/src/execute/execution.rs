@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use marline_model::typed::{Csv, Subscription};
-use marline_model::{Kind, View};
+use marline_model::{Kind, Problem, Reason, View, names};
 use marline_plan::install::Refusal;
 
 use crate::parsed_plan::{Item, ParsedPlan};
@@ -48,6 +48,26 @@ impl<'a> Execution<'a> {
             && self.subscriptions.iter().any(|subscription| subscription.install_plan_uid() == self.plan.uid())
             && self.plan.items.iter().all(is_followed)
             && !self.plan.is_outdated(&self.subscriptions, self.view)
+    }
+
+    /// Why an InstallPlan that is no Subscription's will never run. One whose Subscription is gone is about to be
+    /// collected.
+    pub fn why_ignored(&self) -> Option<Problem> {
+        let has_subscription = self.plan.owners().any(|owner| owner.kind() == Kind::SUBSCRIPTION.name)
+            || self.subscriptions.iter().any(|subscription| self.plan.involves(subscription));
+        (!has_subscription).then(|| {
+            let cause = "belongs to no Subscription, and so is not run";
+            let fix = "delete it, and create a Subscription with spec.startingCSV or run marline install";
+            Problem::new(Reason::InstallPlanIgnored, &self.plan.object.key, cause, fix)
+        })
+    }
+
+    /// Whether an admin has overruled the checks of this release's schemas, on the InstallPlan or the Subscription.
+    pub fn is_forced(&self, item: &Item) -> bool {
+        // A new dependency has no Subscription yet, so any that the InstallPlan is for may name it.
+        let involved = self.subscriptions.iter().filter(|subscription| self.plan.involves(subscription));
+        let lists = involved.filter_map(|own| own.annotation(names::FORCE)).chain(self.plan.annotation(names::FORCE));
+        lists.flat_map(|list| list.split(',')).any(|name| name.trim() == item.csv)
     }
 
     pub fn is_begun(&self, item: &Item) -> bool {

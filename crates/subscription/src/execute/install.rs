@@ -1,11 +1,14 @@
 //! The writes of an approved InstallPlan: those of `marline install` for each bundle, then the new Subscriptions.
 
+use std::collections::BTreeSet;
+
 use marline_model::json::Json;
 use marline_model::typed::InstallPlanPhase;
-use marline_model::{ConditionType, Kind, Object, Order, Phase, Plan, Question, Reason, Write, status};
+use marline_model::{ConditionType, Key, Kind, Object, Order, Phase, Plan, Question, Reason, Right, Write, status};
 use marline_plan::group;
 use marline_plan::install::{self, Installation, Losses, Request};
 use marline_plan::record::Source;
+use marline_render::Release;
 use serde_json::{Value, json};
 
 use super::bundles::ListedBundle;
@@ -13,8 +16,8 @@ use super::execution::{Execution, Obstacle};
 use super::report::Progress;
 use crate::parsed_plan::GENERATED_BY;
 
-/// The writes that are left, and the status for when they have all been made.
-pub fn plan(execution: &Execution, bundles: &[ListedBundle]) -> Result<(Plan, Progress), Obstacle> {
+/// The writes that are left, the status for when they have all been made, and the releases that they install.
+pub fn plan(execution: &Execution, bundles: &[ListedBundle]) -> Result<(Plan, Progress, Vec<Release>), Obstacle> {
     let Execution { view, plan, now, .. } = execution;
     let namespace = execution.namespace();
     let account = group::scoped_account(namespace, view).map(|name| Kind::SERVICE_ACCOUNT.key(namespace, name));
@@ -25,15 +28,21 @@ pub fn plan(execution: &Execution, bundles: &[ListedBundle]) -> Result<(Plan, Pr
         )));
     }
     let approved = Losses::These(plan.previewed().map(String::from).collect());
-    let (mut writes, mut listed, mut findings) = (Vec::new(), Vec::new(), Vec::new());
+    let user = group::scoped_user(namespace, view);
+    let (mut writes, mut listed, mut findings, mut releases) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for bundle in bundles {
         let installation = installation(execution, bundle, approved.clone())?;
         listed.extend(steps(execution, bundle, &installation, true));
-        writes.extend(installation.steps.into_iter().map(|step| step.write));
+        // The reference needs the CSV's UID, so it is a second write, which an account that may only create could not
+        // make.
+        let csv = &installation.release.owner.csv;
+        writes.extend(installation.steps.into_iter().map(|mut step| {
+            step.write.make_as(user.as_deref().filter(|_| !step.only_refers_to(csv)));
+            step.write
+        }));
+        releases.push(installation.release);
         findings.extend(installation.recorded_findings);
     }
-    let user = group::scoped_user(namespace, view);
-    writes.iter_mut().for_each(|write| write.make_as(user.as_deref()));
     let unsubscribed = plan.items.iter().filter(|item| execution.subscription_of(item).is_none());
     writes.extend(unsubscribed.filter_map(|item| item.subscription.as_ref()).map(|subscription| {
         let mut subscription = Object::clone(subscription);
@@ -52,7 +61,33 @@ pub fn plan(execution: &Execution, bundles: &[ListedBundle]) -> Result<(Plan, Pr
             "kind": key.kind.name, "namespace": key.namespace, "name": key.name,
         })),
     });
-    Ok((Plan { writes, order, ..Plan::default() }, Progress { changes, findings }))
+    Ok((Plan { writes, order, ..Plan::default() }, Progress { changes, findings }, releases))
+}
+
+/// What a scoped group's ServiceAccount would be refused next, once the controller comes to start the operators.
+pub fn rights_lacking_later(execution: &Execution, releases: &[Release]) -> Option<String> {
+    let user = group::scoped_user(execution.namespace(), execution.view)?;
+    // The operator runs without its users' roles, and without its OperatorCondition and the RBAC of that name.
+    let needed = |release: &Release| {
+        let mut keys: Vec<_> = marline_render::objects(release).into_iter().map(|object| object.key).collect();
+        keys.retain(|key| key.kind != Kind::CLUSTER_ROLE && key.name != release.name());
+        keys
+    };
+    let right = |key: Key| Right {
+        user: user.clone(),
+        verb: "create",
+        group: key.kind.group().into(),
+        resource: key.kind.plural.into(),
+        namespace: key.namespace,
+    };
+    let mut rights: BTreeSet<_> = releases.iter().flat_map(needed).map(right).collect();
+    rights.retain(|right| *execution.view.ask(Question::Lacks(right.clone().into())) == true);
+    let described = rights.iter().map(|Right { group, resource, namespace, .. }| {
+        let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
+        format!("{}{place}", format!("{resource}.{group}").trim_end_matches('.'))
+    });
+    let described = described.collect::<Vec<_>>().join(", ");
+    (!rights.is_empty()).then(|| format!("to start the operator, it must also be able to create {described}"))
 }
 
 pub fn installation(
@@ -68,6 +103,7 @@ pub fn installation(
         // A channel's edges may lead to a lower version, but only from the CSV that they were followed from.
         allow_downgrade: execution.replaced(item).is_some_and(|csv| !csv.is_in(Phase::Replacing)),
         approved_losses,
+        force: execution.is_forced(item),
         source: Source {
             catalog: format!("{}/{}", item.catalog.namespace, item.catalog.name),
             bundle: item.image.clone(),

@@ -25,8 +25,15 @@ pub fn plan(key: &Key, view: &View, catalog_inputs: &CatalogInputs, refusal: Opt
     };
     let subscriptions = view.list(&key.namespace);
     let execution = &Execution { view, plan: ParsedPlan::of(object, &subscriptions), subscriptions, now: clock.now() };
-    if !execution.is_current() || !view.is_open(&key.namespace) || execution.plan.has_summary() && !object.is_approved()
-    {
+    if !view.is_open(&key.namespace) {
+        return work;
+    }
+    if let Some(why) = execution.why_ignored() {
+        work.plan.status_writes.extend(report::write(execution, report::ignored(execution, &why)));
+        return work;
+    }
+    let awaits_approval = !object.is_approved() && !object.has_failed() && execution.plan.has_summary();
+    if !execution.is_current() || awaits_approval {
         return work;
     }
     let outcome = bundles::find(execution, catalog_inputs, &mut work.bundles).and_then(|bundles| {
@@ -38,11 +45,12 @@ pub fn plan(key: &Key, view: &View, catalog_inputs: &CatalogInputs, refusal: Opt
         if !has_begun && execution.plan.previewed().next().is_some_and(|shown| shown != preview::digest(&bundles)) {
             return Err(Obstacle::Outdated);
         }
-        let (plan, complete) = install::plan(execution, &bundles)?;
+        let (plan, complete, releases) = install::plan(execution, &bundles)?;
         work.plan = plan;
         match refusal {
             Some(refusal) if refusal.reason == Reason::InstallComponentFailedNoRetry => {
-                Err(Obstacle::Waiting(refusal.to_string()))
+                let later = install::rights_lacking_later(execution, &releases).map(|later| format!("; {later}"));
+                Err(Obstacle::Waiting(format!("{refusal}{}", later.unwrap_or_default())))
             }
             Some(refusal) => Err(Obstacle::Refused(refusal.to_string())),
             None => Ok(complete),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use marline_model::json::{self, Json};
 use marline_model::typed::{Condition, InstallPlanPhase};
 use marline_model::{Action, ConditionType, Problem, Reason, Write, status};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::execution::Execution;
@@ -28,6 +29,13 @@ pub fn held_up(execution: &Execution, phase: InstallPlanPhase, reason: Reason, m
     Progress { changes: json!({ "phase": phase, "message": message, "conditions": conditions }), findings: Vec::new() }
 }
 
+pub fn ignored(execution: &Execution, why: &Problem) -> Progress {
+    let mut progress = held_up(execution, InstallPlanPhase::Failed, why.reason, &why.to_string());
+    // The CRD requires this field, and an InstallPlan that was made by hand has no status yet.
+    progress.changes["catalogSources"] = execution.plan.status()["catalogSources"].items().into();
+    progress
+}
+
 pub fn write(execution: &Execution, Progress { mut changes, findings }: Progress) -> Option<Write> {
     let (plan, now) = (execution.plan.object, execution.now);
     let mut by_reason = BTreeMap::<&str, Vec<_>>::new();
@@ -47,8 +55,8 @@ pub fn write(execution: &Execution, Progress { mut changes, findings }: Progress
     }
     json::drop_nulls(&mut status);
     let has_just_failed = changes["phase"] == json!(InstallPlanPhase::Failed) && !plan.has_failed();
-    let failure = has_just_failed
-        .then(|| status::event(plan, true, Reason::InstallComponentFailed, status["message"].text(), now));
+    let reason = Reason::deserialize(&changes["conditions"][0]["reason"]).ok().filter(|_| has_just_failed);
+    let failure = reason.map(|reason| status::event(plan, true, reason, status["message"].text(), now));
     let said: String = by_reason.keys().map(|reason| plan.condition(reason).message()).collect();
     let found = status::finding_events(plan, &findings, &said, now);
     Some(Write::to(plan, Action::Status(status)).with_events(failure.into_iter().chain(found)))

@@ -43,6 +43,9 @@ pub struct Args {
     /// Install although a new CRD drops values from existing objects
     #[arg(long)]
     allow_data_loss: bool,
+    /// Install although a new CRD rejects existing objects, or they cannot be checked
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     sources: RegistryArgs,
 }
@@ -56,6 +59,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         ignore_dependencies: args.ignore_dependencies,
         allow_downgrade: args.allow_downgrade,
         approved_losses: if args.allow_data_loss { Losses::Any } else { Losses::default() },
+        force: args.force,
         source: Source { bundle: args.path.to_string_lossy().into(), ..Source::default() },
         without_record: !checks::may_write_record(&cluster.api, &namespace).await,
         namespace,
