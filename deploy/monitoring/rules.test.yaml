@@ -142,3 +142,16 @@ tests:
             exp_annotations:
               summary: A catalog cannot be read.
               description: The status of CatalogSource olm/down says why.
+  - name: a fight is reported once it lasts
+    interval: 1m
+    input_series:
+      - {series: 'marline_contested{kind="ClusterServiceVersion",namespace="a",name="b"}', values: 1x4 stale 1x10}
+      - {series: 'marline_contested{kind="ClusterServiceVersion",namespace="a",name="brief"}', values: 1x2 stale}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: MarlineRepairsContested
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: ClusterServiceVersion, namespace: a, name: b}
+            exp_annotations:
+              summary: Something keeps undoing marline's repairs, such as a second OLM.
+              description: Objects of ClusterServiceVersion a/b keep changing. A CSV's message names the other field manager.

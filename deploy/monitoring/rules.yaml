@@ -30,6 +30,17 @@ groups:
           description: >-
             A pod behind Service {{ $labels.namespace }}/{{ $labels.service }} may serve a certificate with
             {{ $value | humanizeDuration }} left. Run marline doctor -n {{ $labels.namespace }}.
+      # The series is absent while its object is being reconciled.
+      - alert: MarlineRepairsContested
+        expr: max by (kind, namespace, name) (max_over_time(marline_contested[5m])) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Something keeps undoing marline's repairs, such as a second OLM.
+          description: >-
+            Objects of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} keep changing.
+            A CSV's message names the other field manager.
       - alert: MarlineWebhookMissing
         expr: max by (namespace, name, webhook) (marline_webhook_registered) == 0
         for: 5m

@@ -25,7 +25,8 @@ pub(crate) fn unreadable(path: &Path, error: &yaml::Error, severity: Severity) -
     Finding { severity, line: error.line(), ..finding.in_file(path) }
 }
 
-/// Whether the finding is that a bundle's file of dependencies or properties does not parse. opm passes over such a file.
+/// Whether the finding is that a bundle's file of dependencies or properties does not parse. opm passes over such a
+/// file.
 pub(crate) fn is_passed_over(finding: &Finding) -> bool {
     let stem = finding.file.as_deref().and_then(Path::file_stem).unwrap_or_default();
     finding.code == "syntax" && (stem == "dependencies" || stem == "properties")

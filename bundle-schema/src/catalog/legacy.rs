@@ -239,8 +239,8 @@ impl Legacy {
         render::bundle(package, &value, &others, allowance)
     }
 
-    /// Where releases share a list, a CRD may be in it once for each of them. As in OLM, a ClusterServiceVersion gets the
-    /// first that has the versions which it owns.
+    /// Where releases share a list, a CRD may be in it once for each of them. As in OLM, a ClusterServiceVersion gets
+    /// the first that has the versions which it owns.
     fn owned_crd(
         &self,
         parts: &[Held],

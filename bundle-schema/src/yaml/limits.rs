@@ -6,8 +6,8 @@ pub const MAX_BYTES: usize = 32 << 20;
 pub const MAX_DEPTH: usize = 200;
 /// The most memory that a bundle, or one document of a catalog, may take: its text, and the values made from it.
 pub const MAX_PARSED_BYTES: usize = 128 << 20;
-/// The most values in one object of a bundle. Each can have findings, which take far more memory than it does. An object
-/// that etcd can store has fewer.
+/// The most values in one object of a bundle. Each can have findings, which take far more memory than it does. An
+/// object that etcd can store has fewer.
 pub const MAX_VALUES_PER_OBJECT: usize = 120_000;
 
 /// What a value takes besides its text, with its place in a list or map and the note of its line.

@@ -82,7 +82,8 @@ impl Found {
     }
 }
 
-/// How much of the image's repository the key of an entry names, if it applies. A key with a scheme is for a whole host.
+/// How much of the image's repository the key of an entry names, if it applies. A key with a scheme is for a whole
+/// host.
 fn matched_length(key: &str, image: &Image) -> Option<usize> {
     let (host, path) = match key.split_once("://") {
         Some((_, place)) => (place.split('/').next()?, ""),

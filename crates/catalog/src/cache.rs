@@ -1,9 +1,9 @@
 //! Unpacked images on disk, shared safely between processes.
 //!
-//! An entry is a folder `KEY.DIGEST` that holds `files/` and a file `size` with their total size. The files are those of
-//! an image, or one layer as it was pulled. A draft is an entry that is still being written. Whoever uses an entry or a
-//! draft holds a shared `flock` on its folder, and removing it requires the exclusive lock. A lock on the cache's own
-//! folder makes each method atomic. Every method blocks.
+//! An entry is a folder `KEY.DIGEST` that holds `files/` and a file `size` with their total size. The files are those
+//! of an image, or one layer as it was pulled. A draft is an entry that is still being written. Whoever uses an entry
+//! or a draft holds a shared `flock` on its folder, and removing it requires the exclusive lock. A lock on the cache's
+//! own folder makes each method atomic. Every method blocks.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;

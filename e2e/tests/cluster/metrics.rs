@@ -16,6 +16,7 @@ use crate::support::*;
 
 const RULES: &str = include_str!("../../../deploy/monitoring/rules.yaml");
 const MANUAL: &str = include_str!("../../../docs/monitoring.md");
+const CONTESTED: &str = "marline_contested";
 const FLAGS: [&str; 3] = ["--settle=1s", "--metrics-address=127.0.0.1:0", "--log-format=json"];
 const CERTIFICATE: &str = r#"namespace="seen",service="seen-operator-service""#;
 
@@ -187,12 +188,14 @@ async fn metrics_follow_an_operators_life() {
 
 /// What the alerts name is served, and what is served is in the manual.
 fn names_agree(page: &str, samples: &BTreeMap<String, f64>) {
-    // That the API server serves this one is seen in `packages`.
-    let served: BTreeSet<_> = samples.keys().map(|series| metric_of(series)).chain([UNAVAILABLE]).collect();
+    // It has samples only during a fight.
+    assert!(page.contains(&format!("# TYPE {CONTESTED} gauge")));
+    // That the API server serves the other is seen in `packages`.
+    let served: BTreeSet<_> = samples.keys().map(|series| metric_of(series)).chain([CONTESTED, UNAVAILABLE]).collect();
     let rules: Value = serde_saphyr::from_str(RULES).unwrap();
     for rule in rules["groups"][0]["rules"].as_array().unwrap() {
         let words = rule["expr"].as_str().unwrap().split(|c: char| !c.is_alphanumeric() && c != '_');
-        let named: BTreeSet<_> = words.filter(|word| word.contains('_')).collect();
+        let named: BTreeSet<_> = words.filter(|word| word.contains('_') && *word != "max_over_time").collect();
         assert!(!named.is_empty() && named.is_subset(&served), "{named:?} are not all served");
     }
     for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {

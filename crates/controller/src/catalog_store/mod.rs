@@ -29,7 +29,8 @@ use tracing::{info, warn};
 use self::inputs::Inputs;
 use self::reader::Reader;
 
-/// The name of the pull Secret in marline's namespace that every catalog may use, as every pod may use its node's logins.
+/// The name of the pull Secret in marline's namespace that every catalog may use, as every pod may use its node's
+/// logins.
 pub const CLUSTER_PULL_SECRET: &str = "marline-pull-secret";
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);

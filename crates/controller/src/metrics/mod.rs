@@ -2,6 +2,7 @@
 //! a deleted object go with it.
 
 mod certificates;
+mod fights;
 mod objects;
 mod page;
 mod subscriptions;
@@ -10,6 +11,7 @@ mod timings;
 mod webhooks;
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Instant;
 
 pub use self::page::CONTENT_TYPE;
 use self::page::Page;
@@ -40,6 +42,7 @@ impl Metrics {
             subscriptions::describe(&state.cache.objects, &mut page);
             webhooks::describe(&state.cache.objects, &mut page);
             certificates::describe(&state.cache.objects, &shared.settings.certificates, &mut page);
+            fights::describe(&state.backoffs, Instant::now(), &mut page);
             state.tally.describe(&state.cache.objects, &mut page);
         }
         page.text
