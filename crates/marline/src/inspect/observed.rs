@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
-use marline_client::{Api, Error, Snapshot};
+use marline_client::{Answer, Api, Error, Server};
 use marline_model::typed::Typed;
 use marline_model::{Answers, Cache, Index, Key, Kind, Object, View, names};
 
 use super::{Controller, Read};
 
-const READS_AT_ONCE: usize = 16;
+const READS_AT_ONCE: usize = 32;
 
 pub struct Observed {
     cache: Cache,
@@ -96,12 +96,20 @@ impl Observed {
         View::new(&self.cache, &self.answers)
     }
 
-    /// Finds the answers to what `planner` asks, so that it has them when it is called on [`Self::view`].
+    /// Finds the answers to what `planner` asks, so that it has them when it is called on [`Self::view`]. No question
+    /// may depend on another's answer. A handshake is mostly waiting, so many more are open than the controller has.
     pub async fn ask(&mut self, api: &Api, planner: impl Fn(&View)) -> Result<(), Error> {
-        let mut snapshot = Snapshot::new(api, std::mem::take(&mut self.cache));
-        let asked = snapshot.plan(planner).await;
-        (self.cache, self.answers) = (snapshot.cache, snapshot.answers);
-        asked
+        let view = self.view();
+        planner(&view);
+        let (_, questions) = view.finish();
+        let asked = stream::iter(questions).map(async |question| (api.answer(&question).await, question));
+        let mut answers = asked.buffer_unordered(READS_AT_ONCE);
+        while let Some((answer, question)) = answers.next().await {
+            if let Answer::Value(value) = answer? {
+                self.answers.insert(question, value);
+            }
+        }
+        Ok(())
     }
 
     pub fn find<T: Typed>(&self, key: &Key) -> Option<&T> {
