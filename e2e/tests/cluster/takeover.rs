@@ -85,7 +85,7 @@ async fn marline_adopts_what_olm_left_and_renews_what_ends_or_has_expired() {
     is_uninstalled(&lasting).await;
 
     controller.lock().await.kill();
-    is_handed_back(&ending, &expiring).await;
+    is_handed_back(&ending).await;
     a_second_takeover_restarts_nothing_and_olm_is_removed(&ending).await;
 }
 
@@ -160,10 +160,10 @@ async fn awaits_approval(cluster: &Cluster) {
 }
 
 /// No controller runs at first.
-async fn is_handed_back(operator: &Installed<'_>, other: &Installed<'_>) {
-    let cluster = operator.cluster;
-    other.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
-    let rotation = "Secret expiring/expiring-operator-service-cert is in a rotation";
+async fn is_handed_back(operator: &Installed<'_>) {
+    let (cluster, first_hash) = (operator.cluster, operator.ca_hash().await.unwrap());
+    operator.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
+    let rotation = "Secret ending/ending-operator-service-cert is in a rotation";
     assert_refused(&cluster.marline(&["handback", "--check"]).await.unwrap(), &[rotation]);
     assert_refused(&cluster.marline(&["handback"]).await.unwrap(), &[rotation, "start its controller"]);
 
@@ -171,9 +171,9 @@ async fn is_handed_back(operator: &Installed<'_>, other: &Installed<'_>) {
     status::subscribe_to_shop(cluster, "later", json!({ "installPlanApproval": "Manual" })).await;
     cluster.deploy_marline(&["--settle=1s"]).await.unwrap();
     awaits_approval(cluster).await;
-    until(&cluster.all(kind::API_SERVICE), PACKAGES, PATIENCE, |_| true).await;
+    let registration = until(&cluster.all(kind::API_SERVICE), PACKAGES, PATIENCE, |_| true).await;
 
-    let (traffic, hash) = (operator.traffic().await.unwrap(), operator.ca_hash().await.unwrap());
+    let (traffic, hash) = (operator.traffic().await.unwrap(), operator.rotated_from(&first_hash).await.unwrap());
     operator.run(&["certs", "rotate"]).await.unwrap().succeeded().unwrap();
     let said = cluster.marline(&["handback"]).await.unwrap().succeeded().unwrap();
     println!("{}{}", said.stderr, said.stdout);
@@ -182,7 +182,6 @@ async fn is_handed_back(operator: &Installed<'_>, other: &Installed<'_>) {
     assert_eq!(cluster.marline_pods().await.unwrap(), Vec::<Value>::new());
     // With marline stopped, a rotation that had not ended never would.
     operator.rotated_from(&hash).await.unwrap();
-    assert_eq!(cluster.all(kind::API_SERVICE).find(PACKAGES).await.unwrap(), None);
     assert_eq!(cluster.namespaced(kind::INSTALL_PLAN, "later").list().await.unwrap(), Vec::<Value>::new());
     let waiting = cluster.namespaced(kind::SUBSCRIPTION, "later").get("wanted").await.unwrap()["status"].take();
     assert!(["state", "currentCSV", "installPlanRef"].iter().all(|field| waiting[field].is_null()), "{waiting}");
@@ -190,6 +189,15 @@ async fn is_handed_back(operator: &Installed<'_>, other: &Installed<'_>) {
         assert!(!subscription["status"].to_string().contains(r#""type":"Ready""#), "{subscription}");
     }
     assert_eq!(cluster.namespaced(kind::DEPLOYMENT, "olm").get("olm-operator").await.unwrap()["spec"]["replicas"], 1);
+
+    // As a marline that was killed leaves it.
+    let apis = cluster.all(kind::API_SERVICE);
+    let (api_version, spec) = (kind::API_SERVICE.api_version().to_owned(), &registration["spec"]);
+    let stale =
+        json!({ "apiVersion": api_version, "kind": "APIService", "metadata": { "name": PACKAGES }, "spec": spec });
+    apis.apply(&stale).await.unwrap();
+    cluster.marline(&["handback"]).await.unwrap().succeeded().unwrap();
+    assert_eq!(apis.find(PACKAGES).await.unwrap(), None);
     let left = cluster.marline(&["handback", "--check"]).await.unwrap().succeeded().unwrap();
     assert_eq!(left.stdout, "Nothing was written.\n");
 }

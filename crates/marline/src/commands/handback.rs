@@ -149,6 +149,6 @@ fn next_step(plan: &Handback) -> &'static str {
     if plan.is_olm_installed {
         "OLM has the cluster again."
     } else {
-        "The cluster is ready for OLM. Apply its manifests again, since its Deployments or its package server are missing."
+        "The cluster is ready for OLM. Apply its manifests again: a Deployment or its package server is missing."
     }
 }
