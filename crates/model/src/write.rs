@@ -144,8 +144,11 @@ impl Write {
     /// marline's to write, since no tenant may. So do pods, which no account is expected to have a right to.
     pub fn make_as(&mut self, account: Option<&str>) {
         let Key { kind, namespace, name } = &self.key;
-        let is_backup = *kind == Kind::SECRET && namespace == SYSTEM_NAMESPACE && name.starts_with(BACKUP_PREFIX);
-        self.account = account.filter(|_| !matches!(*kind, Kind::RECORD | Kind::POD) && !is_backup).map(String::from);
+        let is_backup = *kind == Kind::SECRET && name.starts_with(BACKUP_PREFIX);
+        // OLM needs no right of the account's to clean up after an upgrade.
+        let is_clean_up = self.action == Action::Delete && (*kind == Kind::CSV || is_backup);
+        let is_marlines = matches!(*kind, Kind::RECORD | Kind::POD) || is_backup && namespace == SYSTEM_NAMESPACE;
+        self.account = account.filter(|_| !is_marlines && !is_clean_up).map(String::from);
         self.dry_runs.iter_mut().chain(self.meanwhile.as_deref_mut()).for_each(|write| write.make_as(account));
     }
 
