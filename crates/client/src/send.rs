@@ -105,6 +105,7 @@ impl Api {
         self.http(request, Method::PATCH, at, PATCH, &checks.chain(operations.iter().cloned()).collect()).await
     }
 
+    /// OLM writes with `create` and `update`, so a ServiceAccount that was set up for it may lack `patch`.
     pub(crate) async fn http(
         &self,
         request: &Request<'_>,
@@ -113,19 +114,47 @@ impl Api {
         content_type: &str,
         body: &Value,
     ) -> Result<(String, Vec<String>), Error> {
+        let accept = if is_metadata_enough(request.key.kind) && method != Method::DELETE { METADATA } else { JSON };
+        match self.exchange(self.build(request, method, at, [content_type, accept], body)?).await {
+            Err(error) if request.account.is_some() && at == path(request.key) && lacks_patch(&error) => {}
+            result => return result,
+        }
+        let (method, at, whole) = if content_type == APPLY && body["metadata"]["resourceVersion"] == NO_SUCH_VERSION {
+            let mut new = body.clone();
+            new["metadata"].remove("resourceVersion");
+            (Method::POST, collection(request.key.kind, &request.key.namespace), new)
+        } else {
+            // Only the API server can work out a patch's result. The account then has to be allowed to write it.
+            let trial = Request { account: None, is_dry_run: true, seen: None, ..*request };
+            let (result, _) = self.exchange(self.build(&trial, Method::PATCH, at, [content_type, JSON], body)?).await?;
+            (Method::PUT, at.to_owned(), serde_json::from_str(&result)?)
+        };
+        self.exchange(self.build(request, method, &at, [JSON, accept], &whole)?).await
+    }
+
+    fn build(
+        &self,
+        request: &Request<'_>,
+        method: Method,
+        at: &str,
+        [content_type, accept]: [&str; 2],
+        body: &Value,
+    ) -> Result<http::Request<Vec<u8>>, Error> {
         let force = if content_type == APPLY { "&force=true" } else { "" };
         let dry_run = if request.is_dry_run { "&dryRun=All" } else { "" };
         let uri = format!("{at}?fieldManager={}{force}{dry_run}", self.manager);
-        let mut builder = http::Request::builder().method(&method).uri(uri).header("Content-Type", content_type);
+        let mut builder = http::Request::builder().method(method).uri(uri).header("Content-Type", content_type);
         if let Some(account) = request.account {
             builder = builder.header("Impersonate-User", account);
         }
-        if is_metadata_enough(request.key.kind) && method != Method::DELETE {
-            builder = builder.header("Accept", METADATA);
-        }
         let body = json::bytes(body);
-        self.exchange(builder.body(if content_type == APPLY { as_yaml_safe(body) } else { body })?).await
+        Ok(builder.header("Accept", accept).body(if content_type == APPLY { as_yaml_safe(body) } else { body })?)
     }
+}
+
+/// The API server words this alike for every authorizer. A rule that the account may not grant has the same code.
+fn lacks_patch(error: &Error) -> bool {
+    matches!(error, Error::Refused { code: 403, message } if message.contains("cannot patch resource"))
 }
 
 impl Request<'_> {

@@ -22,6 +22,29 @@ pub struct Failure<'a> {
     pub error: Error,
 }
 
+impl Failure<'_> {
+    fn is_forbidden(&self) -> bool {
+        self.error.code() == Some(403)
+    }
+
+    /// The first failure. If it is for want of a right, it names each other missing right too, so that an admin need
+    /// not grant them one at a time.
+    fn join(failures: Vec<Self>) -> Option<Self> {
+        let mut failures = failures.into_iter();
+        let mut first = failures.next()?;
+        if let Error::Refused { code: 403, message } = &mut first.error {
+            for other in failures.filter(Self::is_forbidden).map(|failure| failure.error.to_string()) {
+                // What comes before names the object, and many objects need the same right.
+                let cause = other.split_once(" is forbidden: ").map_or(&*other, |(_, cause)| cause);
+                if !message.contains(cause) {
+                    *message += &format!("; {cause}");
+                }
+            }
+        }
+        Some(first)
+    }
+}
+
 impl<'a, S: Server> Writer<'a, S> {
     pub fn new(server: &'a S, writes: &'a [Write], order: Order) -> Self {
         Self { server, left: writes.iter(), order }
@@ -35,7 +58,11 @@ impl<'a, S: Server> Writer<'a, S> {
             self.order = Order::Sequence;
             // The first write needs no dry run, since nothing precedes it. It is mostly a CRD, on which the API server
             // spends longest.
-            refusal = refusals_from(1, self.server, all).await.into_iter().next();
+            let mut failures = refusals_from(1, self.server, all).await;
+            if failures.first().is_some_and(Failure::is_forbidden) {
+                failures.splice(..0, refusals(self.server, &all[..1]).await);
+            }
+            refusal = Failure::join(failures);
         }
         let result = match refusal {
             Some(failure) => Err(failure),

@@ -1,15 +1,17 @@
 //! A CSV gains nothing by what it says.
 
-use e2e::{Cluster, SampleBundle, kind};
+use e2e::{Cluster, SampleBundle, SampleCatalog, kind};
 use serde_json::{Value, json};
 
 use crate::scenario::*;
+use crate::subscribed::*;
 use crate::support::*;
 
 pub fn scenarios(cluster: &Cluster) -> Scenarios<'_> {
     scenarios![
         cluster,
         a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missing,
+        a_scoped_account_is_told_all_that_it_lacks_and_needs_no_patch,
         a_csv_cannot_claim_change_or_delete_what_is_anothers
     ]
 }
@@ -32,7 +34,7 @@ async fn a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missin
     let everything = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": ["*"] }]);
     grant(cluster, ("tenant", "installer"), Some("tenant"), "own-namespace", &everything).await;
     let shown = operator
-        .shows("\"system:serviceaccount:tenant:installer\" cannot patch resource \"clusterrolebindings\"")
+        .shows("\"system:serviceaccount:tenant:installer\" cannot create resource \"clusterrolebindings\"")
         .await
         .unwrap();
     assert!(shown.starts_with("Failed"), "{shown}");
@@ -54,6 +56,36 @@ async fn a_scoped_group_writes_as_its_account_and_a_refusal_names_what_is_missin
     assert!(first.shows("Succeeded").await.unwrap().contains("cannot create ClusterRole"));
     apply_by_hand(cluster, plain("1.1.0").replaces("1.0.0"), "tenant").await;
     gone(&first.objects(kind::CSV), first.bundle.csv_name()).await;
+}
+
+async fn a_scoped_account_is_told_all_that_it_lacks_and_needs_no_patch(cluster: &Cluster) {
+    let group = json!({ "targetNamespaces": ["frugal"], "serviceAccountName": "installer" });
+    create_group(cluster, "frugal", "scoped", group).await;
+    cluster.apply(&core_object("ServiceAccount", "frugal", "installer")).await.unwrap();
+    let allow = async |verbs: &[&str]| {
+        let rules = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": verbs }]);
+        grant(cluster, ("frugal", "installer"), None, "frugal-installer", &rules).await;
+    };
+    let release = |version, level| with_placeholders(without_permissions(plain("frugal", version)), "", level);
+    let catalog = SampleCatalog::new().inline(&release("1.0.0", "1"));
+    let subscription = Subscription::on_its_own(cluster, "frugal", &catalog, json!({})).await;
+    let lacking = ["customresourcedefinitions", "secrets", "configmaps", "clusterserviceversions"]
+        .map(|resource| format!("cannot create resource \"{resource}\""));
+    let [a, b, c, d] = &lacking;
+    subscription.shows(&[a, b, c, d, "deployments.apps in frugal"]).await;
+
+    allow(&["get", "create"]).await;
+    subscription.runs("1.0.0").await;
+    let settings = subscription.objects(kind::CONFIG_MAP);
+    until(&settings, "settings", REPAIR_TIME, |live| live["metadata"]["ownerReferences"].is_array()).await;
+
+    let catalog = catalog.inline(&release("2.0.0", "2")).replaces("1.0.0");
+    publish_in(cluster, "frugal", &catalog.to_json()).await;
+    subscription.shows(&["cannot update resource \"configmaps\""]).await;
+    assert_eq!(settings.get("settings").await.unwrap()["data"]["level"], "1");
+    allow(&["get", "create", "update"]).await;
+    subscription.runs("2.0.0").await;
+    assert_eq!(settings.get("settings").await.unwrap()["data"]["level"], "2");
 }
 
 async fn a_csv_cannot_claim_change_or_delete_what_is_anothers(cluster: &Cluster) {
