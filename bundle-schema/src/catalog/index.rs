@@ -8,6 +8,7 @@ use std::sync::Arc;
 use semver::Version;
 
 use super::{SpillFile, Stored, details};
+use crate::yaml::Allowance;
 use crate::{Dependency, Range};
 
 /// An interned string: equal strings in one catalog share one allocation.
@@ -122,7 +123,8 @@ impl Catalog {
     /// A bundle's `olm.csv.metadata`, without what the catalog does not state. Each call reads and parses it.
     pub fn metadata(&self, listing: &Listing) -> serde_json::Value {
         let pending = self.details.read(listing.details).unwrap_or_default();
-        serde_json::from_str(&details::complete(&String::from_utf8_lossy(&pending)).0).unwrap_or_default()
+        let (json, _) = details::complete(&String::from_utf8_lossy(&pending), &Allowance::default());
+        serde_json::from_str(&json).unwrap_or_default()
     }
 
     /// The temporary file that this catalog's [`Stored`] values point into.
