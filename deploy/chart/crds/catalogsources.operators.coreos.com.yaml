@@ -35,6 +35,9 @@ spec:
     - jsonPath: ".metadata.creationTimestamp"
       name: Age
       type: date
+    - jsonPath: ".status.connectionState.lastObservedState"
+      name: State
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -216,6 +219,10 @@ spec:
                 type: string
               message:
                 type: string
+              observedGeneration:
+                description: The metadata.generation that this status is about.
+                format: int64
+                type: integer
               reason:
                 type: string
               registryService:

@@ -1026,6 +1026,10 @@ spec:
                 type: string
               message:
                 type: string
+              observedGeneration:
+                description: The metadata.generation that this status is about.
+                format: int64
+                type: integer
               phase:
                 description: Pending, InstallReady, Installing, Succeeded, Failed, Replacing or Deleting.
                 type: string

@@ -32,6 +32,9 @@ spec:
     - jsonPath: ".spec.approved"
       name: Approved
       type: boolean
+    - jsonPath: ".status.phase"
+      name: Phase
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:

@@ -133,6 +133,10 @@ spec:
                   type: string
                 type: array
                 x-kubernetes-list-type: set
+              observedGeneration:
+                description: The metadata.generation that this status is about.
+                format: int64
+                type: integer
               serviceAccountRef:
                 description: ObjectReference contains enough information to let you inspect or modify the referred object.
                 properties:
@@ -236,6 +240,10 @@ spec:
                 items:
                   type: string
                 type: array
+              observedGeneration:
+                description: The metadata.generation that this status is about.
+                format: int64
+                type: integer
               serviceAccountRef:
                 description: ObjectReference contains enough information to let you inspect or modify the referred object.
                 properties:

@@ -33,6 +33,18 @@ spec:
     - jsonPath: ".spec.channel"
       name: Channel
       type: string
+    - jsonPath: ".status.installedCSV"
+      name: Installed
+      type: string
+    - jsonPath: ".status.state"
+      name: State
+      type: string
+    - jsonPath: ".status.conditions[?(@.type==\"Ready\")].status"
+      name: Ready
+      type: string
+    - jsonPath: ".status.conditions[?(@.type==\"Ready\")].reason"
+      name: Reason
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -76,6 +88,7 @@ spec:
                   nodeSelector:
                     additionalProperties:
                       type: string
+                    description: An empty one clears the pods' own.
                     type: object
                   resources:
                     description: A core/v1 ResourceRequirements.
@@ -273,6 +286,10 @@ spec:
                 description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
                 format: date-time
                 type: string
+              observedGeneration:
+                description: The metadata.generation that this status is about.
+                format: int64
+                type: integer
               reason:
                 type: string
               state:
