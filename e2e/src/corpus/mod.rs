@@ -2,6 +2,7 @@
 
 pub(crate) mod index;
 mod snapshot;
+mod upgrade;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,14 +11,16 @@ use anyhow::{Result, bail, ensure};
 use futures::future::join_all;
 
 use self::index::Row;
-use crate::{Cluster, Marline, Output, kind, wait_for};
+use self::upgrade::{Outcome, Pair};
+use crate::{Cluster, Marline, Output, Registry, wait_for};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The corpus: a folder with index.tsv, beside one named snapshots
     #[arg(long, env = "MARLINE_CORPUS")]
     pub corpus: PathBuf,
-    /// Upgrade each pair of consecutive versions, in place of installing each bundle
+    /// Upgrade each pair of consecutive versions by Subscription, in place of installing each bundle. Needs
+    /// docker-registry
     #[arg(long)]
     pub upgrades: bool,
     /// Only the bundles whose <package>/<version> holds one of these
@@ -40,11 +43,16 @@ pub async fn run(args: Args) -> Result<()> {
             Err(error) => println!("FAILED  {name}: {error:#}"),
         }
     };
+    let registry = if args.upgrades { Some(Registry::start().await?) } else { None };
+    let insecure = registry.as_ref().map(|registry| format!("--insecure-registry={}", registry.host()));
+    let flags: Vec<_> = ["--settle=1s", "--leader-elect=false"].into_iter().chain(insecure.as_deref()).collect();
     for batch in index::batches(chosen.filter_map(job).collect()) {
         let cluster = Cluster::start().await?;
-        let mut controller = cluster.start_controller(&["--settle=1s", "--leader-elect=false"])?;
-        let tries =
-            batch.iter().enumerate().map(|(index, job)| try_job(&cluster, job, format!("corpus-{index}"), &args));
+        let mut controller = cluster.start_controller(&flags)?;
+        let tries = batch
+            .iter()
+            .enumerate()
+            .map(|(index, job)| try_job(&cluster, registry.as_ref(), job, format!("corpus-{index}"), &args));
         for (job, outcome) in batch.iter().zip(join_all(tries).await) {
             record(&job.iter().map(|row| row.name.as_str()).collect::<Vec<_>>().join(" to "), outcome);
         }
@@ -57,39 +65,37 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn try_job(cluster: &Cluster, job: &[Row], namespace: String, args: &Args) -> Result<String> {
-    let install = async |row: &Row| {
-        let timeout = if row.installs() { "--timeout=2m" } else { "--timeout=25s" };
-        cluster.marline(&["install", &row.path.to_string_lossy(), "-n", &namespace, "--wait", timeout]).await
-    };
-    let first = install(&job[0]).await?;
-    if !job[0].installs() {
-        return names_the_cause(&job[0], &first);
-    }
-    ensure!(first.status.success(), "{}", last_line(&first));
-    let last = &job[job.len() - 1];
-    if job.len() > 1 {
-        let upgrade = install(last).await?;
-        if last.features.contains("upgrade:removes-stored-version") {
-            ensure!(
-                !upgrade.status.success() && upgrade.stderr.contains("storedVersions"),
-                "it was not refused: {}",
-                upgrade.stderr
-            );
-            return Ok(format!("refused: {}", last_line(&upgrade)));
+async fn try_job(
+    cluster: &Cluster,
+    registry: Option<&Registry>,
+    job: &[Row],
+    namespace: String,
+    args: &Args,
+) -> Result<String> {
+    let (first, last) = (&job[0], &job[job.len() - 1]);
+    let done = if let Some(registry) = registry.filter(|_| first.installs()) {
+        match (Pair { cluster, registry, namespace: &namespace, old: first, new: last }).upgrade().await? {
+            Outcome::Upgraded(examples) => format!("Succeeded with {examples} examples"),
+            Outcome::Waits(why) => return Ok(format!("waits, as the API server confirms: {why}")),
         }
-        ensure!(upgrade.status.success(), "{}", last_line(&upgrade));
-        let csvs = cluster.namespaced(kind::CSV, &namespace).list_labelled("!olm.copiedFrom").await?;
-        ensure!(csvs.len() == 1, "{} CSVs are left", csvs.len());
-    }
+    } else {
+        let timeout = if first.installs() { "--timeout=2m" } else { "--timeout=25s" };
+        let output =
+            cluster.marline(&["install", &first.path.to_string_lossy(), "-n", &namespace, "--wait", timeout]).await?;
+        if !first.installs() {
+            return names_the_cause(first, &output);
+        }
+        ensure!(output.status.success(), "{}", last_line(&output));
+        "Succeeded".into()
+    };
 
     let snapshot = args.corpus.join(format!("../snapshots/bundles/{}.json", last.name.replace('/', "-")));
     if !snapshot.exists() {
-        return Ok("Succeeded; OLM does not install it".into());
+        return Ok(format!("{done}; OLM does not install it"));
     }
     // After an upgrade, the old release's objects take a moment to go.
-    let is_like_olms = async || match snapshot::differences(cluster, &namespace, &snapshot).await? {
-        differences if differences.is_empty() => Ok("Succeeded, with the same objects as OLM's".to_owned()),
+    let is_like_olms = async || match snapshot::differences(cluster, &namespace, &snapshot, args.upgrades).await? {
+        differences if differences.is_empty() => Ok(format!("{done}, with the same objects as OLM's")),
         differences => bail!("it differs:\n          {}", differences.join("\n          ")),
     };
     wait_for("the same objects as OLM's", Duration::from_secs(10), is_like_olms).await

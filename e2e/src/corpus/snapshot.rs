@@ -9,7 +9,12 @@ use serde_json::{Value, json};
 use crate::{Cluster, kind};
 
 /// Every way in which a pod template, Service, webhook or conversion differs, other than on purpose.
-pub async fn differences(cluster: &Cluster, namespace: &str, snapshot: &Path) -> Result<Vec<String>> {
+pub async fn differences(
+    cluster: &Cluster,
+    namespace: &str,
+    snapshot: &Path,
+    is_from_catalog: bool,
+) -> Result<Vec<String>> {
     let list: Value = serde_json::from_slice(&std::fs::read(snapshot)?)?;
     let items = list["items"].as_array().context("a snapshot is a List")?;
     let deployment = items.iter().find(|item| item["kind"] == "Deployment").context("a snapshot has a Deployment")?;
@@ -33,7 +38,13 @@ pub async fn differences(cluster: &Cluster, namespace: &str, snapshot: &Path) ->
         live.extend(cluster.all(kind::CRD).find(crd["metadata"]["name"].as_str().unwrap_or_default()).await?);
     }
 
-    let ours = parts(&live, namespace);
+    let mut ours = parts(&live, namespace);
+    // Properties that come from a catalog have their keys sorted, so they are compared as JSON and not as text.
+    for part in olms.values_mut().chain(ours.values_mut()).filter(|_| is_from_catalog) {
+        if let Some(text) = part.pointer_mut("/template/metadata/annotations/operatorframework.io~1properties") {
+            *text = serde_json::from_str(text.as_str().unwrap_or_default())?;
+        }
+    }
     let calls_operator = |part: &Value| part["webhook"]["clientConfig"]["service"]["namespace"] == "<namespace>";
     // OLM's InstallPlan sometimes overwrites the CRD's `spec.conversion`, which OLM had pointed at the operator's
     // Service, with the bundle's original, which cannot work. Do not count that as a difference.

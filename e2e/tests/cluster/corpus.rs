@@ -25,7 +25,7 @@ async fn untidy_bundles_install_as_they_do_with_olm() {
 }
 
 #[tokio::test]
-#[ignore = "needs MARLINE_CORPUS"]
+#[ignore = "needs MARLINE_CORPUS and docker-registry"]
 async fn real_upgrades_succeed_or_are_refused_for_a_true_reason() {
     run(true, &["flagsmith", "gitlab-runner", "intel-device", "kube-green"]).await;
 }
