@@ -208,7 +208,14 @@ impl Member {
             properties.extend(data.map(|data| json!({"type": "olm.bundle.object", "value": {"data": data}})));
         }
         let (package, name) = (self.bundle.package(), self.bundle.csv_name());
-        json!({"schema": "olm.bundle", "package": package, "name": name, "image": self.image, "properties": properties})
+        json!({
+            "schema": "olm.bundle",
+            "package": package,
+            "name": name,
+            "image": self.image,
+            "properties": properties,
+            "relatedImages": bundle_schema::catalog::related_images(self.bundle.csv()),
+        })
     }
 }
 

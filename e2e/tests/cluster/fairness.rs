@@ -162,17 +162,20 @@ async fn rotates_while_they_are_edited(operator: &Installed<'_>, bad: &[BadCsv])
     let edit = async {
         for (edits, csv) in bad.iter().cycle().enumerate() {
             if has_rotated.get() && edits >= bad.len() {
-                break;
+                return edits;
             }
             csv.edit(cluster, format!("edit {edits}")).await;
         }
+        0
     };
-    tokio::join!(rotate, edit);
+    let ((), edits) = tokio::join!(rotate, edit);
 
-    // An edit that changes nothing about the cause is worth no request. The healthy operator's copies are not theirs.
+    // An edit that changes nothing about the cause is worth one write, of `observedGeneration`. The healthy operator's
+    // copies are not theirs.
     let mut requests = [mark.reads().unwrap(), mark.writes().unwrap()].concat();
     requests.retain(|request| bad.iter().any(|csv| csv.name == request.namespace && csv.name == request.name));
-    assert_eq!(requests, []);
+    assert!(requests.iter().all(|request| request.subresource == "status"), "{requests:#?}");
+    assert!(requests.len() <= edits, "{} requests for {edits} edits", requests.len());
 }
 
 async fn goes_ahead_of_copies(operator: &Installed<'_>) {

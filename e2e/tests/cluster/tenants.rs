@@ -63,7 +63,11 @@ async fn a_scoped_account_is_told_all_that_it_lacks_and_needs_no_patch(cluster: 
     create_group(cluster, "frugal", "scoped", group).await;
     cluster.apply(&core_object("ServiceAccount", "frugal", "installer")).await.unwrap();
     let allow = async |verbs: &[&str]| {
-        let rules = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": verbs }]);
+        let mut rules = json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": verbs }]);
+        // Under OwnerReferencesPermissionEnforcement, an update that changes an object's owners takes `delete` too.
+        if verbs.contains(&"update") {
+            push(&mut rules, json!({ "apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["delete"] }));
+        }
         grant(cluster, ("frugal", "installer"), None, "frugal-installer", &rules).await;
     };
     let release = |version, level| with_placeholders(without_permissions(plain("frugal", version)), "", level);

@@ -57,12 +57,13 @@ pub fn roll(deployment: &Object, cluster: &Cluster) -> Option<Change> {
     scaled.or_else(|| report_on(deployment, Some(new), &old, cluster))
 }
 
-/// With no pod unavailable, and a surge of one unless it is 100%. `old` has the oldest first.
+/// With no pod unavailable, and a surge of one unless it is a number or 100%. `old` has the oldest first.
 fn scale(deployment: &Object, new: &Object, old: &[&Object]) -> Option<Change> {
     let resize =
         |set: &Object, by: i64| change("is scaled", set, |body| body["spec"]["replicas"] = json!(size(set) + by));
     let (wanted, all) = (size(deployment), || old.iter().copied().chain([new]));
-    let surge = if deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == "100%" { wanted } else { 1 };
+    let surge = &deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"];
+    let surge = if surge == "100%" { wanted } else { surge.as_i64().unwrap_or(1) };
     let total: i64 = all().map(size).sum();
     if size(new) > wanted {
         return Some(resize(new, -1));

@@ -148,7 +148,7 @@ fn apply(own: &DeploymentRollout, certificates: &Certificates, is_held: bool) ->
         }
     }
     if is_held {
-        hold::add(&mut wanted.value, own.wanted.spec());
+        hold::add(&mut wanted.value, own.wanted.spec(), own.live);
     }
     // A field that is not marline's can exclude one that is: two kinds of probe, or a default rollingUpdate beside
     // Recreate. Then the spec is written whole.
@@ -167,7 +167,7 @@ fn apply(own: &DeploymentRollout, certificates: &Certificates, is_held: bool) ->
 fn replicas(stated: i64, live: Option<&Deployment>) -> Option<i64> {
     let Some(live) = live else { return Some(stated) };
     // A scale to 0 through the subresource leaves the field with no manager.
-    let (current, is_others) = (live.spec().replicas(), live.managers.scaled_by_other);
+    let (current, is_others) = (hold::own_spec(live)["replicas"].as_i64(), live.managers.scaled_by_other);
     let is_new = match live.annotation(names::REPLICAS) {
         Some(before) => before != stated.to_string(),
         None => !is_others && current != Some(0),

@@ -33,7 +33,8 @@ pub fn new_pods(case: &Case, pods: &Pods, live: &Deployment, current: &Workload)
     let (ready, starting): (Vec<&Pod>, Vec<_>) = pods.of_set(current).into_iter().partition(|pod| pod.is_ready());
     let blocked = |cause: String, fix| NewPods::Blocked(Problem::new(Reason::NotDrained, &live.key, cause, fix));
 
-    if (ready.len() as i64) < live.spec().replicas().unwrap_or(1) {
+    let own = hold::own_spec(live);
+    if (ready.len() as i64) < DeploymentSpec::of(&own).replicas().unwrap_or(1) {
         let is_due = || live.progressing().last_update_time().is_some_and(|since| is_overdue(observed, since));
         let faults: Vec<_> = starting.iter().map(|pod| Fault::of(pod).map(|fault| fault.reason)).collect();
         let has_no_room = live.replica_failure().is_some() || faults.contains(&Some(Reason::Unschedulable));
@@ -43,7 +44,7 @@ pub fn new_pods(case: &Case, pods: &Pods, live: &Deployment, current: &Workload)
             || live.template().has_host_network() && faults.contains(&Some(Reason::CrashLoopBackOff));
         // Without marline, the Deployment would stop an old pod to make that room.
         let would_go_on = may_need_room
-            && DeploymentSpec::of(&hold::own_spec(live)).allows_unavailable()
+            && DeploymentSpec::of(&own).allows_unavailable()
             && pods.old(case).is_some_and(|old| old.is_controlled_by(live));
         match ready[..] {
             [] if would_go_on && is_due() => {

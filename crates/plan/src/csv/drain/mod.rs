@@ -97,7 +97,7 @@ impl Drains {
             let mut patch = json!({ "spec": { "template": template } });
             match &decision.start {
                 Start::Wait => return None,
-                Start::Held if !live.is_held() => hold::add(&mut patch, live.spec()),
+                Start::Held if !live.is_held() => hold::add(&mut patch, live.spec(), None),
                 Start::Held | Start::AsWritten(_) => {}
             }
             Some(Write::merge(live, patch).about(HASH_ANNOTATION).with_events(decision.start.event()))
