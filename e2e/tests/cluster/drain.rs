@@ -24,26 +24,28 @@ pub fn scenarios_under_load(cluster: &Cluster) -> Scenarios<'_> {
         an_edit_that_never_starts_leaves_the_webhooks_repaired_and_the_next_is_drained,
         pods_that_reload_are_restarted_only_if_their_csv_asks,
         an_operator_with_no_probe_is_called_only_once_it_listens,
-        an_upgrade_to_fewer_replicas_stops_no_pod_that_is_called
+        an_upgrade_to_other_replicas_scales_no_pods_that_are_called
     ]
 }
 
-async fn an_upgrade_to_fewer_replicas_stops_no_pod_that_is_called(cluster: &Cluster) {
-    let first = cluster.install(SampleBundle::new("fewer").replicas(4), "fewer").await.unwrap();
-    let (old, traffic) = (first.pod_uids().await.unwrap(), first.traffic().await.unwrap());
-    let next = cluster.operator(SampleBundle::new("fewer").version("1.1.0"), "fewer");
-    let (installed, mut pods) = tokio::join!(next.run_install(&["--wait"]), async {
-        first.reaches_drain_step("Switch").await.unwrap();
-        first.pod_uids().await.unwrap()
-    });
-    installed.unwrap().succeeded().unwrap();
-    assert!(old.iter().all(|uid| pods.contains(uid)), "{old:?} are not all among {pods:?}");
-    pods.retain(|uid| !old.contains(uid));
-    next.stands_alone().await.unwrap();
-    assert_eq!(
-        (next.pod_uids().await.unwrap(), &next.deployment().await.unwrap()["spec"]["replicas"]),
-        (pods, &json!(1))
-    );
+async fn an_upgrade_to_other_replicas_scales_no_pods_that_are_called(cluster: &Cluster) {
+    let bundle = |version, replicas| SampleBundle::new("rescaled").version(version).replicas(replicas);
+    let mut operator = cluster.install(bundle("1.0.0", 4), "rescaled").await.unwrap();
+    let traffic = operator.traffic().await.unwrap();
+    for (version, replicas) in [("1.1.0", 1), ("1.2.0", 3)] {
+        let (old, next) = (operator.pod_uids().await.unwrap(), cluster.operator(bundle(version, replicas), "rescaled"));
+        let (installed, mut pods) = tokio::join!(next.run_install(&["--wait"]), async {
+            operator.reaches_drain_step("Switch").await.unwrap();
+            operator.pod_uids().await.unwrap()
+        });
+        installed.unwrap().succeeded().unwrap();
+        assert_eq!(pods.len(), old.len() + usize::from(replicas));
+        pods.retain(|uid| !old.contains(uid));
+        next.stands_alone().await.unwrap();
+        assert_eq!(next.pod_uids().await.unwrap(), pods);
+        assert_eq!(next.deployment().await.unwrap()["spec"]["replicas"], replicas);
+        operator = next;
+    }
     traffic.stop().await.assert_flawless();
 }
 

@@ -13,24 +13,30 @@ use serde_json::{Value, json};
 const NEVER: i64 = 1_000_000_000;
 const FIELDS: [&str; 3] = ["strategy", "minReadySeconds", "progressDeadlineSeconds"];
 
-/// A rollout to fewer replicas. The Deployment controller would stop old pods at once for a lower `replicas`, and at
-/// Release it would take the difference from the old and the new ones alike. So the sum of `replicas` and `maxSurge`
-/// stays the number of all pods until the drain is over, and only the two change places.
+/// A rollout to another number of replicas. The Deployment controller would scale the pods that are being called. So the
+/// rollout begins with the old `replicas` and the new number as `maxSurge`, and later the two change places: their sum
+/// is all that it scales by, once there are two ReplicaSets.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Lowering {
+struct Rescaling {
     from: i64,
     to: i64,
 }
 
-const LOWERING: &str = "lowering";
+const RESCALING: &str = "rescaling";
 
-impl Lowering {
+impl Rescaling {
     fn of(live: &Deployment) -> Option<Self> {
-        Self::deserialize(&live.json_annotation(names::HELD)[LOWERING]).ok()
+        Self::deserialize(&live.json_annotation(names::HELD)[RESCALING]).ok()
     }
 
     fn to(to: i64, live: &Deployment) -> Option<Self> {
-        live.spec().replicas().filter(|from| (1..*from).contains(&to)).map(|from| Self { from, to })
+        live.spec().replicas().filter(|from| *from != to && *from > 0 && to > 0).map(|from| Self { from, to })
+    }
+
+    /// `None` once it is done.
+    fn swap(self, live: &Deployment) -> Option<Write> {
+        let spec = json!({ "replicas": self.to, "strategy": { "rollingUpdate": { "maxSurge": self.from } } });
+        (live.spec().replicas() == Some(self.from)).then(|| Write::merge(live, json!({ "spec": spec })))
     }
 }
 
@@ -40,13 +46,13 @@ pub fn add(body: &mut Value, own: &DeploymentSpec, live: Option<&Deployment>) {
     let mut surge = json!("100%");
     let is_chosen_anew =
         |live: &&Deployment| body["metadata"]["annotations"][names::REPLICAS] != live.annotations()[names::REPLICAS];
-    let lowering = match live.filter(is_chosen_anew) {
-        Some(live) => body["spec"]["replicas"].as_i64().and_then(|to| Lowering::to(to, live)),
-        None => live.and_then(Lowering::of),
+    let rescaling = match live.filter(is_chosen_anew) {
+        Some(live) => body["spec"]["replicas"].as_i64().and_then(|to| Rescaling::to(to, live)),
+        None => live.and_then(Rescaling::of),
     };
-    if let Some((lowering, live)) = lowering.zip(live) {
-        saved[LOWERING] = json!(lowering);
-        surge = if live.spec().replicas() == Some(lowering.to) { lowering.from } else { lowering.to }.into();
+    if let Some((rescaling, live)) = rescaling.zip(live) {
+        saved[RESCALING] = json!(rescaling);
+        surge = if live.spec().replicas() == Some(rescaling.to) { rescaling.from } else { rescaling.to }.into();
         if body["spec"]["replicas"].is_number() {
             body["spec"]["replicas"] = json!(live.spec().replicas());
         }
@@ -68,8 +74,14 @@ pub fn own_spec(live: &Deployment) -> Value {
         own = json!({});
     }
     let current = live.spec().replicas();
-    own["replicas"] = json!(Lowering::of(live).filter(|it| current == Some(it.from)).map(|it| it.to).or(current));
+    own["replicas"] = json!(Rescaling::of(live).filter(|it| current == Some(it.from)).map(|it| it.to).or(current));
     own
+}
+
+/// Further pods go to the largest ReplicaSet and, of two alike, to the newer. So they are added once it has caught up.
+pub fn add_pods(live: &Deployment) -> Option<Write> {
+    let has_caught_up = |it: &Rescaling| live.is_observed() && live.updated_replicas() >= it.from;
+    Rescaling::of(live).filter(|it| it.to > it.from).filter(has_caught_up)?.swap(live)
 }
 
 /// Another template would have the held pods scaled down at once, since they are not available.
@@ -79,13 +91,11 @@ pub fn pause(live: &Deployment) -> Option<Write> {
 
 /// A null brings the API server's default back.
 pub fn release(live: &Deployment) -> Option<Write> {
-    match Lowering::of(live) {
-        Some(Lowering { from, to }) if live.spec().replicas() == Some(from) => {
-            let spec = json!({ "replicas": to, "strategy": { "rollingUpdate": { "maxSurge": from } } });
-            return Some(Write::merge(live, json!({ "spec": spec })));
+    if let Some(rescaling) = Rescaling::of(live) {
+        let swap = rescaling.swap(live);
+        if swap.is_some() || !live.is_observed() {
+            return swap;
         }
-        Some(_) if !live.is_observed() => return None,
-        _ => {}
     }
     let own = own_spec(live);
     let mut spec: Value = FIELDS.into_iter().map(|field| (field, own[field].clone())).collect();

@@ -51,7 +51,8 @@ pub fn new_pods(case: &Case, pods: &Pods, live: &Deployment, current: &Workload)
                 let cause = "is not drained: no new pod became ready beside the old ones, so they roll as written";
                 return blocked(cause.into(), "make room for one more pod");
             }
-            [_, ..] if (has_no_room || would_go_on) && is_due() => {}
+            // With none starting, the pods of a release that never came up take the rest of `maxSurge`.
+            [_, ..] if (has_no_room || would_go_on || starting.is_empty()) && is_due() => {}
             _ => return NewPods::Awaited,
         }
     }

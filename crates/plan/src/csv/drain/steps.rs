@@ -201,7 +201,8 @@ impl<'a> Steps<'a, '_, '_> {
         let is_safe = selected.is_none_or(|set| set.available_replicas() >= set.ready_replicas());
         let start =
             if is_safe || self.case.observed.callers(self.case.name).is_empty() { Start::Held } else { Start::Wait };
-        Next { start, ..self.stay(drain.clone(), selected) }
+        let patch = self.case.deployment.filter(|_| !self.case.is_outdated).and_then(hold::add_pods);
+        Next { start, patch, ..self.stay(drain.clone(), selected) }
     }
 
     /// Switch and Reconnect, each for `--settle`, and after them `next`.
