@@ -62,27 +62,42 @@ fn of(csv: &Csv) -> Vec<Dependency> {
 }
 
 fn may_provide(csv: &Csv, need: &Dependency) -> bool {
-    match need {
-        Dependency::Package { name, range } => is_package(csv, name, range),
-        Dependency::Gvk(api) => has_api(csv, api),
-        Dependency::Label(label) => package::properties(csv, "olm.label").iter().any(|own| own["label"] == *label),
-        Dependency::Constraint { constraint, .. } => may_meet(csv, constraint),
-    }
+    Providers { csvs: &[csv], has_api: &|api| has_api(csv, api) }.may_meet(need)
 }
 
-/// Only the resolver evaluates CEL and `not`, so here any CSV may meet them.
-fn may_meet(csv: &Csv, constraint: &Constraint) -> bool {
-    match constraint {
-        Constraint::Package { name, range } => is_package(csv, name, range),
-        Constraint::Gvk(api) => has_api(csv, api),
-        Constraint::All(parts) => parts.iter().all(|part| may_meet(csv, part)),
-        Constraint::Any(parts) => parts.iter().any(|part| may_meet(csv, part)),
-        Constraint::Cel(_) | Constraint::Not(_) => true,
-    }
+/// Packages and labels come from CSVs, whereas an API need not.
+pub(crate) struct Providers<'a> {
+    pub csvs: &'a [&'a Csv],
+    pub has_api: &'a dyn Fn(&GroupVersionKind) -> bool,
 }
 
-fn is_package(csv: &Csv, name: &str, range: &Range) -> bool {
-    package::of(csv) == name && csv.version().is_some_and(|version| range.contains(&version))
+impl Providers<'_> {
+    pub fn may_meet(&self, need: &Dependency) -> bool {
+        match need {
+            Dependency::Package { name, range } => self.has_package(name, range),
+            Dependency::Gvk(api) => (self.has_api)(api),
+            Dependency::Label(label) => {
+                self.csvs.iter().flat_map(|csv| package::properties(csv, "olm.label")).any(|own| own["label"] == *label)
+            }
+            Dependency::Constraint { constraint, .. } => self.may_hold(constraint),
+        }
+    }
+
+    /// Only the resolver evaluates CEL and `not`, so here they rule nothing out.
+    fn may_hold(&self, constraint: &Constraint) -> bool {
+        match constraint {
+            Constraint::Package { name, range } => self.has_package(name, range),
+            Constraint::Gvk(api) => (self.has_api)(api),
+            Constraint::All(parts) => parts.iter().all(|part| self.may_hold(part)),
+            Constraint::Any(parts) => parts.iter().any(|part| self.may_hold(part)),
+            Constraint::Cel(_) | Constraint::Not(_) => true,
+        }
+    }
+
+    fn has_package(&self, name: &str, range: &Range) -> bool {
+        let is_in_range = |csv: &Csv| csv.version().is_some_and(|version| range.contains(&version));
+        self.csvs.iter().any(|csv| package::of(csv) == name && is_in_range(csv))
+    }
 }
 
 fn has_api(csv: &Csv, api: &GroupVersionKind) -> bool {

@@ -2,26 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use bundle_schema::{Bundle, Constraint, Dependency, Range};
-use marline_model::typed::Csv;
+use bundle_schema::Bundle;
+use bundle_schema::api::GroupVersionKind;
 use marline_model::{Kind, Problem, Reason, View};
 
-use crate::package::{self, properties};
+use crate::dependencies::Providers;
 use crate::requirements::serves;
 
 /// The dependencies that are not installed.
 pub fn unmet_dependencies(bundle: &Bundle, view: &View) -> Vec<Problem> {
-    let is_met = |dependency: &&Dependency| match dependency {
-        Dependency::Package { name, range } => has_package(name, range, view),
-        Dependency::Gvk(api) => serves(&api.group, &api.version, &api.kind, view),
-        Dependency::Label(label) => view
-            .list::<Csv>("")
-            .iter()
-            .flat_map(|csv| properties(csv, "olm.label"))
-            .any(|value| value["label"] == *label),
-        Dependency::Constraint { constraint, .. } => may_hold(constraint, view),
-    };
-    let unmet = bundle.dependencies.iter().filter(|dependency| !is_met(dependency));
+    let has_api = |api: &GroupVersionKind| serves(&api.group, &api.version, &api.kind, view);
+    let is_met = |dependency| Providers { csvs: &view.list(""), has_api: &has_api }.may_meet(dependency);
+    let unmet = bundle.dependencies.iter().filter(|&dependency| !is_met(dependency));
     unmet
         .map(|dependency| {
             let cause = format!("depends on {dependency}, which is not installed");
@@ -52,20 +44,4 @@ pub fn unserved_kinds(bundle: &Bundle, coming_crds: Option<&BTreeSet<String>>, v
         Problem::new(Reason::RequirementsNotMet, manifest.file().display(), cause, "install its CRD first")
     };
     kinds.into_iter().map(problem).collect()
-}
-
-fn has_package(name: &str, range: &Range, view: &View) -> bool {
-    let is_in_range = |csv: &Csv| csv.version().is_some_and(|version| range.contains(&version));
-    view.list::<Csv>("").iter().any(|csv| package::of(csv) == name && is_in_range(csv))
-}
-
-/// CEL and `not` choose among a catalog's bundles, so without one they rule nothing out.
-fn may_hold(constraint: &Constraint, view: &View) -> bool {
-    match constraint {
-        Constraint::Package { name, range } => has_package(name, range, view),
-        Constraint::Gvk(api) => serves(&api.group, &api.version, &api.kind, view),
-        Constraint::All(parts) => parts.iter().all(|part| may_hold(part, view)),
-        Constraint::Any(parts) => parts.iter().any(|part| may_hold(part, view)),
-        Constraint::Cel(_) | Constraint::Not(_) => true,
-    }
 }

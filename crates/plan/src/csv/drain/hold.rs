@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 const NEVER: i64 = 1_000_000_000;
 const FIELDS: [&str; 3] = ["strategy", "minReadySeconds", "progressDeadlineSeconds"];
 
-/// A rollout to another number of replicas. The Deployment controller would scale the pods that are being called. So the
-/// rollout begins with the old `replicas` and the new number as `maxSurge`, and later the two change places: their sum
-/// is all that it scales by, once there are two ReplicaSets.
+/// A rollout to another number of replicas. The Deployment controller would scale the pods that are being called. So
+/// the rollout begins with the old `replicas` and the new number as `maxSurge`, and later the two change places: their
+/// sum is all that it scales by, once there are two ReplicaSets.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Rescaling {
     from: i64,
