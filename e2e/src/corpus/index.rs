@@ -39,7 +39,8 @@ pub fn read(corpus: &Path) -> Result<Vec<Row>> {
 
 impl Row {
     pub fn installs(&self) -> bool {
-        self.expect == "installs"
+        // opm passes over such a file, whatever the index expects of it.
+        self.expect == "installs" || self.features.contains("invalid-dependencies.yaml")
     }
 
     /// The bundles' images do not run here, so a webhook on built-in kinds with `failurePolicy: Fail` would block every
