@@ -1,6 +1,7 @@
 //! Rollouts that cannot be drained still end, and certificates change with no restart where they can.
 
 use e2e::{Cluster, Installed, MISSING_IMAGE, PATIENCE, SampleBundle, eventually, kind};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::scenario::*;
@@ -92,8 +93,14 @@ async fn an_operator_that_listens_only_as_leader_rotates_in_place_and_is_upgrade
 
     scale(2).await;
     eventually("a standby", PATIENCE, async || served(&operator).await == ["current", "nothing"]).await;
-    let before = operator.pod_uids().await.unwrap();
+    let newest = async || {
+        let pods = operator.objects(kind::POD).list().await.unwrap();
+        let created = |pod: &Value| pod["metadata"]["creationTimestamp"].as_str().unwrap().parse::<Timestamp>();
+        pods.iter().map(|pod| created(pod).unwrap().as_second()).max().unwrap()
+    };
+    let (before, standby) = (operator.pod_uids().await.unwrap(), newest().await);
     operator.rotate().await.unwrap();
+    assert!(newest().await - standby >= 9, "a pod that had only just started was taken for a standby");
     let kept: Vec<_> = operator.pod_uids().await.unwrap().into_iter().filter(|pod| before.contains(pod)).collect();
     assert_eq!(kept, [leader], "only the standby is replaced");
 

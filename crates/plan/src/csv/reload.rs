@@ -5,6 +5,7 @@ use marline_model::typed::{Pod, Service};
 use marline_model::{Served, Write, names};
 use marline_pki::{Authority, Reload, Store};
 
+use super::drain::patience;
 use super::observed::Observed;
 use crate::pods;
 
@@ -51,13 +52,23 @@ pub fn step(observed: &Observed, service: &str, store: &Store, template: Option<
     }
     // In a drain, a ready pod may be held, or about to listen.
     let is_draining = observed.local::<Service>(service).and_then(Service::drain).is_some();
-    let may_go =
-        |pod: &&Pod| pod.controller().is_some() && !(is_draining && pod.is_ready()) && clock.has_passed(delivered_at);
+    let may_go = |pod: &&Pod| {
+        pod.controller().is_some()
+            && !(is_draining && pod.is_ready())
+            && clock.has_passed(delivered_at)
+            && !may_be_restarting(observed, pod)
+    };
     let replacements = those(Sight::Standby).filter(may_go).filter_map(|pod| Write::delete(pod)).map(Write::optional);
     (
         replacements.collect(),
         if has(Sight::Standby) || has(Sight::Terminating) { Reload::Awaited } else { Reload::Done },
     )
+}
+
+/// A container that restarts is silent too. Its operator does listen, so a replacement would be called before it does.
+fn may_be_restarting(observed: &Observed, pod: &Pod) -> bool {
+    let changed = pod.ready_since();
+    changed <= observed.now() && !observed.clock.has_passed(changed + patience(observed))
 }
 
 /// Whether some pod shows a certificate of this CA.

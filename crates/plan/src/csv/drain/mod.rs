@@ -29,7 +29,7 @@ use marline_pki::store::HASH_ANNOTATION;
 use serde_json::json;
 
 use self::case::Case;
-pub use self::listening::are_listening;
+pub use self::listening::{are_listening, patience};
 pub use self::route::{Route, add_port};
 pub use self::steps::Start;
 pub use self::unregistering::may_unregister;
