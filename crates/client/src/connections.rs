@@ -4,12 +4,17 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use http::Uri;
 use hyper_rustls::{DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, ResolveServerName};
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::ConfigExt;
 use kube::{Client, Config};
-use tower::{BoxError, ServiceBuilder};
+use tokio::net::TcpStream;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tracing::warn;
 
 const PING_AFTER: Duration = Duration::from_secs(25);
@@ -26,9 +31,10 @@ pub(crate) struct Connections {
 }
 
 impl Connections {
-    /// `None` for a cluster behind a proxy, which only kube's own client can reach.
+    /// `None` for a cluster behind a proxy that speaks TLS itself, which only kube's own client can reach.
     pub fn to(config: Config) -> Option<Self> {
-        config.proxy_url.is_none().then(|| Self { config, open: Mutex::default() })
+        let scheme = config.proxy_url.as_ref().and_then(Uri::scheme_str);
+        (scheme != Some("https")).then(|| Self { config, open: Mutex::default() })
     }
 
     /// One that has room for another watch.
@@ -43,11 +49,22 @@ impl Connections {
     }
 }
 
-fn connect(config: &Config) -> Result<Client, BoxError> {
+/// Opens TCP connections, through the proxy if there is one.
+fn dialer(config: &Config) -> BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(config.connect_timeout);
+    let Some(url) = config.proxy_url.clone() else { return BoxCloneSyncService::new(tcp.map_err(BoxError::from)) };
+    if url.scheme_str() != Some("http") {
+        return BoxCloneSyncService::new(SocksV5::new(url, tcp).map_err(BoxError::from));
+    }
+    let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url);
+    let login = proxy.and_then(|proxy| proxy.basic_auth().cloned());
+    BoxCloneSyncService::new(login.into_iter().fold(Tunnel::new(url, tcp), Tunnel::with_auth).map_err(BoxError::from))
+}
+
+fn connect(config: &Config) -> Result<Client, BoxError> {
     let mut tls = config.rustls_client_config()?;
     tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     let server_name: Arc<dyn ResolveServerName + Send + Sync> = match config.tls_server_name.clone() {
@@ -63,7 +80,7 @@ fn connect(config: &Config) -> Result<Client, BoxError> {
         .http2_keep_alive_while_idle(true)
         .http2_initial_stream_window_size(WINDOW)
         .http2_initial_connection_window_size(WINDOW * WATCHES as u32)
-        .build(HttpsConnector::new(tcp, tls, false, server_name));
+        .build(HttpsConnector::new(dialer(config), tls, false, server_name));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

@@ -13,24 +13,36 @@ pub struct Relay {
     was_used: Arc<AtomicBool>,
 }
 
+#[derive(Clone, Copy)]
+enum Protocol {
+    Direct,
+    Http,
+    Socks,
+}
+
 impl Relay {
     pub async fn direct(target: &str) -> Result<Self> {
-        Self::start(target, false).await
+        Self::start(target, Protocol::Direct).await
     }
 
     /// An HTTP proxy, which ignores the host that CONNECT asks for.
     pub async fn proxy(target: &str) -> Result<Self> {
-        Self::start(target, true).await
+        Self::start(target, Protocol::Http).await
     }
 
-    async fn start(target: &str, is_proxy: bool) -> Result<Self> {
+    /// The same for SOCKS 5, with no login.
+    pub async fn socks(target: &str) -> Result<Self> {
+        Self::start(target, Protocol::Socks).await
+    }
+
+    async fn start(target: &str, protocol: Protocol) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let relay = Self { address: listener.local_addr()?.to_string(), was_used: Arc::default() };
         let (was_used, target) = (relay.was_used.clone(), target.to_owned());
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 was_used.store(true, Ordering::Relaxed);
-                tokio::spawn(forward(client, target.clone(), is_proxy));
+                tokio::spawn(forward(client, target.clone(), protocol));
             }
         });
         Ok(relay)
@@ -52,13 +64,24 @@ impl Relay {
     }
 }
 
-async fn forward(mut client: TcpStream, target: String, is_proxy: bool) -> Result<()> {
-    if is_proxy {
-        let mut head = Vec::new();
-        while !head.ends_with(b"\r\n\r\n") {
-            head.push(client.read_u8().await?);
+async fn forward(mut client: TcpStream, target: String, protocol: Protocol) -> Result<()> {
+    match protocol {
+        Protocol::Direct => {}
+        Protocol::Http => {
+            let mut head = Vec::new();
+            while !head.ends_with(b"\r\n\r\n") {
+                head.push(client.read_u8().await?);
+            }
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
         }
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+        // RFC 1928: the client offers methods, and then names an IPv4 address and a port.
+        Protocol::Socks => {
+            let methods = client.read_u16().await? & 0xff;
+            client.read_exact(&mut vec![0; methods.into()]).await?;
+            client.write_all(&[5, 0]).await?;
+            client.read_exact(&mut [0; 10]).await?;
+            client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+        }
     }
     copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await?;
     Ok(())

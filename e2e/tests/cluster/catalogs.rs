@@ -215,7 +215,8 @@ async fn commands_take_the_proxy_that_kubectl_would(cluster: &Cluster) {
     let server = entry["server"].as_str().unwrap().trim_start_matches("https://").to_owned();
     let (proxy, direct) = (Relay::proxy(&server).await.unwrap(), Relay::direct(&server).await.unwrap());
     entry["tls-server-name"] = server.rsplit_once(':').unwrap().0.into();
-    let url = format!("http://{}", proxy.address());
+    let socks = Relay::socks(&server).await.unwrap();
+    let (url, socks_url) = (format!("http://{}", proxy.address()), format!("socks5://{}", socks.address()));
 
     for (host, own_proxy, variable, exempt, is_proxied) in [
         (direct.alias(), "", &*url, "", true),
@@ -223,6 +224,7 @@ async fn commands_take_the_proxy_that_kubectl_would(cluster: &Cluster) {
         (direct.alias(), "", &url, "*.corp.test,,0.0.0.0/8", false),
         (direct.address().to_owned(), "", &url, "", false),
         (direct.address().to_owned(), &*url, "", "*", true),
+        (direct.address().to_owned(), &*socks_url, "", "", true),
     ] {
         let entry = &mut kubeconfig["clusters"][0]["cluster"];
         (entry["server"], entry["proxy-url"]) = (format!("https://{host}").into(), own_proxy.into());
@@ -231,7 +233,11 @@ async fn commands_take_the_proxy_that_kubectl_would(cluster: &Cluster) {
         let mut marline = tokio::process::Command::new(env!("CARGO_BIN_EXE_e2e"));
         marline.args(["marline", "certs", "-n", "kube-public"]).env_clear().env("KUBECONFIG", file);
         let output = marline.env("HTTPS_PROXY", variable).env("NO_PROXY", exempt).output().await.unwrap();
-        assert_eq!((proxy.was_used(), direct.was_used()), (is_proxied, !is_proxied), "{host}, {exempt}: {output:?}");
+        assert_eq!(
+            (proxy.was_used() || socks.was_used(), direct.was_used()),
+            (is_proxied, !is_proxied),
+            "{host}, {exempt}: {output:?}"
+        );
         assert!(!String::from_utf8_lossy(&output.stderr).contains("error"), "{output:?}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{Cluster, Installed, Marline, PATIENCE, eventually, kind};
+use e2e::{Cluster, Installed, Marline, PATIENCE, Relay, eventually, kind};
 use futures::StreamExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher::Event;
@@ -135,20 +135,31 @@ async fn relay(listener: TcpListener, server: String, silence: watch::Sender<()>
 }
 
 async fn a_watch_gets_past_a_connection_that_goes_silent(cluster: &Cluster) {
+    tokio::join!(goes_silent(cluster, "direct"), goes_silent(cluster, "http"), goes_silent(cluster, "socks5"));
+}
+
+async fn goes_silent(cluster: &Cluster, proxy_scheme: &str) {
     let kubeconfig = Kubeconfig::read_from(cluster.marline_kubeconfig()).unwrap();
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
     let (listener, silence) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::Sender::new(()));
     let server = config.cluster_url.authority().unwrap().to_string();
-    (config.cluster_url, config.proxy_url) =
-        (format!("https://{}", listener.local_addr().unwrap()).parse().unwrap(), None);
+    let address = listener.local_addr().unwrap().to_string();
+    let proxy = match proxy_scheme {
+        "http" => Some(Relay::proxy(&address).await.unwrap()),
+        "socks5" => Some(Relay::socks(&address).await.unwrap()),
+        _ => None,
+    };
+    config.cluster_url = format!("https://{address}").parse().unwrap();
+    config.proxy_url = proxy.as_ref().map(|proxy| format!("{proxy_scheme}://{}", proxy.address()).parse().unwrap());
     let relaying = tokio::spawn(relay(listener, server, silence.clone()));
 
-    cluster.create_namespace("silent").await.unwrap();
+    let namespace = &format!("silent-{proxy_scheme}");
+    cluster.create_namespace(namespace).await.unwrap();
     let api = Api::lasting(config, "e2e", PATIENCE).unwrap();
-    let mut events = Source { namespace: "silent", ..Source::all(Kind::CONFIG_MAP) }.follow(&api);
+    let mut events = Source { namespace, ..Source::all(Kind::CONFIG_MAP) }.follow(&api);
     while !matches!(events.next().await, Some(Event::InitDone)) {}
     let mut is_seen = async |name: &str| {
-        cluster.apply(&core_object("ConfigMap", "silent", name)).await.unwrap();
+        cluster.apply(&core_object("ConfigMap", namespace, name)).await.unwrap();
         while !matches!(events.next().await, Some(Event::Apply(seen) | Event::InitApply(seen)) if seen.name() == name) {
         }
     };
@@ -156,5 +167,6 @@ async fn a_watch_gets_past_a_connection_that_goes_silent(cluster: &Cluster) {
     silence.send_replace(());
     // Without pings, it would take 295 s.
     tokio::time::timeout(PATIENCE, is_seen("after")).await.unwrap();
+    assert!(proxy.is_none_or(|proxy| proxy.was_used()));
     relaying.abort();
 }
