@@ -16,7 +16,7 @@ use crate::send::MERGE;
 use crate::server::Request;
 use crate::{Api, Error, decode, paths};
 
-const PAGE: u32 = 200;
+const PAGE: u32 = 500;
 const AT_ONCE: usize = 16;
 
 /// The request at which work on a CRD's objects stopped.
@@ -60,7 +60,7 @@ impl<'a> Instances<'a> {
         Self { at_once: AT_ONCE, progress, ..self }
     }
 
-    /// How many of them `counts`, and the name of the first.
+    /// How many of them `counts`, given their metadata, and the name of the first.
     pub async fn count(&self, counts: impl Fn(&Value) -> bool) -> Result<(usize, String), Halt> {
         let (mut count, mut first, mut pages) = (0, None, self.pages());
         while let Some(objects) = self.next(&mut pages).await? {
@@ -124,14 +124,14 @@ impl<'a> Instances<'a> {
         let path = format!("{}{}/{}/{own_name}", self.root, scope.unwrap_or_default(), self.crd.plural());
         match self.api.http(&request, method.clone(), &path, content_type, &json!({})).await {
             Err(error) if error.code() != Some(404) => {
-                Err(Halt { what: format!("{verb} {} {}", object["kind"].text(), name(&object)), error })
+                Err(Halt { what: format!("{verb} {} {}", self.crd.kind_name(), name(&object)), error })
             }
             _ => Ok(()),
         }
     }
 
     fn pages(&self) -> Pages<'_> {
-        self.api.pages(&format!("{}/{}", self.root, self.crd.plural()), ListParams::default().limit(PAGE))
+        self.api.pages(&format!("{}/{}", self.root, self.crd.plural()), ListParams::default().limit(PAGE)).of_metadata()
     }
 
     async fn next(&self, pages: &mut Pages<'_>) -> Result<Option<Vec<Value>>, Halt> {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use marline_model::{Answers, Cache, Index, Key, Kind, Question, Read, View};
+use marline_model::{Answers, Cache, Index, Key, Kind, Object, Question, Read, View};
 
 use crate::ask::{self, Learned, Planner};
 use crate::error::Error;
-use crate::server::Server;
+use crate::server::{Server, side_by_side};
 use crate::watch::SOURCES;
 
 pub struct Snapshot<'a, S> {
@@ -25,8 +25,10 @@ impl<'a, S: Server> Snapshot<'a, S> {
     /// Lists these kinds as the controller's watches would.
     pub async fn of(server: &'a S, kinds: &[Kind]) -> Result<Self, Error> {
         let mut snapshot = Self::new(server, Cache::default());
-        for kind in kinds {
-            snapshot.list(*kind, *kind == Kind::RECORD).await?;
+        for (kind, listed) in
+            kinds.iter().zip(side_by_side(kinds.len(), |index| server.list_watched(kinds[index])).await)
+        {
+            snapshot.take_in(*kind, listed, *kind == Kind::RECORD)?;
         }
         Ok(snapshot)
     }
@@ -45,9 +47,9 @@ impl<'a, S: Server> Snapshot<'a, S> {
     }
 
     /// A plan does without an optional kind that the caller may not list.
-    async fn list(&mut self, kind: Kind, is_optional: bool) -> Result<(), Error> {
+    fn take_in(&mut self, kind: Kind, listed: Result<Vec<Object>, Error>, is_optional: bool) -> Result<(), Error> {
         self.listed.push(kind);
-        match self.server.list_watched(kind).await {
+        match listed {
             Err(error) if is_optional && error.code() == Some(403) => {}
             objects => objects?.into_iter().for_each(|object| drop(self.cache.insert(object))),
         }
@@ -78,7 +80,8 @@ impl<S: Server, T, F: Fn(&View) -> T> Planner for Command<'_, '_, S, F> {
                     }
                     // A cluster's bindings are many, and matter only to a plan that creates or widens a ClusterRole.
                     Read::Index(kind, Index::BindsClusterRole(_)) if !snapshot.listed.contains(&kind) => {
-                        snapshot.list(kind, true).await?
+                        let listed = snapshot.server.list_watched(kind).await;
+                        snapshot.take_in(kind, listed, true)?
                     }
                     _ => {}
                 }

@@ -1,13 +1,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use futures::{StreamExt, stream};
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
-use marline_client::{Api, Snapshot, paths};
+use marline_client::{Api, paths};
 use marline_model::json::{self, Json};
 use marline_model::typed::{Csv, Deployment, Pod, Secret, Service, Typed};
-use marline_model::{Cache, Key, Kind, Object, Reason, Served, View, names, secret, text};
+use marline_model::{Key, Kind, Object, Phase, Reason, Served, View, names, secret, text};
 use marline_pki::store::ROTATE_REQUEST;
 use marline_pki::{Step, Store};
 use marline_plan::{package, pods};
@@ -15,11 +14,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cluster::{self, Connection, namespace_name};
-use crate::inspect::{self, Controller, Diagnosis};
+use crate::inspect::{self, Controller, Diagnosis, Observed, Read};
 use crate::operators;
 use crate::output::{self, Format};
-
-const LOOKS_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -73,8 +70,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         return rotate(&cluster.api, name, certificates).await;
     }
 
-    let looks = certificates.iter().map(|found| found.row(&cluster.api));
-    let rows: Vec<Value> = stream::iter(looks).buffered(LOOKS_AT_ONCE).collect().await;
+    let observed = look_at_pods(&cluster.api, args.namespace.as_deref().unwrap_or_default(), &certificates).await?;
+    let rows: Vec<Value> = certificates.iter().map(|found| found.row(&observed.view())).collect();
     let (controller, now) = Controller::find(&cluster.api).await;
     let faults = certificates.iter().zip(&rows).filter_map(|(found, row)| found.fault(row["pods"].items(), now));
     let problems: Vec<_> = controller.trouble().into_iter().chain(faults).collect();
@@ -123,14 +120,37 @@ async fn find(api: &Api, namespace: &str) -> Result<Vec<Certificate>, marline_cl
     Ok(secrets.iter().filter_map(certificate).collect())
 }
 
+/// Reads the Services and pods in a few lists, and makes the handshakes, as far as the caller may.
+async fn look_at_pods(api: &Api, namespace: &str, certificates: &[Certificate]) -> Result<Observed> {
+    let mut observed = Observed::at(Timestamp::now());
+    observed.read_if_allowed(api, [Read::matching(Kind::SERVICE, namespace, cluster::managed())]).await?;
+    let mut reads: Vec<_> = certificates.iter().map(|found| Read::Get(found.service_key())).collect();
+    let mut labels = Vec::new();
+    for found in certificates {
+        // Amid an upgrade, other pods than the Deployment's may serve it.
+        let settled = found.deployment.as_ref().filter(|_| found.csv.is_in(Phase::Succeeded));
+        match settled.and_then(|live| live.spec().selector()["matchLabels"].entries().next()) {
+            Some((label, value)) => labels.push((&found.secret, Kind::POD, label, value.text())),
+            None => reads.push(Read::all(Kind::POD, &found.secret.namespace)),
+        }
+    }
+    observed.read_if_allowed(api, reads.into_iter().chain(Read::by_labels(labels.into_iter()))).await?;
+    observed.ask(api, |view| certificates.iter().for_each(|found| drop(found.pods(view)))).await?;
+    Ok(observed)
+}
+
 impl Certificate {
-    async fn row(&self, api: &Api) -> Value {
+    fn service_key(&self) -> Key {
+        Kind::SERVICE.key(&self.secret.namespace, &self.service)
+    }
+
+    fn row(&self, view: &View) -> Value {
         json!({
             "namespace": self.secret.namespace, "operator": self.csv.name(), "service": self.service,
             "secret": self.secret.name,
             "expires": self.store.serving.as_ref().map(|serving| json::time(serving.not_after)),
             "step": self.step.to_string(),
-            "pods": self.pods(api).await.unwrap_or_default(),
+            "pods": self.pods(view),
         })
     }
 
@@ -153,27 +173,16 @@ impl Certificate {
     }
 
     /// What each pod serves, by a handshake on each port that the API server calls.
-    async fn pods(&self, api: &Api) -> Result<Vec<Value>, marline_client::Error> {
-        let namespace = &self.secret.namespace;
-        let Some(service) = api.get(&Kind::SERVICE.key(namespace, &self.service)).await?.map(Service::from) else {
-            return Ok(Vec::new());
-        };
+    fn pods(&self, view: &View) -> Vec<Value> {
+        let Some(service) = view.find::<Service>(&self.service_key()) else { return Vec::new() };
         let ports: Vec<i64> = self.csv.called_ports(&self.service).collect();
-        let describe = |pod: &Pod, view: &View| {
+        let describe = |pod: &Pod| {
             let called = service.ports().filter(|port| ports.contains(&port.number()));
             let served: Vec<_> = called.map(|port| pods::served(pod, port.target(), &self.service, view)).collect();
             json!({ "name": pod.name(), "serves": served.iter().map(|served| self.name_of(served)).min() })
         };
-        Snapshot::new(api, Cache::default())
-            .plan(|view| {
-                let pods = view
-                    .pods(namespace)
-                    .into_iter()
-                    .flatten()
-                    .filter(|pod| pod.serves(&self.service) && !pod.has_ended());
-                pods.map(|pod| describe(pod, view)).collect()
-            })
-            .await
+        let pods = view.list::<Pod>(&self.secret.namespace).into_iter();
+        pods.filter(|pod| pod.serves(&self.service) && !pod.has_ended()).map(describe).collect()
     }
 
     fn name_of(&self, served: &Served) -> Serves {

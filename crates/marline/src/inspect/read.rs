@@ -1,10 +1,15 @@
 //! One request for objects.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use kube::core::params::ListParams;
 use marline_client::{Api, Error};
 use marline_model::{Key, Kind, Object};
 
 use crate::cluster;
+
+/// Keeps a selector well within what proxies allow of a URL.
+const VALUES_PER_LIST: usize = 100;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Read {
@@ -34,6 +39,24 @@ impl Read {
 
     pub fn certificates(namespace: &str) -> Self {
         Self::matching(Kind::SECRET, namespace, cluster::certificate_secrets())
+    }
+
+    /// Takes an object, with a kind and a label's key and value to look for beside it. Joins those with the same key.
+    pub fn by_labels<'a>(wanted: impl Iterator<Item = (&'a Key, Kind, &'a str, &'a str)>) -> Vec<Self> {
+        let mut joined = BTreeMap::<_, (BTreeSet<&str>, BTreeSet<&str>)>::new();
+        for (beside, kind, label, value) in wanted {
+            let (namespaces, values) = joined.entry((kind, label)).or_default();
+            namespaces.insert(&beside.namespace);
+            values.insert(value);
+        }
+        let mut reads = Vec::new();
+        for ((kind, label), (namespaces, values)) in joined {
+            let scope = namespaces.first().filter(|_| namespaces.len() == 1).copied().unwrap_or_default();
+            reads.extend(Vec::from_iter(values).chunks(VALUES_PER_LIST).map(|values| {
+                Self::matching(kind, scope, ListParams::default().labels(&format!("{label} in ({})", values.join(","))))
+            }));
+        }
+        reads
     }
 
     pub(super) fn scope(&self) -> (Kind, &str) {

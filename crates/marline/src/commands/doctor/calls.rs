@@ -1,8 +1,7 @@
 //! The places from which the API server calls an operator, and what stands behind each.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use kube::core::params::ListParams;
 use marline_client::{Api, Error};
 use marline_model::json::Json;
 use marline_model::typed::{Caller, ClientConfig, Csv, EndpointSlice, Pod, Service};
@@ -12,9 +11,6 @@ use serde_json::Value;
 
 use crate::cluster;
 use crate::inspect::{Observed, Read};
-
-/// Keeps a selector well within what proxies allow of a URL.
-const VALUES_PER_LIST: usize = 100;
 
 pub struct Call<'a> {
     pub object: &'a Object,
@@ -134,29 +130,11 @@ pub async fn read_backends(api: &Api, observed: &mut Observed, namespace: &str) 
         Some((service, Kind::POD, label, value.text()))
     });
     let of_slices = services.iter().map(|it| (it, Kind::ENDPOINT_SLICE, EndpointSlice::SERVICE_LABEL, &*it.name));
-    let mut reads = lists(of_pods.chain(of_slices));
+    let mut reads = Read::by_labels(of_pods.chain(of_slices));
     reads.extend(services.iter().map(|service| Read::Get(own_secret(service))));
     observed.read(api, reads).await?;
 
     services.retain(|service| observed.lacks(&own_secret(service)));
     let mounted: Vec<_> = services.iter().flat_map(|service| mounted_secrets(observed, service)).collect();
     observed.read(api, mounted.into_iter().map(Read::Get)).await
-}
-
-/// Takes a Service, with a kind and a label's key and value to look for beside it. Joins those with the same key.
-fn lists<'a>(wanted: impl Iterator<Item = (&'a Key, Kind, &'a str, &'a str)>) -> Vec<Read> {
-    let mut joined = BTreeMap::<_, (BTreeSet<&str>, BTreeSet<&str>)>::new();
-    for (service, kind, label, value) in wanted {
-        let (namespaces, values) = joined.entry((kind, label)).or_default();
-        namespaces.insert(&service.namespace);
-        values.insert(value);
-    }
-    let mut reads = Vec::new();
-    for ((kind, label), (namespaces, values)) in joined {
-        let scope = namespaces.first().filter(|_| namespaces.len() == 1).copied().unwrap_or_default();
-        reads.extend(Vec::from_iter(values).chunks(VALUES_PER_LIST).map(|values| {
-            Read::matching(kind, scope, ListParams::default().labels(&format!("{label} in ({})", values.join(","))))
-        }));
-    }
-    reads
 }
