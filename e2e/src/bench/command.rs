@@ -10,7 +10,7 @@ use clap::builder::RangedU64ValueParser;
 use super::installs::{self, Setup};
 use super::results::Results;
 use super::standalone::{self, Benchmark};
-use super::table::{GLOBAL_OPERATORS, GROWTH, IDLE_SECONDS, NAMESPACES, OPERATORS};
+use super::table::{GLOBAL_OPERATORS, GROWTH, IDLE_SECONDS, MOST_NAMESPACES, NAMESPACES, OPERATORS};
 use super::{corpus, global, plot, subscribe, table};
 use crate::block_on;
 
@@ -161,6 +161,7 @@ impl Run {
         self.row(Row::Scale { operators: SCALE.into(), floor: false }).await?;
         self.row(Row::Corpus { only: Vec::new() }).await?;
         self.row(global(GROWTH * NAMESPACES)).await?;
+        self.row(global(MOST_NAMESPACES)).await?;
         self.row(Row::Idle { operators: OPERATORS, seconds: IDLE_SECONDS }).await
     }
 

@@ -9,7 +9,7 @@ use crate::block_on;
 pub enum Benchmark {
     /// Load a generated catalog as JSON and as YAML, and resolve each of its packages
     Catalog(catalog::Args),
-    /// Time the commands that work on a cluster, at two sizes. It needs kubectl
+    /// Time the commands at two sizes. It needs kubectl
     Commands(commands::Args),
     /// Time Subscriptions until their CSVs exist and succeed, with a local cluster and registry
     Subscribe(subscribe::Args),

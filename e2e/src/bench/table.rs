@@ -8,6 +8,7 @@ pub const OPERATORS: usize = 100;
 pub const IDLE_SECONDS: u64 = 360;
 pub const GLOBAL_OPERATORS: usize = 5;
 pub const NAMESPACES: usize = 500;
+pub const MOST_NAMESPACES: usize = 10_000;
 pub const GROWTH: usize = 10;
 
 #[derive(Default)]
@@ -46,6 +47,10 @@ pub fn render(results: &Results, verbose: bool) -> String {
             let is_full = (*operators, *namespaces) == (GLOBAL_OPERATORS, NAMESPACES);
             table.begin(format!("{operators} global operators, {namespaces} namespaces"), is_full);
             table.global(global);
+            if (*operators, *namespaces) == (GLOBAL_OPERATORS, MOST_NAMESPACES) {
+                table.has_targets = true;
+                table.figure("peak memory at this size", global.marline.peak_memory, 1, " MiB", Some(128.0));
+            }
         }
         let full = (*operators == GLOBAL_OPERATORS).then_some(NAMESPACES);
         table.growth("namespaces", sizes.iter().map(|(size, run)| (*size, &run.marline)).collect(), full);
@@ -105,7 +110,7 @@ impl Table {
             self.line("floor", &time, "", "");
             // Compare the time until marline's last request. The floor includes the ClusterRoles for users of the
             // provided APIs, which marline may create after the last CSV has succeeded.
-            self.figure("time over the floor", marline.seconds_until_quiet / seconds, 2, " times", Some(1.4));
+            self.figure("time over the floor", marline.seconds_until_quiet / seconds, 2, " times", Some(1.2));
             let title = format!("CPU for the floor, {} requests at a time", floor.concurrency);
             self.others(&title, &floor.others_cpu);
         }
