@@ -3,7 +3,7 @@
 use http::Method;
 use marline_model::json::{self, Json};
 use marline_model::typed::Crd;
-use marline_model::{Action, DryRun, Object, Version, managed_fields, stray_fields};
+use marline_model::{Action, DryRun, Object, Version, managed_fields, names, stray_fields};
 use serde_json::{Value, json};
 
 use crate::api::{Api, JSON};
@@ -142,7 +142,9 @@ impl Api {
     ) -> Result<http::Request<Vec<u8>>, Error> {
         let force = if content_type == APPLY { "&force=true" } else { "" };
         let dry_run = if request.is_dry_run { "&dryRun=All" } else { "" };
-        let uri = format!("{at}?fieldManager={}{force}{dry_run}", self.manager);
+        // For its warnings, the API server parses an apply twice. Only an installer passes them on.
+        let warnings = if self.manager == names::MANAGER { "&fieldValidation=Ignore" } else { "" };
+        let uri = format!("{at}?fieldManager={}{force}{dry_run}{warnings}", self.manager);
         let mut builder = http::Request::builder().method(method).uri(uri).header("Content-Type", content_type);
         if let Some(account) = request.account {
             builder = builder.header("Impersonate-User", account);

@@ -125,7 +125,7 @@ impl Generation {
 
     pub fn issued_at(&self) -> Timestamp {
         let is_backdated = parse_x509_certificate(&self.authority.der)
-            .is_ok_and(|(_, ca)| ca.subject().to_string().starts_with("CN=marline-"));
+            .is_ok_and(|(_, ca)| ca.subject().iter_common_name().any(|name| name.as_slice().starts_with(b"marline-")));
         if is_backdated { self.not_before + BACKDATE } else { self.not_before }
     }
 }

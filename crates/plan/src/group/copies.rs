@@ -20,6 +20,9 @@ use super::provided;
 const BATCH: usize = 25;
 /// And fewer of a large CSV, since each write holds all of it.
 const BATCH_BYTES: usize = 1 << 20;
+/// Each plan goes through all namespaces, so the batches grow with their number.
+const NAMESPACES_PER_BATCH: usize = 1000;
+const MOST_BATCHES: usize = 4;
 const CONFIG: &str = "cluster";
 const DISABLED: ConditionType = ConditionType::DisabledCopiedCSVs;
 
@@ -57,6 +60,7 @@ pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
     }
 
     let (template, account) = (Template::of(csv), scoped_user(&source.namespace, view));
+    let batches = places.len().div_ceil(NAMESPACES_PER_BATCH).min(MOST_BATCHES);
     let (mut is_settled, mut bytes) = (BTreeMap::new(), 0);
     for (namespace, copy) in places {
         let settled = |key| view.get(key).is_some_and(|live| template.is_settled(live));
@@ -75,7 +79,7 @@ pub fn plan(source: &Key, view: &View, now: Timestamp) -> Plan {
         let Some(write) = template.write(key, live, view) else { break };
         plan.writes.push(Write { account: account.clone(), ..write.optional() });
         bytes += view.known(&Question::Whole(source.clone())).map_or(0, json::weight);
-        if plan.writes.len() >= BATCH || bytes >= BATCH_BYTES {
+        if plan.writes.len() >= batches * BATCH || bytes >= batches * BATCH_BYTES {
             break;
         }
     }
