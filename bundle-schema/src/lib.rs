@@ -5,6 +5,7 @@
 //! the same for a catalog.
 
 pub mod api;
+mod budget;
 mod bundle;
 pub mod catalog;
 pub mod conform;
@@ -17,6 +18,7 @@ mod schema;
 mod version;
 pub mod yaml;
 
+pub use budget::{Budget, OutOfMemory, Reservation};
 pub use bundle::{Annotations, Bundle, Constraint, Dependency, Layout, Manifest, Origin, Property, Reading, Source};
 pub use crd::crds;
 pub use editor_schemas::editor_schemas;

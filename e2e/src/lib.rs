@@ -39,6 +39,7 @@ mod serving_cert;
 pub mod soak;
 pub mod supervisor;
 mod traffic;
+mod usage;
 mod wait;
 mod workdir;
 

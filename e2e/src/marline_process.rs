@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
 use crate::process::{Process, e2e_binary, read_log, supervised};
 use crate::supervisor::{INPUT_VARIABLE, PAUSE, RESUME};
 use crate::workdir::Workdir;
-use crate::{PATIENCE, wait_for};
+use crate::{PATIENCE, usage, wait_for};
 
 pub(crate) const LOG_PREFIX: &str = "marline-controller";
 
@@ -70,6 +71,19 @@ impl Marline {
 
     pub(crate) fn process_id(&self) -> Result<u32> {
         self.process.program_id()
+    }
+
+    /// Once it has started, the kernel refuses it more writable memory than this, whether or not it touches all of it.
+    pub async fn limit_memory(&self, mib: u64) -> Result<()> {
+        self.started().await?;
+        let limit = Rlimit { current: Some(mib << 20), maximum: Some(mib << 20) };
+        let process = Pid::from_raw(self.process_id()?.try_into()?).context("marline has no process")?;
+        Ok(prlimit(Some(process), Resource::Data, limit).map(drop)?)
+    }
+
+    /// Its greatest RSS so far, in MiB.
+    pub fn peak_memory(&self) -> Result<f64> {
+        usage::memory(self.process_id()?, "VmHWM")
     }
 
     /// Returns once it has seen the whole cluster.

@@ -14,7 +14,11 @@ pub fn check(input: &[u8]) -> bool {
     let texts: BTreeMap<_, _> = texts.collect::<Option<_>>().unwrap_or_default();
 
     let is_config_map = texts.contains_key("packages");
-    let thorough = if is_config_map { catalog::from_config_map("data", &texts) } else { catalog::check(folder.path()) };
+    let thorough = if is_config_map {
+        catalog::from_config_map("data", &texts, Default::default())
+    } else {
+        catalog::check(folder.path())
+    };
     files::assert_helpful(&thorough.findings, input);
     let expected = content(&thorough.catalog);
     if is_config_map {
@@ -34,7 +38,8 @@ pub fn check(input: &[u8]) -> bool {
     let whole = texts.get(files::UNNAMED).filter(|text| files.len() == 1 && !text.contains('\u{feff}'));
     if let Some(documents) = whole.and_then(|text| bundles::values(text)) {
         let lines = documents.iter().map(|document| format!("{document}\n")).collect();
-        let parsed = catalog::from_config_map("data", &BTreeMap::from([(files::UNNAMED.into(), lines)]));
+        let parsed =
+            catalog::from_config_map("data", &BTreeMap::from([(files::UNNAMED.into(), lines)]), Default::default());
         assert_eq!(content(&parsed.catalog), expected, "the parser cuts it otherwise");
     }
     true

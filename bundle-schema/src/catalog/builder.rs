@@ -12,12 +12,11 @@ use super::listing::{DecodedBundle, Identity, Meaning};
 use super::report::{Place, Report, sentence};
 use super::rules::{Draft, DraftBundle};
 use super::{Catalog, CatalogReading, Listing, Package, SpillFile, Stored, Text, details, parallel};
-use crate::Finding;
+use crate::budget::MOST_BYTES;
 use crate::yaml::Allowance;
+use crate::{Finding, OutOfMemory, Reservation};
 
-/// The most memory that one catalog's index may take. A published bundle takes about 2 KiB of it.
-const MAX_INDEX_BYTES: usize = 256 << 20;
-/// What an object takes in the index, besides its texts and lists.
+/// What an object takes in the index, besides its texts and lists. A published bundle takes about 2 KiB in all.
 const OBJECT_BYTES: usize = 512;
 
 #[derive(Default)]
@@ -31,8 +30,9 @@ pub struct Builder {
     report: Report,
     /// The memory that the index takes, besides what is interned.
     bytes: usize,
-    /// Where the catalog went past [`MAX_INDEX_BYTES`].
-    overflow: Option<Place>,
+    reservation: Reservation,
+    /// Why the index could grow no further.
+    overflow: Option<Finding>,
 }
 
 /// A channel head whose display metadata is still in the `scratch` file.
@@ -49,6 +49,11 @@ impl Builder {
         Self::default()
     }
 
+    /// For an index that counts against a shared budget, for as long as its catalog is held.
+    pub fn within(reservation: Reservation) -> Self {
+        Self { reservation, ..Self::default() }
+    }
+
     /// Adds one object. Findings about it have `place` as their file. An unknown schema is ignored.
     pub fn add(&mut self, object: Value, place: &str) {
         self.take(decode::object(&object, None, Place::of(place), &Allowance::default()));
@@ -57,8 +62,14 @@ impl Builder {
     /// Counts memory that is held until the catalog has been read. Returns false if the catalog is too large.
     pub(super) fn hold(&mut self, bytes: usize, place: &Place) -> bool {
         self.bytes += bytes;
-        if self.bytes + self.interner.bytes > MAX_INDEX_BYTES {
-            self.overflow.get_or_insert_with(|| place.clone());
+        let bytes = self.bytes + self.interner.bytes;
+        if !self.is_full() && self.reservation.resize(bytes).is_err() {
+            self.overflow = Some(place.locate(if bytes > MOST_BYTES {
+                let message = format!("the catalog's index takes over {} MiB of memory", MOST_BYTES >> 20);
+                Finding::error("catalog-too-large", "", message).fix("split it into several catalogs")
+            } else {
+                Finding::error("out-of-memory", "", OutOfMemory.to_string()).fix(OutOfMemory::FIX)
+            }));
         }
         !self.is_full()
     }
@@ -145,11 +156,9 @@ impl Builder {
 
     /// Runs the checks that span several objects, parses the metadata of the channel heads, and returns the index.
     pub fn finish(self) -> CatalogReading {
-        let Self { drafts, interner, mut spill, scratch, mut report, overflow, .. } = self;
-        if let Some(place) = overflow {
-            let message = format!("the catalog's index takes over {} MiB of memory", MAX_INDEX_BYTES >> 20);
-            let finding = Finding::error("catalog-too-large", "", message).fix("split it into several catalogs");
-            return CatalogReading { catalog: Catalog::default(), findings: vec![place.locate(finding)] };
+        let Self { drafts, interner, mut spill, scratch, mut report, reservation, overflow, .. } = self;
+        if let Some(finding) = overflow {
+            return CatalogReading { catalog: Catalog::default(), findings: vec![finding] };
         }
         drop(interner);
         let (mut packages, mut heads) = (Vec::with_capacity(drafts.len()), Vec::new());
@@ -180,7 +189,7 @@ impl Builder {
             }
         };
         parallel::in_order(heads.into_iter(), |head| head.details.length(), complete, store);
-        CatalogReading { catalog: Catalog::new(packages, spill, scratch), findings: report.finish() }
+        CatalogReading { catalog: Catalog::new(packages, spill, scratch, reservation), findings: report.finish() }
     }
 }
 

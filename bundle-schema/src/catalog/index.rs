@@ -9,7 +9,10 @@ use semver::Version;
 
 use super::{SpillFile, Stored, details};
 use crate::yaml::Allowance;
-use crate::{Dependency, Range};
+use crate::{Dependency, Range, Reservation};
+
+/// The most memory that a bundle's metadata, or its properties, may take once parsed. Published ones take under 2 MiB.
+pub const MAX_METADATA_BYTES: usize = 16 << 20;
 
 /// An interned string: equal strings in one catalog share one allocation.
 pub type Text = Arc<str>;
@@ -22,6 +25,7 @@ pub struct Catalog {
     spill: SpillFile,
     /// What [`Listing::details`] points into.
     details: SpillFile,
+    _reservation: Reservation,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -93,7 +97,12 @@ pub struct Api {
 }
 
 impl Catalog {
-    pub fn new(mut packages: Vec<Package>, spill: SpillFile, details: SpillFile) -> Self {
+    pub(super) fn new(
+        mut packages: Vec<Package>,
+        spill: SpillFile,
+        details: SpillFile,
+        reservation: Reservation,
+    ) -> Self {
         packages.sort_by(|a, b| a.name.cmp(&b.name));
         let mut providers: HashMap<Arc<Api>, Vec<usize>> = HashMap::new();
         for (index, package) in packages.iter_mut().enumerate() {
@@ -104,7 +113,7 @@ impl Catalog {
                 known.extend((known.last() != Some(&index)).then_some(index));
             }
         }
-        Self { packages, providers, spill, details }
+        Self { packages, providers, spill, details, _reservation: reservation }
     }
 
     pub fn packages(&self) -> &[Package] {
@@ -122,9 +131,16 @@ impl Catalog {
 
     /// A bundle's `olm.csv.metadata`, without what the catalog does not state. Each call reads and parses it.
     pub fn metadata(&self, listing: &Listing) -> serde_json::Value {
-        let pending = self.details.read(listing.details).unwrap_or_default();
-        let (json, _) = details::complete(&String::from_utf8_lossy(&pending), &Allowance::default());
+        let allowance = Allowance::of(MAX_METADATA_BYTES);
+        let pending = self.details.read_within(listing.details, &allowance).unwrap_or_default();
+        let (json, _) = details::complete(&String::from_utf8_lossy(&pending), &allowance);
         serde_json::from_str(&json).unwrap_or_default()
+    }
+
+    /// Parses [`Listing::metadata`] or [`Package::about`]. It is null past [`MAX_METADATA_BYTES`].
+    pub fn json(&self, stored: Stored) -> std::io::Result<serde_json::Value> {
+        let allowance = Allowance::of(MAX_METADATA_BYTES);
+        Ok(allowance.json(self.spill.read_within(stored, &allowance)?).unwrap_or_default())
     }
 
     /// The temporary file that this catalog's [`Stored`] values point into.

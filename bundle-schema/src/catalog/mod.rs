@@ -30,7 +30,7 @@ mod walk;
 pub use builder::Builder;
 pub use details::{csv_metadata, related_images};
 pub use detect::is_catalog;
-pub use index::{Api, Catalog, Channel, Entry, Listing, Package, RawProperty, Text};
+pub use index::{Api, Catalog, Channel, Entry, Listing, MAX_METADATA_BYTES, Package, RawProperty, Text};
 pub use order::GraphError;
 pub use read::{check, check_under_name, from_config_map, read, read_under_name};
 pub use report::CatalogReading;

@@ -13,43 +13,43 @@ use super::report::Place;
 use super::split::{Documents, Flaw};
 use super::walk::Walk;
 use super::{Builder, CatalogReading, parallel};
-use crate::Finding;
 use crate::bundle::renamed;
 use crate::yaml::Allowance;
+use crate::{Finding, Reservation};
 
 /// Reads a folder or a file. A flaw in one package or file does not stop the others being read.
 pub fn read(path: &Path) -> CatalogReading {
-    read_under_name(path, path)
+    read_under_name(path, path, Reservation::default())
 }
 
 /// Like [`read`], but slower: it also parses the `olm.csv.metadata` of bundles that are not channel heads.
 pub fn check(path: &Path) -> CatalogReading {
-    check_under_name(path, path)
+    check_under_name(path, path, Reservation::default())
 }
 
 /// Like [`read`], but paths in findings start with `name` instead of `folder`.
-pub fn read_under_name(folder: &Path, name: &Path) -> CatalogReading {
-    read_path(folder, name, Depth::Quick)
+pub fn read_under_name(folder: &Path, name: &Path, memory: Reservation) -> CatalogReading {
+    read_path(folder, name, Depth::Quick, memory)
 }
 
 /// Like [`check`], but paths in findings start with `name` instead of `folder`.
-pub fn check_under_name(folder: &Path, name: &Path) -> CatalogReading {
-    read_path(folder, name, Depth::Thorough)
+pub fn check_under_name(folder: &Path, name: &Path, memory: Reservation) -> CatalogReading {
+    read_path(folder, name, Depth::Thorough, memory)
 }
 
 /// Reads a catalog ConfigMap. The keys `packages`, `clusterServiceVersions` and `customResourceDefinitions` are OLM's
 /// legacy lists, and any other key is a file of a file-based catalog. Findings give `name/key` as their file.
-pub fn from_config_map(name: &str, data: &BTreeMap<String, String>) -> CatalogReading {
+pub fn from_config_map(name: &str, data: &BTreeMap<String, String>, memory: Reservation) -> CatalogReading {
     let pieces = data.iter().flat_map(|(key, text)| {
         pieces(text.as_bytes(), Place::of(format!("{name}/{key}")), Role::of_config_map_key(key))
     });
-    gather(Path::new(name), pieces, Legacy::in_config_map(), Depth::Thorough)
+    gather(Path::new(name), pieces, Legacy::in_config_map(), Depth::Thorough, memory)
 }
 
 /// The text of one document, or the finding that says why it could not be read.
 type Piece = Result<(Vec<u8>, Place, Option<Role>), Box<Finding>>;
 
-fn read_path(path: &Path, name: &Path, depth: Depth) -> CatalogReading {
+fn read_path(path: &Path, name: &Path, depth: Depth, memory: Reservation) -> CatalogReading {
     let shown = |file: &Path| renamed(file, path, name);
     let pieces = Walk::new(path).flat_map(|file| {
         let file = file.map_err(|flaw| Box::new(Finding { file: flaw.file.as_deref().map(shown), ..*flaw }));
@@ -60,7 +60,7 @@ fn read_path(path: &Path, name: &Path, depth: Depth) -> CatalogReading {
         let (pieces, flaw) = opened.map_or_else(|flaw| (None, Some(Err(flaw))), |pieces| (Some(pieces), None));
         pieces.into_iter().flatten().chain(flaw)
     });
-    gather(name, pieces, Legacy::default(), depth)
+    gather(name, pieces, Legacy::default(), depth, memory)
 }
 
 fn pieces(input: impl Read, file: Place, listed: Option<Role>) -> impl Iterator<Item = Piece> {
@@ -76,8 +76,14 @@ fn pieces(input: impl Read, file: Place, listed: Option<Role>) -> impl Iterator<
     })
 }
 
-fn gather(root: &Path, pieces: impl Iterator<Item = Piece>, mut legacy: Legacy, depth: Depth) -> CatalogReading {
-    let mut builder = Builder::new();
+fn gather(
+    root: &Path,
+    pieces: impl Iterator<Item = Piece>,
+    mut legacy: Legacy,
+    depth: Depth,
+    memory: Reservation,
+) -> CatalogReading {
+    let mut builder = Builder::within(memory);
     // The most recent file in which a file-based catalog object was found. Any later problem in that file is a problem
     // of the catalog.
     let mut catalog_file: Option<Arc<Path>> = None;

@@ -14,10 +14,11 @@ const MAX_FINDINGS_PER_CODE: usize = 1000;
 const MAX_MESSAGE_BYTES: usize = 600;
 
 /// Finding codes that mean that part of the catalog could not be read, so that packages may be missing.
-const LOSSES: [&str; 10] = [
+const LOSSES: [&str; 11] = [
     "alias-bomb",
     "catalog-too-large",
     "file-too-large",
+    "out-of-memory",
     "sqlite-index",
     "syntax",
     "temporary-file",

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use crate::yaml::Allowance;
+
 #[derive(Debug, Default)]
 pub struct SpillFile {
     file: Option<File>,
@@ -34,6 +36,11 @@ impl SpillFile {
         let stored = Stored { offset: self.length, length: bytes.len() };
         self.length += bytes.len() as u64;
         Ok(stored)
+    }
+
+    /// Empty if the allowance has no room for the bytes.
+    pub(super) fn read_within(&self, stored: Stored, allowance: &Allowance) -> io::Result<Vec<u8>> {
+        allowance.take(stored.length).map_or(Ok(Vec::new()), |()| self.read(stored))
     }
 
     pub fn read(&self, stored: Stored) -> io::Result<Vec<u8>> {

@@ -67,7 +67,7 @@ fn texts<T: ToString>(items: &[T]) -> Vec<String> {
 
 #[test]
 fn a_tree_and_a_config_map_give_the_same_package() {
-    for reading in [tree(&[]), catalog::from_config_map("ours", &config_map())] {
+    for reading in [tree(&[]), catalog::from_config_map("ours", &config_map(), Default::default())] {
         assert_eq!((codes(&reading), usable(&reading)), (vec![], vec!["gears", "widgets"]));
         let (catalog, package) = (&reading.catalog, reading.catalog.package("gears").unwrap());
         let channel = package.channel(&package.default_channel).unwrap();
@@ -136,7 +136,7 @@ fn a_config_map_with_a_broken_list_names_its_key() {
     for key in ["packages", "clusterServiceVersions", "customResourceDefinitions"] {
         let mut data = config_map();
         data.insert(key.to_owned(), "- a\n- [".to_owned());
-        let reading = catalog::from_config_map("ours", &data);
+        let reading = catalog::from_config_map("ours", &data, Default::default());
         assert_eq!(reading.losses().next().unwrap().file, Some(format!("ours/{key}").into()));
         assert_eq!(usable(&reading), ["widgets"], "{key}");
     }
@@ -157,7 +157,7 @@ fn each_release_in_a_config_map_gets_the_first_crd_that_has_its_versions() {
     data.insert("customResourceDefinitions".into(), to_yaml(&crds));
     data.insert("clusterServiceVersions".into(), to_yaml(&json!(csvs)));
 
-    let CatalogReading { catalog, findings } = catalog::from_config_map("ours", &data);
+    let CatalogReading { catalog, findings } = catalog::from_config_map("ours", &data, Default::default());
 
     assert_eq!(findings, []);
     for (name, mark, apis) in [("gears.v1", "first", 1), ("gears.v3", "next", 2)] {
@@ -178,7 +178,7 @@ fn in_a_config_map_the_last_package_and_the_first_csv_of_a_name_are_used() {
     data.insert("packages".into(), to_yaml(&json!([package("old", "gears.v1"), package("stable", "gears.v3")])));
     data.insert("clusterServiceVersions".into(), to_yaml(&json!(csvs)));
 
-    let reading = catalog::from_config_map("ours", &data);
+    let reading = catalog::from_config_map("ours", &data, Default::default());
 
     assert_eq!(
         (codes(&reading), usable(&reading)),

@@ -63,6 +63,11 @@ impl Access {
         Self { namespace: Some(namespace.to_owned()), logins: Vec::new() }
     }
 
+    /// Empty for the user of the command line.
+    pub(crate) fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
+    }
+
     /// Adds the logins in the `.dockerconfigjson` or `.dockercfg` of the Secret `name`; on an error, none of them.
     pub fn add_pull_secret(&mut self, name: &str, json: &[u8]) -> Result<(), Error> {
         let namespace = self.namespace.clone().unwrap_or_default();

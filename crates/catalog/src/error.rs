@@ -2,6 +2,8 @@
 
 use std::io;
 
+use bundle_schema::OutOfMemory;
+
 /// Why something could not be loaded: one sentence with the subject, the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{sentence}")]
@@ -39,6 +41,8 @@ pub(crate) enum Kind {
     Denied,
     /// The image is valid, but does not hold what was asked for, such as a catalog where a bundle was expected.
     OtherContent,
+    /// A gRPC message is over the limit of this attempt.
+    MessageTooLarge,
     Lasting,
 }
 
@@ -71,6 +75,12 @@ impl Failure {
             }
         }
         Error { sentence, transient: self.is_transient() }
+    }
+}
+
+impl From<OutOfMemory> for Failure {
+    fn from(error: OutOfMemory) -> Self {
+        Self::new(Kind::Outage, error.to_string(), OutOfMemory::FIX)
     }
 }
 

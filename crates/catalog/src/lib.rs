@@ -25,6 +25,7 @@ mod settings;
 mod tls;
 mod transport;
 mod tree;
+mod turn;
 
 pub use access::Access;
 use bundle_schema::Reading;
@@ -33,6 +34,7 @@ pub use error::Error;
 pub use image::Mirror;
 pub use registries::{Registries, UnreadBundle};
 pub use settings::Settings;
+pub use turn::Turn;
 
 /// One version of a catalog.
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use crate::cache::{Cache, LAYER_KEY, Unpacked};
 use crate::error::{Failure, Kind, excerpt};
 use crate::repository::Repository;
 use crate::tree::{Tree, inside, too_large};
-use crate::{blocking, digest, json};
+use crate::{Turn, blocking, digest, json};
 
 const CATALOG_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 const SQLITE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
@@ -97,6 +97,7 @@ pub(crate) async fn unpack(
     .await?;
     // A catalog's revisions share their base layers. A bundle has none, and is cached whole.
     let is_kept = matches!(want, Want::Catalog(_));
+    let turn = if is_kept { Turn::Catalog } else { Turn::Bundle };
     let downloads: Vec<_> = manifest.layers.iter().map(|blob| layer(repository, blob, cache, is_kept)).collect();
     let mut downloads = stream::iter(downloads).buffered(PARALLEL_DOWNLOADS);
     while let Some(file) = downloads.next().await {
@@ -104,7 +105,7 @@ pub(crate) async fn unpack(
         // Move the draft into the blocking task, so that its folder is not removed during unpacking if this future is
         // dropped.
         let (mut tree, draft) = work;
-        work = blocking(move || tree.apply(file).map(|()| (tree, draft))).await.map_err(Failure::in_content)?;
+        work = turn.run(move || tree.apply(file).map(|()| (tree, draft))).await.map_err(Failure::in_content)?;
     }
     let (tree, draft) = work;
     let finish = move || if tree.finish(&draft.files())? { Ok(draft) } else { Err(if_empty) };

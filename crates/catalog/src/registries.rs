@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use bundle_schema::Reading;
 use bundle_schema::catalog::{CatalogReading, check_under_name, from_config_map, read_under_name};
+use bundle_schema::{Budget, OutOfMemory, Reading, Reservation};
 
 use crate::access::Keys;
 use crate::cache::{Cache, Unpacked};
@@ -15,7 +15,7 @@ use crate::memory::Memory;
 use crate::pull::{self, Want};
 use crate::repository::{Repository, Sessions};
 use crate::transport::Transport;
-use crate::{Access, Content, Error, Loaded, Mirror, Settings, blocking, digest, grpc};
+use crate::{Access, Content, Error, Loaded, Mirror, Settings, Turn, blocking, digest, grpc};
 
 /// A client for all registries. Clones share its connections and its cache.
 #[derive(Clone)]
@@ -28,6 +28,7 @@ struct Shared {
     unusable: Memory<(String, Failure)>,
     mirrors: Vec<Mirror>,
     cache: Cache,
+    budget: Budget,
 }
 
 /// The references to try for an image, each with its credentials, and the image's key in the cache.
@@ -39,7 +40,7 @@ struct Route {
 /// Parses a bundle that has been fetched. The call blocks.
 pub type UnreadBundle = Box<dyn FnOnce() -> Reading + Send>;
 
-type Reader = fn(&Path, &Path) -> CatalogReading;
+type Reader = fn(&Path, &Path, Reservation) -> CatalogReading;
 
 impl Registries {
     /// Checks the settings. It makes no request.
@@ -57,7 +58,13 @@ impl Registries {
             unusable: Memory::default(),
             mirrors: settings.mirrors,
             cache,
+            budget: Budget::default(),
         })))
+    }
+
+    /// Counts memory in the budget that the catalogs of this client share.
+    pub fn reserve(&self, access: &Access) -> Reservation {
+        self.0.budget.reserve(access.namespace())
     }
 
     /// Pulls the catalog in `folder` of an image, or in the folder that its label names. Returns `None` if the image's
@@ -74,9 +81,14 @@ impl Registries {
     }
 
     /// As [`grpc::catalog`], but the cache gives way if the catalog's temporary files need room.
-    pub async fn grpc_catalog(&self, address: &str, known: Option<&str>) -> Result<Option<Loaded>, Error> {
+    pub async fn grpc_catalog(
+        &self,
+        address: &str,
+        access: &Access,
+        known: Option<&str>,
+    ) -> Result<Option<Loaded>, Error> {
         let load = || async {
-            let loaded = grpc::load(address, known).await?;
+            let loaded = grpc::load(address, known, self.reserve(access)).await?;
             loaded.as_ref().map_or(Ok(()), |loaded| stored(&loaded.reading, &self.0.cache)).map(|()| loaded)
         };
         self.with_room(load).await.map_err(|failure| grpc::not_read(address, failure))
@@ -87,12 +99,13 @@ impl Registries {
         &self,
         name: &str,
         data: BTreeMap<String, String>,
+        access: &Access,
     ) -> Result<CatalogReading, Error> {
         let input = Arc::new((name.to_owned(), data));
         let read = || {
-            let (input, cache) = (input.clone(), self.0.cache.clone());
-            blocking(move || {
-                let reading = from_config_map(&input.0, &input.1);
+            let (input, cache, memory) = (input.clone(), self.0.cache.clone(), self.reserve(access));
+            Turn::Catalog.run(move || {
+                let reading = from_config_map(&input.0, &input.1, memory);
                 stored(&reading, &cache).map(|()| reading)
             })
         };
@@ -104,11 +117,9 @@ impl Registries {
     pub async fn last_catalog(&self, image: &str, folder: Option<&str>, access: &Access) -> Option<Loaded> {
         let folder = folder.filter(|folder| !folder.is_empty());
         let Route { key, .. } = self.route(image, Want::Catalog(folder), access).await.ok()?;
-        let (cache, image) = (self.0.cache.clone(), image.to_owned());
-        let loaded =
-            blocking(move || cache.find(&key, None).map(|unpacked| read_catalog(&unpacked, &image, read_under_name)))
-                .await;
-        loaded.filter(|loaded| loaded.reading.is_whole())
+        let (cache, image, memory) = (self.0.cache.clone(), image.to_owned(), self.reserve(access));
+        let read = move || Some(read_catalog(&cache.find(&key, None)?, &image, read_under_name, memory));
+        Turn::Catalog.run(read).await.filter(|loaded| loaded.reading.is_whole())
     }
 
     /// Pulls the bundle in an image. Findings name its files as `IMAGE/manifests/NAME`.
@@ -152,8 +163,9 @@ impl Registries {
         let pull = || async {
             let Some(unpacked) = self.first_of(&route, want, known).await? else { return Ok(None) };
             let (cache, key, image) = (self.0.cache.clone(), route.key.clone(), image.to_owned());
+            let memory = self.reserve(access);
             let read = move || {
-                let loaded = read_catalog(&unpacked, &image, reader);
+                let loaded = read_catalog(&unpacked, &image, reader, memory);
                 stored(&loaded.reading, &cache)?;
                 if loaded.reading.is_whole() {
                     // Ignore a failure to cache: it only means that the image is pulled again next time.
@@ -161,7 +173,7 @@ impl Registries {
                 }
                 Ok(Some(loaded))
             };
-            blocking(read).await
+            Turn::Catalog.run(read).await
         };
         self.with_room(pull).await
     }
@@ -290,8 +302,11 @@ impl Registries {
     }
 }
 
-/// Fails if a temporary file could not be written, since that reading says nothing about the catalog itself.
+/// Fails if there was no room in memory or on disk, since that reading says nothing about the catalog itself.
 fn stored(reading: &CatalogReading, cache: &Cache) -> Result<(), Failure> {
+    if reading.findings.iter().any(|finding| finding.code == "out-of-memory") {
+        return Err(OutOfMemory.into());
+    }
     let Some(finding) = reading.findings.iter().find(|finding| finding.code == "temporary-file") else { return Ok(()) };
     let kind = if cache.is_beside_temporary_files() { Kind::DiskFull } else { Kind::Outage };
     Err(Failure::new(kind, &finding.message, &finding.fix))
@@ -302,6 +317,6 @@ fn not_pulled(image: &str, failure: Failure) -> Error {
 }
 
 /// Only the catalog's folder was unpacked, so reading from the image's root finds the same files.
-fn read_catalog(unpacked: &Unpacked, image: &str, reader: Reader) -> Loaded {
-    Loaded { digest: unpacked.digest.clone(), reading: reader(&unpacked.files(), Path::new(image)) }
+fn read_catalog(unpacked: &Unpacked, image: &str, reader: Reader, memory: Reservation) -> Loaded {
+    Loaded { digest: unpacked.digest.clone(), reading: reader(&unpacked.files(), Path::new(image), memory) }
 }

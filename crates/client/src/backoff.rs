@@ -2,9 +2,10 @@
 //! It is only in memory: after a restart, each such write is tried once more.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
+use foldhash::quality::FixedState;
 use marline_model::status::WriteFailure;
 use marline_model::typed::Caller;
 use marline_model::{Action, Key, Kind, Version, Write};
@@ -148,7 +149,7 @@ fn doubled(first: Duration, times: u32, limit: Duration) -> Duration {
 /// Tells the same write from another to the same object, so that a corrected CSV is not held up by the old one's
 /// refusals.
 fn identity(write: &Write) -> (Key, u64) {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = FixedState::default().build_hasher();
     std::mem::discriminant(&write.action).hash(&mut hasher);
     // A Secret's keys and a status's times are new with each plan.
     match &write.action {

@@ -8,8 +8,8 @@ use marline_model::{Cache, Key, Kind, Object, Read};
 /// Longer than any request takes, so that no late answer brings a deleted object back.
 const MEMORY: Duration = Duration::from_secs(60);
 
-/// Bytes of parsed objects: the parts of about eight operators.
-const OPEN_OBJECTS: usize = 2 << 20;
+/// Bytes of parsed objects: the parts of as many operators as are installed at a time.
+const OPEN_OBJECTS: usize = 4 << 20;
 
 pub struct VersionedCache {
     pub objects: Cache,

@@ -1,9 +1,11 @@
 //! Which job is planned next: one whose plan looked at something that has changed, or whose time has come.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
 use k8s_openapi::jiff::Timestamp;
 use marline_model::{Index, Kind, Read};
 use slab::Slab;

@@ -20,6 +20,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+/// glibc's keeps what a thread has freed for that thread, so large inputs on several would outgrow the pod.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Installs Kubernetes operators from OLM bundles and keeps their webhooks trusted.
 #[derive(Parser)]
 #[command(name = "marline", version)]

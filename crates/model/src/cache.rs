@@ -1,9 +1,10 @@
 //! Everything that marline has seen of a cluster.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use marline_pki::Store;
 
 use crate::lru::{Lru, Outline, SlotId};

@@ -7,6 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use bundle_schema::catalog::{Catalog, Channel, Entry, Listing, Package, Stored, Text};
+use bundle_schema::yaml::Allowance;
 use marline_model::json::{self, Json};
 use marline_model::secret;
 use marline_model::typed::CatalogSource;
@@ -16,6 +17,10 @@ use crate::identity::{API_VERSION, KIND};
 
 /// On a PackageManifest: why nothing of the package may be installed.
 pub const FAULT_ANNOTATION: &str = "marline/fault";
+/// On a PackageManifest that would have taken over [`MAX_MANIFEST_BYTES`].
+const INCOMPLETE_ANNOTATION: &str = "marline/incomplete";
+/// Of memory: some 20,000 entries.
+const MAX_MANIFEST_BYTES: usize = 32 << 20;
 
 /// Its methods read a file, so keep them off the runtime's thread.
 #[derive(Clone)]
@@ -70,15 +75,22 @@ impl Offer {
 
     pub fn manifest(&self) -> io::Result<Value> {
         let (package, default) = (self.package(), self.default_csv()?);
-        let channels = package.channels.iter().map(|channel| self.channel(channel));
-        let status = json!({
+        let allowance = Allowance::of(MAX_MANIFEST_BYTES);
+        let channels = package.channels.iter().take_while(|_| allowance.check().is_ok());
+        let channels = channels.map(|channel| self.channel(channel, &allowance)).collect::<io::Result<_>>()?;
+        let mut status = json!({
             "catalogSource": self.source.name(), "catalogSourceNamespace": self.source.namespace(),
             "catalogSourceDisplayName": self.catalog_title(),
             "catalogSourcePublisher": self.source.publisher(),
             "provider": provider(&default), "packageName": package.name, "defaultChannel": package.default_channel,
-            "deprecation": deprecation(&package.deprecation), "channels": channels.collect::<io::Result<Vec<_>>>()?,
+            "deprecation": deprecation(&package.deprecation),
         });
-        let metadata = self.metadata_with(&default);
+        status["channels"] = channels;
+        let mut metadata = self.metadata_with(&default);
+        if allowance.check().is_err() {
+            metadata["annotations"][INCOMPLETE_ANNOTATION] =
+                "it is too large, so some channels or entries are left out".into();
+        }
         let mut manifest = json!({ "apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": {} });
         manifest["status"] = status;
         json::drop_nulls(&mut manifest);
@@ -121,7 +133,7 @@ impl Offer {
         metadata
     }
 
-    fn channel(&self, channel: &Channel) -> io::Result<Value> {
+    fn channel(&self, channel: &Channel, allowance: &Allowance) -> io::Result<Value> {
         let listing = |entry: &Entry| self.package().bundle(&entry.name);
         let mut entries: Vec<_> = channel.entries.iter().map(|entry| (entry, listing(entry))).collect();
         entries.sort_by_key(|(entry, listing)| (Reverse(listing.map(|listing| &listing.version)), &entry.name));
@@ -134,11 +146,14 @@ impl Offer {
             })
         });
         let head = self.head(channel);
-        Ok(json!({
+        let mut shown = json!({
             "name": channel.name, "deprecation": deprecation(&channel.deprecation),
-            "currentCSV": head.map_or("", |head| &head.name), "entries": entries.collect::<Vec<_>>(),
+            "currentCSV": head.map_or("", |head| &head.name),
             "currentCSVDesc": head.map_or(Ok(json!({})), |head| self.describe(head))?,
-        }))
+        });
+        _ = allowance.take_copy(&shown);
+        shown["entries"] = entries.take_while(|entry| allowance.take_copy(entry).is_ok()).collect();
+        Ok(shown)
     }
 
     fn describe(&self, head: &Listing) -> io::Result<Value> {
@@ -180,10 +195,9 @@ impl Offer {
         self.read(channel.and_then(|channel| self.head(channel)?.metadata))
     }
 
-    /// Null for what is absent or is no JSON: one odd package must not fail a whole list.
+    /// Null for what is absent, too large or no JSON: one odd package must not fail a whole list.
     fn read(&self, stored: Option<Stored>) -> io::Result<Value> {
-        let Some(stored) = stored else { return Ok(Value::Null) };
-        Ok(serde_json::from_slice(&self.catalog.spill_file().read(stored)?).unwrap_or_default())
+        stored.map_or(Ok(Value::Null), |stored| self.catalog.json(stored))
     }
 }
 
@@ -207,10 +221,37 @@ fn outline(definitions: &Value) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use bundle_schema::catalog::from_config_map;
+    use bundle_schema::catalog::{Builder, from_config_map};
     use marline_model::{Kind, Object};
 
     use super::*;
+
+    #[test]
+    fn a_manifest_that_would_be_too_large_is_cut_and_says_so() {
+        for (channels, is_whole) in [(3, true), (100, false)] {
+            let mut builder = Builder::new();
+            let properties = json!([
+                { "type": "olm.package", "value": { "packageName": "a", "version": "1.0.0" } },
+                { "type": "olm.csv.metadata", "value": { "description": "x".repeat(1 << 20) } },
+            ]);
+            let bundle = json!({ "schema": "olm.bundle", "package": "a", "name": "a.v1", "image": "example.com/a", "properties": properties });
+            builder.add(bundle, "");
+            builder.add(json!({ "schema": "olm.package", "name": "a", "defaultChannel": "c0" }), "");
+            for name in (0..channels).map(|index| format!("c{index}")) {
+                builder.add(
+                    json!({ "schema": "olm.channel", "package": "a", "name": name, "entries": [{ "name": "a.v1" }] }),
+                    "",
+                );
+            }
+            let source = Object::at(Kind::CATALOG_SOURCE.key("ns", "main"), json!({})).into();
+
+            let manifest =
+                Offer::all(vec![(source, Arc::new(builder.finish().catalog))], "ns", None)[0].manifest().unwrap();
+
+            assert_eq!(manifest["status"]["channels"].items().len(), channels.min(32));
+            assert_eq!(manifest["metadata"]["annotations"][INCOMPLETE_ANNOTATION].is_null(), is_whole);
+        }
+    }
 
     #[test]
     fn related_images_include_those_of_the_deployments() {
@@ -228,7 +269,11 @@ mod tests {
         let lists = [("packages", package), ("clusterServiceVersions", csv)];
         let data = lists.into_iter().map(|(key, item)| (key.to_owned(), json!([item]).to_string())).collect();
         let source = Object::at(Kind::CATALOG_SOURCE.key("ns", "main"), json!({})).into();
-        let offers = Offer::all(vec![(source, Arc::new(from_config_map("main", &data).catalog))], "ns", None);
+        let offers = Offer::all(
+            vec![(source, Arc::new(from_config_map("main", &data, Default::default()).catalog))],
+            "ns",
+            None,
+        );
         let images = &offers[0].manifest().unwrap()["status"]["channels"][0]["currentCSVDesc"]["relatedImages"];
         assert_eq!(*images, json!(["init", "main", "operand", "other"].map(|name| format!("example.com/{name}"))));
     }

@@ -6,7 +6,8 @@ use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bundle_schema::catalog::{Api, Listing, Package, RawProperty, Text};
+use bundle_schema::catalog::{Api, Listing, MAX_METADATA_BYTES, Package, RawProperty, Text};
+use bundle_schema::yaml::Allowance;
 use bundle_schema::{Dependency, Version, parse_version};
 use serde_json::Value;
 
@@ -133,8 +134,9 @@ impl<'a> Bundle<'a> {
     }
 }
 
+/// Null for one that would take too much memory.
 pub fn json(property: &RawProperty) -> Value {
-    serde_json::from_str(&property.value).unwrap_or_default()
+    Allowance::of(MAX_METADATA_BYTES).json(&*property.value).unwrap_or_default()
 }
 
 impl PartialEq for Bundle<'_> {

@@ -10,13 +10,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{mem, thread};
 
+use bundle_schema::catalog::MAX_METADATA_BYTES;
+use bundle_schema::yaml::Allowance;
 use bundle_schema::{Version, parse_version};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, MapExpr, StructExpr};
 use cel::{Context, ExecutionError, IdedExpr, Value};
 use regex::{Regex, RegexBuilder};
 use serde_json::Value as Json;
 
-use crate::bundle::{Bundle, json};
+use crate::bundle::Bundle;
 
 /// Cost limits. One unit is about one value, one node of the rule's syntax tree, or 16 bytes of text.
 const PER_BUNDLE: usize = 500_000;
@@ -216,9 +218,12 @@ fn weight(value: &Value) -> usize {
     }
 }
 
+/// Those past the limit on memory have the value null.
 fn properties(bundle: &Bundle) -> Value {
+    let allowance = Allowance::of(MAX_METADATA_BYTES);
     let each = bundle.properties.iter().map(|property| {
-        Value::from(HashMap::from([("type", Value::from(&*property.type_)), ("value", from_json(json(property)))]))
+        let value = from_json(allowance.json(&*property.value).unwrap_or_default());
+        Value::from(HashMap::from([("type", Value::from(&*property.type_)), ("value", value)]))
     });
     Value::List(Arc::new(each.collect()))
 }

@@ -11,7 +11,8 @@ use bundle_schema::catalog::{self, Catalog};
 use bundle_schema::yaml;
 use marline_resolve::{Problem, Source, SourceId, Want};
 
-use super::{synthetic, usage};
+use super::synthetic;
+use crate::usage;
 
 const PACKAGES: f64 = 500.0;
 

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 
 use super::results::{Corpus, Validate};
-use super::{stage, usage};
+use super::stage;
 use crate::corpus::index::{self, Row};
+use crate::usage;
 
 /// Measures the controller's peak memory while it installs the corpus's installable bundles, up to eight at once on
 /// each cluster.

@@ -17,7 +17,6 @@ mod standalone;
 pub mod subscribe;
 pub mod synthetic;
 mod table;
-pub(crate) mod usage;
 
 pub use self::command::{Args, run_command};
 pub use self::installs::{Setup, measure as installs};

@@ -8,8 +8,7 @@ use tokio::time::sleep;
 
 use super::fleet::{self, Operator};
 use super::results::{self, Cost};
-use super::usage;
-use crate::{Cluster, Marline, Options, PATIENCE, Request, kind, wait_for};
+use crate::{Cluster, Marline, Options, PATIENCE, Request, kind, usage, wait_for};
 
 /// With more CRDs than this, the load from the garbage collector starting its informers for them would show in a
 /// measurement.

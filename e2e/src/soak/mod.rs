@@ -20,7 +20,7 @@ use self::fleet::Fleet;
 use self::load::Load;
 use self::timetable::Timetable;
 use self::verdict::{SAMPLE_EVERY, SoakOutcome, Totals};
-use crate::bench::usage;
+use crate::usage;
 use crate::{Cluster, Marline, Options, PATIENCE, wait_for};
 
 /// Certificates rotate after two thirds of their validity, so about once a minute. Without leader election, a restarted

@@ -24,6 +24,7 @@ mod image;
 mod install;
 mod install_plans;
 mod lockout;
+mod memory;
 mod metrics;
 mod olm_objects;
 mod olm_state;

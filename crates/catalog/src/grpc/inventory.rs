@@ -4,6 +4,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
+use bundle_schema::Reservation;
 use bundle_schema::catalog::{Builder, CatalogReading, SpillFile, Stored};
 use bundle_schema::yaml::{self, Allowance};
 use prost::Message;
@@ -29,6 +30,7 @@ pub(super) struct Inventory {
     /// arrival.
     hashes: BTreeSet<String>,
     held_bytes: usize,
+    memory: Reservation,
     bytes: u64,
 }
 
@@ -43,6 +45,10 @@ struct Listed {
 }
 
 impl Inventory {
+    pub fn within(memory: Reservation) -> Self {
+        Self { memory, ..Self::default() }
+    }
+
     pub fn list(&mut self, mut bundle: Bundle) -> Result<(), Failure> {
         // Servers build these lists from Go maps, whose order changes from call to call. Sort them to get a stable
         // digest.
@@ -111,15 +117,15 @@ impl Inventory {
             let cause = format!("it has over {} GiB, or {} MiB of entries", MAX_BYTES >> 30, MAX_HELD_BYTES >> 20);
             return Err(Failure::lasting(cause, "split it into several catalogs"));
         }
-        Ok(())
+        Ok(self.memory.resize(self.held_bytes)?)
     }
 
     pub fn digest(&self) -> String {
         format!("sha256:{}", digest::key(self.hashes.iter().map(String::as_str)))
     }
 
-    pub fn build(&self, place: &str) -> Result<CatalogReading, Failure> {
-        let mut builder = Builder::new();
+    pub fn build(&self, place: &str, memory: Reservation) -> Result<CatalogReading, Failure> {
+        let mut builder = Builder::within(memory);
         for (name, listed) in &self.packages {
             self.add_package(name, listed, &mut |object| builder.add(object, place))?;
         }

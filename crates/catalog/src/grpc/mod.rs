@@ -8,6 +8,7 @@ mod objects;
 use std::error::Error as _;
 use std::time::Duration;
 
+use bundle_schema::Reservation;
 use futures::{StreamExt, stream};
 use http::uri::PathAndQuery;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -25,38 +26,54 @@ use self::inventory::Inventory;
 use self::messages::{Bundle, GetBundleInChannelRequest, GetPackageRequest, Package};
 use crate::error::{Failure, Kind, excerpt, root_cause};
 use crate::image::split_port;
-use crate::{Error, Loaded, blocking};
+use crate::{Error, Loaded, Turn, blocking};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const LOAD_TIMEOUT: Duration = Duration::from_secs(10 * 60);
-const MAX_MESSAGE_BYTES: usize = 32 << 20;
-/// How many messages are asked for, or handed to a blocking thread, at once.
-const BATCH: usize = 4;
 const CHECK: &str = "check spec.address, and that the catalog's server is running";
+
+/// How large a message may be, and how many are asked for, or handed to a blocking thread, at once.
+#[derive(Clone, Copy)]
+struct Messages {
+    max_bytes: usize,
+    batch: usize,
+}
+
+/// Memory is reserved for the largest that may come, and few servers send large ones.
+const USUAL: Messages = Messages { max_bytes: 2 << 20, batch: 4 };
+const LARGE: Messages = Messages { max_bytes: 32 << 20, batch: 1 };
 
 /// Loads the catalog that the server at `HOST:PORT` lists. Returns `None` if its digest still equals `known`.
 pub async fn catalog(address: &str, known: Option<&str>) -> Result<Option<Loaded>, Error> {
-    load(address, known).await.map_err(|failure| not_read(address, failure))
+    load(address, known, Reservation::default()).await.map_err(|failure| not_read(address, failure))
 }
 
 pub(crate) fn not_read(address: &str, failure: Failure) -> Error {
     failure.of(&format!("read the catalog at {address}"))
 }
 
-pub(crate) async fn load(address: &str, known: Option<&str>) -> Result<Option<Loaded>, Failure> {
+pub(crate) async fn load(address: &str, known: Option<&str>, memory: Reservation) -> Result<Option<Loaded>, Failure> {
     let slow = |_| Failure::new(Kind::Outage, "the server took over 10 minutes to list it", CHECK);
-    let inventory = timeout(LOAD_TIMEOUT, inventory(address)).await.map_err(slow).flatten();
+    let list = async {
+        let channel = connect(address).await?;
+        match inventory(Server { channel: channel.clone(), size: USUAL }, &memory).await {
+            Err(failure) if failure.kind == Kind::MessageTooLarge => {
+                inventory(Server { channel, size: LARGE }, &memory).await
+            }
+            listed => listed,
+        }
+    };
+    let inventory = timeout(LOAD_TIMEOUT, list).await.map_err(slow).flatten()?;
     let (place, known) = (address.to_owned(), known.map(String::from));
     let build = move || {
-        let inventory = inventory?;
         let digest = inventory.digest();
         if known.as_ref() == Some(&digest) {
             return Ok(None);
         }
-        Ok(Some(Loaded { digest, reading: inventory.build(&place)? }))
+        Ok(Some(Loaded { digest, reading: inventory.build(&place, memory)? }))
     };
-    blocking(build).await
+    Turn::Catalog.run(build).await
 }
 
 /// Holds an idle connection, and returns when it ends or if none can be made.
@@ -81,14 +98,16 @@ fn authority(address: &str) -> String {
     if split_port(address).1.is_some() { address.to_owned() } else { format!("{address}:443") }
 }
 
-async fn inventory(address: &str) -> Result<Inventory, Failure> {
-    let server = Server::connect(address).await?;
-    let mut inventory = Inventory::default();
+async fn inventory(server: Server, memory: &Reservation) -> Result<Inventory, Failure> {
+    let size = server.size;
+    let (mut inventory, mut in_flight) = (Inventory::within(memory.another()), memory.another());
+    // Each is held as it came, and decoded.
+    in_flight.resize(2 * size.batch * size.max_bytes)?;
 
     let mut client = server.ready().await.map_err(failure)?;
     let path = PathAndQuery::from_static(messages::LIST_BUNDLES);
     let listing = client.server_streaming(Request::new(()), path, ProstCodec::<(), Counted<Bundle>>::default());
-    let mut batches = in_time(listing).await.map_err(failure)?.into_inner().ready_chunks(BATCH);
+    let mut batches = in_time(listing).await.map_err(failure)?.into_inner().ready_chunks(size.batch);
     while let Some(batch) = in_time(async { Ok(batches.next().await) }).await.map_err(failure)? {
         inventory = absorb(
             inventory,
@@ -98,13 +117,13 @@ async fn inventory(address: &str) -> Result<Inventory, Failure> {
         .await?;
     }
 
-    for names in inventory.package_names().chunks(BATCH) {
+    for names in inventory.package_names().chunks(size.batch) {
         let calls: Vec<_> = names.iter().map(|name| server.package(name)).collect();
         inventory = absorb(inventory, futures::future::join_all(calls).await, Inventory::describe).await?;
     }
 
     let calls: Vec<_> = inventory.heads().into_iter().map(|request| server.head(request)).collect();
-    let mut batches = stream::iter(calls).buffered(BATCH).ready_chunks(BATCH);
+    let mut batches = stream::iter(calls).buffered(size.batch).ready_chunks(size.batch);
     while let Some(batch) = batches.next().await {
         inventory = absorb(inventory, batch, Inventory::add_head).await?;
     }
@@ -120,20 +139,23 @@ async fn absorb<T: Send + 'static>(
     blocking(move || batch.into_iter().try_for_each(|item| add(&mut inventory, item)).map(|()| inventory)).await
 }
 
-struct Server(Channel);
+async fn connect(address: &str) -> Result<Channel, Failure> {
+    let endpoint = Endpoint::from_shared(format!("http://{}", authority(address))).ok();
+    let endpoint = endpoint.filter(|endpoint| endpoint.uri().path() == "/" && endpoint.uri().port().is_some());
+    let endpoint = endpoint.ok_or_else(|| Failure::lasting("that is not an address", "write HOST:PORT"))?;
+    let unreachable =
+        |error| Failure::new(Kind::Outage, format!("the connection failed ({})", root_cause(&error)), CHECK);
+    endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(unreachable)
+}
+
+struct Server {
+    channel: Channel,
+    size: Messages,
+}
 
 impl Server {
-    async fn connect(address: &str) -> Result<Self, Failure> {
-        let endpoint = Endpoint::from_shared(format!("http://{}", authority(address))).ok();
-        let endpoint = endpoint.filter(|endpoint| endpoint.uri().path() == "/" && endpoint.uri().port().is_some());
-        let endpoint = endpoint.ok_or_else(|| Failure::lasting("that is not an address", "write HOST:PORT"))?;
-        let unreachable =
-            |error| Failure::new(Kind::Outage, format!("the connection failed ({})", root_cause(&error)), CHECK);
-        endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map(Self).map_err(unreachable)
-    }
-
     async fn ready(&self) -> Result<Grpc<Channel>, Status> {
-        let mut client = Grpc::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut client = Grpc::new(self.channel.clone()).max_decoding_message_size(self.size.max_bytes);
         client.ready().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
         Ok(client)
     }
@@ -178,7 +200,11 @@ fn failure(status: Status) -> Failure {
     let cause = status.source().map_or_else(|| excerpt(status.message()), root_cause);
     match status.code() {
         Code::Unimplemented => Failure::lasting("the server does not offer api.Registry/ListBundles", CHECK),
-        Code::OutOfRange => Failure::lasting(format!("a message is too large ({cause})"), "list that bundle by image"),
+        Code::OutOfRange => Failure::new(
+            Kind::MessageTooLarge,
+            format!("a message is too large ({cause})"),
+            "list that bundle by image",
+        ),
         code => Failure::new(Kind::Outage, format!("a call failed with {code:?} ({cause})"), CHECK),
     }
 }

@@ -51,7 +51,6 @@ pub struct CatalogStore {
 struct Puller {
     access: Access,
     pulls: Arc<Semaphore>,
-    held: Arc<tokio::sync::Mutex<bundles::Held>>,
 }
 
 /// A change to any of this starts the reading anew.
@@ -150,11 +149,8 @@ impl CatalogStore {
     }
 
     fn equip(&self, key: &Key, access: Access) {
-        let (pulls, held) = match self.pullers().remove(key) {
-            Some(puller) => (puller.pulls, puller.held),
-            None => (Arc::new(Semaphore::new(PULLS_AT_ONCE)), Arc::default()),
-        };
-        self.pullers().insert(key.clone(), Puller { access, pulls, held });
+        let pulls = self.pullers().remove(key).map_or_else(|| Arc::new(Semaphore::new(PULLS_AT_ONCE)), |old| old.pulls);
+        self.pullers().insert(key.clone(), Puller { access, pulls });
     }
 }
 

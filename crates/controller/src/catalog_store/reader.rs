@@ -139,7 +139,7 @@ impl<'a> Reader<'a> {
             Place::Image { image, folder } => {
                 self.registries.catalog(image, folder.as_deref(), &self.access(), known).await
             }
-            Place::Address(address) => self.registries.grpc_catalog(address, known).await,
+            Place::Address(address) => self.registries.grpc_catalog(address, &self.access(), known).await,
             Place::ConfigMap(name) => return self.config_map(name).await.map(Some),
         };
         fetched.map_err(|error| error.to_string())
@@ -154,7 +154,8 @@ impl<'a> Reader<'a> {
         }
         let digest = found["metadata"]["resourceVersion"].text().to_owned();
         let data = found["data"].entries().map(|(field, text)| (field.to_owned(), text.text().to_owned())).collect();
-        let reading = self.registries.config_map_catalog(name, data).await.map_err(|error| error.to_string())?;
+        let reading =
+            self.registries.config_map_catalog(name, data, &self.access()).await.map_err(|error| error.to_string())?;
         self.is_config_map_known = true;
         Ok(Loaded { digest, reading })
     }

@@ -11,6 +11,8 @@ pub fn command(program: &str, memory_mib: usize) -> Command {
     let caps = format!("ulimit -c 0 && ulimit -d {} && ulimit -t {PROCESSOR_SECONDS}", memory_mib << 10);
     let mut command = Command::new("/bin/sh");
     command.args(["-c", &format!("{caps} && exec \"$0\" \"$@\""), program]).env_clear();
+    // The cap counts writable memory that is never touched too, and by default the allocator maps 1 GiB of it.
+    command.env("MIMALLOC_ARENA_EAGER_COMMIT", "0");
     command
 }
 

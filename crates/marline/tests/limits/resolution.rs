@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 use crate::capped::{MEMORY_MIB, assert_refused};
 use crate::{Content, folder, marline};
 
-/// The CEL parser's thread has a stack of this size, which counts against the cap although it stays untouched.
+/// The threads of the CEL parser and the resolver have these stacks, which count against the cap though they stay
+/// untouched.
 const CEL_STACK_MIB: usize = 512;
+const RESOLVER_STACK_MIB: usize = 64;
 const TOO_MANY: &str = "more combinations of versions and requirements than marline will search";
 
 /// A package with a version for each list of properties.
@@ -32,7 +34,7 @@ fn needs(index: usize) -> Value {
 #[track_caller]
 fn assert_unresolved(catalog: String, memory_mib: usize, reason: &str) {
     let folder = folder([("a.json", Content::Text(catalog))]);
-    assert_refused(&marline(&folder, memory_mib, "resolve --catalog . a"), reason);
+    assert_refused(&marline(&folder, memory_mib + RESOLVER_STACK_MIB, "resolve --catalog . a"), reason);
 }
 
 #[test]
