@@ -7,7 +7,7 @@ use http::Method;
 use kube::core::Status;
 use kube::core::params::ListParams;
 use marline_model::{Key, Kind, Object};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -33,8 +33,14 @@ pub struct Api {
 /// One page of a list.
 #[derive(Deserialize)]
 pub struct Page {
+    #[serde(deserialize_with = "none_if_null")]
     pub items: Vec<Box<RawValue>>,
     metadata: kube::core::ListMeta,
+}
+
+/// An empty list of metadata has null for its items.
+fn none_if_null<'de, D: Deserializer<'de>>(items: D) -> Result<Vec<Box<RawValue>>, D::Error> {
+    Option::deserialize(items).map(Option::unwrap_or_default)
 }
 
 impl Page {
