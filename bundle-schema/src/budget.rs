@@ -46,6 +46,10 @@ impl Budget {
 }
 
 impl Reservation {
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
     /// A further one, of no bytes, for the same namespace.
     pub fn another(&self) -> Self {
         self.budget.reserve(&self.namespace)

@@ -34,7 +34,8 @@ fn unpack(layers: &[Vec<u8>]) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
     // Unpack a few levels down, so that a file that escapes through `..` still lands inside `outer` and is detected.
     let home = outer.path().join("1/2/3");
     fs::create_dir_all(&home).expect("a folder");
-    let mut tree = Tree::new(WANTED.map(PathBuf::from).into(), MAX_BYTES, home.join("contents")).expect("a folder");
+    let mut tree = Tree::new(WANTED.map(PathBuf::from).into(), MAX_BYTES, home.join("contents"), Default::default())
+        .expect("a folder");
     let applied = layers.iter().try_for_each(|layer| tree.apply(&layer[..]));
     let outcome = applied.and_then(|()| tree.finish(&home.join("root")));
 

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
 
+use bundle_schema::Reservation;
 use futures::{StreamExt, stream};
 use oci_client::manifest::{ImageIndexEntry, OciDescriptor, OciImageManifest, OciManifest};
 use serde_json::Value;
@@ -77,7 +78,10 @@ pub(crate) async fn unpack(
     (manifest, digest): (OciImageManifest, String),
     want: Want<'_>,
     cache: &Cache,
+    mut memory: Reservation,
 ) -> Result<Unpacked, Failure> {
+    // Parsed, the tiniest annotations take about ten times their text.
+    memory.resize(10 * serde_json::to_vec(&manifest).map_or(0, |text| text.len()))?;
     let size = manifest.layers.iter().fold(0, |total: i64, layer| total.saturating_add(layer.size.max(0)));
     if size > MAX_DOWNLOAD_BYTES || manifest.layers.len() > MAX_LAYERS {
         return Err(
@@ -89,10 +93,10 @@ pub(crate) async fn unpack(
         _ => repository.configuration(&manifest.config).await?,
     };
     let Part { folders, max_bytes, if_empty } = part(configuration, want).map_err(Failure::in_content)?;
-    let drafts = cache.clone();
+    let (drafts, for_paths) = (cache.clone(), memory.another());
     let mut work = blocking(move || {
         let draft = drafts.draft(&digest)?;
-        Tree::new(folders, max_bytes, draft.scratch()).map(|tree| (tree, draft))
+        Tree::new(folders, max_bytes, draft.scratch(), for_paths).map(|tree| (tree, draft))
     })
     .await?;
     // A catalog's revisions share their base layers. A bundle has none, and is cached whole.
@@ -105,7 +109,10 @@ pub(crate) async fn unpack(
         // Move the draft into the blocking task, so that its folder is not removed during unpacking if this future is
         // dropped.
         let (mut tree, draft) = work;
-        work = turn.run(move || tree.apply(file).map(|()| (tree, draft))).await.map_err(Failure::in_content)?;
+        work = turn
+            .run(memory.namespace(), move || tree.apply(file).map(|()| (tree, draft)))
+            .await
+            .map_err(Failure::in_content)?;
     }
     let (tree, draft) = work;
     let finish = move || if tree.finish(&draft.files())? { Ok(draft) } else { Err(if_empty) };

@@ -35,6 +35,8 @@ struct Shared {
 struct Route {
     places: Vec<(Image, Keys)>,
     key: String,
+    /// Of no bytes: it says whose memory a pull takes.
+    memory: Reservation,
 }
 
 /// Parses a bundle that has been fetched. The call blocks.
@@ -104,7 +106,7 @@ impl Registries {
         let input = Arc::new((name.to_owned(), data));
         let read = || {
             let (input, cache, memory) = (input.clone(), self.0.cache.clone(), self.reserve(access));
-            Turn::Catalog.run(move || {
+            Turn::Catalog.run(access.namespace(), move || {
                 let reading = from_config_map(&input.0, &input.1, memory);
                 stored(&reading, &cache).map(|()| reading)
             })
@@ -119,7 +121,7 @@ impl Registries {
         let Route { key, .. } = self.route(image, Want::Catalog(folder), access).await.ok()?;
         let (cache, image, memory) = (self.0.cache.clone(), image.to_owned(), self.reserve(access));
         let read = move || Some(read_catalog(&cache.find(&key, None)?, &image, read_under_name, memory));
-        Turn::Catalog.run(read).await.filter(|loaded| loaded.reading.is_whole())
+        Turn::Catalog.run(access.namespace(), read).await.filter(|loaded| loaded.reading.is_whole())
     }
 
     /// Pulls the bundle in an image. Findings name its files as `IMAGE/manifests/NAME`.
@@ -173,7 +175,7 @@ impl Registries {
                 }
                 Ok(Some(loaded))
             };
-            Turn::Catalog.run(read).await
+            Turn::Catalog.run(access.namespace(), read).await
         };
         self.with_room(pull).await
     }
@@ -213,7 +215,7 @@ impl Registries {
 
     async fn route(&self, image: &str, want: Want<'_>, access: &Access) -> Result<Route, Failure> {
         let image = Image::parse(image)?;
-        let (places, access) = (image.places(&self.0.mirrors)?, access.clone());
+        let (places, memory, access) = (image.places(&self.0.mirrors)?, self.reserve(access), access.clone());
         let with_keys = move |place| {
             let keys = access.keys(&place);
             (place, keys)
@@ -225,19 +227,14 @@ impl Registries {
         };
         let name = image.to_string();
         let key = digest::key(part.into_iter().chain([&*name]).chain(places.iter().map(|(_, keys)| &*keys.scope)));
-        Ok(Route { places, key })
+        Ok(Route { places, key, memory })
     }
 
-    async fn first_of(
-        &self,
-        Route { places, key }: &Route,
-        want: Want<'_>,
-        known: Option<&str>,
-    ) -> Result<Option<Unpacked>, Failure> {
+    async fn first_of(&self, route: &Route, want: Want<'_>, known: Option<&str>) -> Result<Option<Unpacked>, Failure> {
         let mut all: Option<Failure> = None;
-        for (image, keys) in places.iter().cloned() {
+        for (image, keys) in route.places.iter().cloned() {
             let repository = Repository { transport: &self.0.transport, sessions: &self.0.sessions, image, keys };
-            let failure = match self.unpack(&repository, key, want, known).await {
+            let failure = match self.unpack(&repository, route, want, known).await {
                 Err(failure) if !matches!(failure.kind, Kind::OtherContent | Kind::DiskFull) => failure,
                 outcome => return outcome,
             };
@@ -255,7 +252,7 @@ impl Registries {
     async fn unpack(
         &self,
         repository: &Repository<'_>,
-        key: &str,
+        Route { key, memory, .. }: &Route,
         want: Want<'_>,
         known: Option<&str>,
     ) -> Result<Option<Unpacked>, Failure> {
@@ -293,7 +290,8 @@ impl Registries {
         if let Some(unpacked) = cached(&digest).await {
             return Ok(Some(unpacked));
         }
-        let unpacked = pull::unpack(repository, (manifest, digest.clone()), want, &self.0.cache).await;
+        let unpacked =
+            pull::unpack(repository, (manifest, digest.clone()), want, &self.0.cache, memory.another()).await;
         unpacked.map(Some).inspect_err(|failure| {
             if failure.is_in_content {
                 self.0.unusable.keep(key, (digest, failure.clone()));

@@ -10,6 +10,7 @@ use std::io::{self, BufRead, BufWriter, Read, Write};
 use std::ops::Bound;
 use std::path::{Component, Path, PathBuf};
 
+use bundle_schema::Reservation;
 use tar::{Archive, Entry, EntryType};
 
 use crate::error::{Failure, excerpt};
@@ -22,6 +23,8 @@ const MAX_PATH_BYTES: usize = 1024;
 const MAX_NAME_BYTES: usize = 255;
 /// A limit on each entry's headers, because the `tar` crate reads long names and PAX records into memory whole.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// What a file takes in memory, besides its path and its target.
+const NODE_BYTES: usize = 192;
 const MAX_LINK_HOPS: usize = 40;
 const REBUILD: &str = "build the image again with plain files";
 
@@ -38,6 +41,8 @@ pub(crate) struct Tree {
     files: usize,
     kept_bytes: u64,
     expanded_bytes: u64,
+    node_bytes: usize,
+    memory: Reservation,
 }
 
 #[derive(Clone)]
@@ -50,10 +55,22 @@ enum Node {
 
 impl Tree {
     /// `wanted` are relative to the image's root, and `contents` is a folder that does not exist yet.
-    pub fn new(wanted: Vec<PathBuf>, max_bytes: u64, contents: PathBuf) -> io::Result<Self> {
+    pub fn new(wanted: Vec<PathBuf>, max_bytes: u64, contents: PathBuf, memory: Reservation) -> io::Result<Self> {
         fs::create_dir(&contents)?;
-        let (nodes, cleared) = (BTreeMap::new(), HashSet::new());
-        Ok(Self { wanted, max_bytes, contents, nodes, layer: 0, cleared, files: 0, kept_bytes: 0, expanded_bytes: 0 })
+        let (nodes, cleared, layer, files, kept_bytes, expanded_bytes, node_bytes) = Default::default();
+        Ok(Self {
+            wanted,
+            max_bytes,
+            contents,
+            nodes,
+            layer,
+            cleared,
+            files,
+            kept_bytes,
+            expanded_bytes,
+            node_bytes,
+            memory,
+        })
     }
 
     pub fn apply(&mut self, layer: impl BufRead) -> Result<(), Failure> {
@@ -114,6 +131,8 @@ impl Tree {
         if target.as_os_str().len() > MAX_PATH_BYTES {
             return Err(too_large(&format!("the link {} is over {MAX_PATH_BYTES} bytes long", shown(&path))));
         }
+        self.node_bytes += NODE_BYTES + path.as_os_str().len() + target.as_os_str().len();
+        self.memory.resize(self.node_bytes)?;
         let node = match kind {
             EntryType::Symlink => Some(Node::Link(target)),
             EntryType::Link => {

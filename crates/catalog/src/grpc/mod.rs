@@ -65,15 +65,15 @@ pub(crate) async fn load(address: &str, known: Option<&str>, memory: Reservation
         }
     };
     let inventory = timeout(LOAD_TIMEOUT, list).await.map_err(slow).flatten()?;
-    let (place, known) = (address.to_owned(), known.map(String::from));
+    let (place, known, for_index) = (address.to_owned(), known.map(String::from), memory.another());
     let build = move || {
         let digest = inventory.digest();
         if known.as_ref() == Some(&digest) {
             return Ok(None);
         }
-        Ok(Some(Loaded { digest, reading: inventory.build(&place, memory)? }))
+        Ok(Some(Loaded { digest, reading: inventory.build(&place, for_index)? }))
     };
-    Turn::Catalog.run(build).await
+    Turn::Catalog.run(memory.namespace(), build).await
 }
 
 /// Holds an idle connection, and returns when it ends or if none can be made.

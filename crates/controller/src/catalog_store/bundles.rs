@@ -43,7 +43,6 @@ impl CatalogStore {
         let listing =
             content.package(&id.package).and_then(|package| package.bundle(&id.csv)).ok_or_else(unlisted)?.clone();
         let puller = self.pullers().get(&id.catalog).cloned().ok_or_else(unlisted)?;
-        // Held to the end, so that few of one catalog's bundles wait ahead of another's.
         let _permit = puller.pulls.acquire().await;
         let read: UnreadBundle = match (&listing.image, listing.objects) {
             (Some(image), _) => {
@@ -60,7 +59,7 @@ impl CatalogStore {
             Err(_) => Ok(Err(format!("{csv} could not be checked"))),
         };
         Turn::Bundle
-            .run(admit)
+            .run(&id.catalog.namespace, admit)
             .await
             .map_err(|error| format!("{error}; install its dependencies first, {}", OutOfMemory::FIX))
     }
