@@ -1,5 +1,8 @@
 //! Tenants whose catalogs and bundles are each just within the limits, all at once.
 
+#[path = "../../../crates/marline/tests/limits/aliased.rs"]
+mod aliased;
+
 use e2e::{Cluster, Layer, Registry, SampleBundle, SampleCatalog, SampleImage, kind};
 use serde_json::{Value, json};
 
@@ -11,15 +14,6 @@ const OUT_OF_MEMORY: &str = "marline has no memory left for it";
 
 /// Documents that take 110 MiB each while they are parsed, and an index of 240 MiB.
 fn large_catalog() -> SampleImage {
-    let bundle = |index: usize| {
-        format!(
-            "---\nschema: olm.bundle\npackage: a\nname: a.v{index}\nimage: example.com/a\nproperties:\n\
-             - {{type: olm.package, value: {{packageName: a, version: {index}.0.0}}}}\n\
-             - {{type: note, value: [&a {index}{}, {}]}}\n",
-            "x".repeat(4000),
-            "*a, ".repeat(1000),
-        )
-    };
     let package = json!({ "schema": "olm.package", "name": "a", "defaultChannel": "stable" });
     let entries: Value = (0..62)
         .map(|index| json!({ "name": format!("a.v{index}"), "replaces": format!("a.v{}", index + 1) }))
@@ -27,7 +21,7 @@ fn large_catalog() -> SampleImage {
     let channel = json!({ "schema": "olm.channel", "package": "a", "name": "stable", "entries": entries });
     let other = json!({ "schema": "other", "a": tiny_maps(120_000) });
     let layer = Layer::default()
-        .file("configs/a.yaml", (0..62).map(bundle).collect::<String>())
+        .file("configs/a.yaml", (0..62).map(aliased::bundle).collect::<String>())
         .file("configs/b.json", format!("{package}{channel}{other}{other}"));
     SampleImage::new([layer.gzip()])
 }

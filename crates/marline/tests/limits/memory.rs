@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::Content::Text;
 use crate::capped::{self, assert_refused};
-use crate::{folder, marline};
+use crate::{aliased, folder, marline};
 
 /// Half of the pod's limit, which leaves the other half to the cache and to other catalogs.
 const MEMORY_MIB: usize = 512;
@@ -101,17 +101,8 @@ fn a_catalogs_large_documents_take_turns() {
 
 #[test]
 fn a_catalog_whose_index_is_too_large_is_refused() {
-    // Each has a thousand copies of its text, so that 2.5 MB of files would make an index of 1.2 GB.
-    let bundle = |index: usize| {
-        format!(
-            "---\nschema: olm.bundle\npackage: a\nname: a.v{index}\nimage: example.com/a\nproperties:\n\
-             - {{type: olm.package, value: {{packageName: a, version: {index}.0.0}}}}\n\
-             - {{type: note, value: [&a {index}{}, {}]}}\n",
-            "x".repeat(4000),
-            "*a, ".repeat(1000),
-        )
-    };
-    assert_refused(&validate_catalog((0..300).map(bundle).collect()), "error[catalog-too-large]");
+    // These 2.5 MB of files would make an index of 1.2 GB.
+    assert_refused(&validate_catalog((0..300).map(aliased::bundle).collect()), "error[catalog-too-large]");
 }
 
 #[test]
