@@ -164,3 +164,12 @@ fn dependencies_and_properties_that_do_not_parse_are_ignored_with_a_warning() {
         assert_eq!(finding.message.ends_with("is ignored"), is_installed, "{finding}");
     }
 }
+
+#[test]
+fn a_bundles_parsed_size_counts_its_maps() {
+    let maps = r#"{"a":1},"#.repeat(1000);
+    let text = format!(r#"{{"kind": "ClusterServiceVersion"}} {{"kind": "ConfigMap", "a": [{maps}1]}}"#);
+    let source = bundle_schema::Source { path: "a".into(), text };
+    let bundle = bundle_schema::Reading::of_source(source).bundle.unwrap();
+    assert!(bundle.parsed_bytes > 1000 * 640, "{}", bundle.parsed_bytes);
+}
